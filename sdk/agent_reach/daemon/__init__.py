@@ -1,0 +1,1 @@
+"""What both servers need to run as programs: flags, logs, addresses and private files."""

@@ -1,0 +1,136 @@
+"""The agent document: who an agent is, where it listens and what it can do."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from msgspec import Meta
+
+from agent_reach.errors import TooLarge
+from agent_reach.model.codec import Document, Reader
+from agent_reach.model.duration import Duration
+from agent_reach.model.limits import MAX_CAPABILITIES
+from agent_reach.model.names import check_name, check_namespace, near_names, suggestion, within
+
+Effects = Literal["unsafe", "idempotent", "read_only"]
+Schema = dict[str, Any]
+
+
+class AgentCapability(Document, kw_only=True, frozen=True, omit_defaults=True):
+    """One thing that an agent can do."""
+
+    name: Annotated[str, Meta(description="Unique within the agent; any script.")]
+    description: Annotated[
+        str, Meta(description="What it does, in plain words. Queries are matched to this.")
+    ]
+    examples: Annotated[list[str], Meta(description="Requests that it should get.")] = []
+    tags: Annotated[list[str], Meta(description="For exact lookup, and to lift it in routing.")] = []
+    effects: Annotated[Effects, Meta(description="Whether it is safe to run more than once.")] = "unsafe"
+    input_schema: Annotated[
+        Schema | str | None, Meta(description="A JSON Schema for the payload, or a name under `schemas`.")
+    ] = None
+    output_schema: Annotated[
+        Schema | str | None, Meta(description="A JSON Schema for the result, or a name under `schemas`.")
+    ] = None
+    priority: Annotated[int, Meta(description="The higher wins a routing tie.")] = 0
+    timeout: Annotated[Duration | None, Meta(description="Replaces the policy's `timeout.process`.")] = None
+
+    def __post_init__(self) -> None:
+        check_name("name", self.name, slash=True)
+        if not self.description.strip():
+            raise ValueError(f"`description` is empty: say in plain words what `{self.name}` does")
+
+
+class HealthCheck(Document, kw_only=True, frozen=True):
+    """An HTTP check, on top of the TCP check that every agent gets."""
+
+    path: Annotated[str, Meta(pattern=r"\A/[!-~]*\Z", description="Must answer GET with a 2xx status.")] = (
+        "/health"
+    )
+    interval_seconds: Annotated[float, Meta(ge=0.05, le=86400, description="Time between checks.")] = 30
+    timeout_seconds: Annotated[float, Meta(gt=0, le=600, description="Time allowed for a check.")] = 3
+
+
+class Agent(Document, kw_only=True, frozen=True):
+    """One instance of an agent."""
+
+    name: Annotated[str, Meta(description="Shared by replicas; any script.")]
+    endpoint: Annotated[str, Meta(description="Where its sidecar reaches it. The scheme picks the protocol.")]
+    agent_id: Annotated[
+        str,
+        Meta(description="This instance. Left out, it derives from sidecar, namespace, name and endpoint."),
+    ] = ""
+    namespace: Annotated[
+        str,
+        Meta(description="Any depth, such as `finance/eu`. Left out, the sidecar's scope, else `default`."),
+    ] = ""
+    version: Annotated[str, Meta(description="Free text, shown in listings.")] = ""
+    weight: Annotated[int, Meta(ge=0, le=1_000_000, description="Its share of calls among replicas.")] = 10
+    quality_score: Annotated[
+        Annotated[float, Meta(ge=0, le=1)] | None, Meta(description="A weak prior, until there is history.")
+    ] = None
+    metadata: Annotated[dict[str, Any], Meta(description="Yours; the mesh only stores it.")] = {}
+    health_check: Annotated[HealthCheck | None, Meta(description="Left out, TCP only.")] = None
+    capabilities: Annotated[list[AgentCapability], Meta(description="What it can do.")] = []
+    schemas: Annotated[dict[str, Schema], Meta(description="Schemas that capabilities name.")] = {}
+
+    def __post_init__(self) -> None:
+        check_name("name", self.name)
+        if self.agent_id:
+            check_name("agent_id", self.agent_id)
+        if self.namespace:
+            check_namespace("namespace", self.namespace)
+        _check_endpoint(self.endpoint)
+        self._check_capabilities()
+
+    @property
+    def key(self) -> str:
+        """Names this instance across the mesh."""
+        return f"{self.namespace}/{self.agent_id}"
+
+    def schema(self, declared: Schema | str | None) -> Schema | None:
+        return self.schemas[declared] if isinstance(declared, str) else declared
+
+    def matches(
+        self, *, agent_id: str = "", name: str = "", namespace: str = "", capability: str = "", tag: str = ""
+    ) -> bool:
+        """Exact lookup: every filter that is given must hold."""
+        if agent_id not in ("", self.agent_id) or name not in ("", self.name):
+            return False
+        offered = (capability in ("", c.name) and (not tag or tag in c.tags) for c in self.capabilities)
+        return within(self.namespace, namespace) and (not (capability or tag) or any(offered))
+
+    def _check_capabilities(self) -> None:
+        if len(self.capabilities) > MAX_CAPABILITIES:
+            raise TooLarge(
+                f"An agent has a limit of {MAX_CAPABILITIES:,} capabilities. Split it into several."
+            )
+        for name, count in Counter(capability.name for capability in self.capabilities).most_common(1):
+            if count > 1:
+                raise ValueError(f"`capabilities` has {count} named `{name}`: give each its own name")
+        for capability in self.capabilities:
+            for declared in (capability.input_schema, capability.output_schema):
+                if isinstance(declared, str) and declared not in self.schemas:
+                    hint = suggestion(near_names(declared, self.schemas)).rstrip("?")
+                    raise ValueError(
+                        f"`{capability.name}` names `{declared}`, which `schemas` lacks.{hint}".rstrip(".")
+                    )
+
+
+def _check_endpoint(endpoint: str) -> None:
+    try:
+        url = urlsplit(endpoint)
+        well_formed = url.scheme and url.hostname and url.port != 0 and endpoint.isprintable()
+    except ValueError:
+        well_formed = False
+    if "@" in endpoint.partition("//")[2].partition("/")[0]:
+        raise ValueError("`endpoint` cannot hold a user or password, since every caller can read it")
+    if not well_formed:
+        raise ValueError(
+            f"`endpoint` must be a URL such as http://127.0.0.1:9011/invoke, got {endpoint!r:.100}"
+        )
+
+
+AGENT = Reader(Agent, "agent document")

@@ -1,0 +1,93 @@
+"""What a caller sends to its sidecar, and what comes back."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field
+
+from agent_reach.model.codec import Document
+from agent_reach.model.duration import Duration
+
+Priority = Annotated[int, Meta(ge=0, le=10)] | Literal["low", "normal", "high"]
+
+
+class CallContext(Document, frozen=True, omit_defaults=True):
+    """All that crosses a hop besides the payload."""
+
+    summary: Annotated[str | None, Meta(description="What the chain is about, in a few words.")] = None
+    user: Annotated[str | None, Meta(description="For whom the work is done. Fixed by the root call.")] = None
+    scopes: Annotated[list[str] | None, Meta(description="A nested call can only narrow these.")] = None
+    fields: Annotated[dict[str, Any], Meta(description="Named values, added to the parent's.")] = {}
+
+
+class ReachRequest(Document, kw_only=True, frozen=True, omit_defaults=True):
+    """A call. Give an agent or a capability by name, a query in plain words, or both."""
+
+    agent: Annotated[str | None, Meta(description="The agent's name, or one instance's id.")] = None
+    capability: Annotated[str | None, Meta(description="The capability's name.")] = None
+    target_capability: Annotated[str | None, Meta(description="Another spelling of `capability`.")] = None
+    query: Annotated[str | None, Meta(description="What is wanted, in plain words.")] = None
+    payload: Annotated[Any, Meta(description='The body that the agent gets. Left out, `{"query": …}`.')] = (
+        None
+    )
+    namespace: Annotated[
+        str | None, Meta(description="Where to look. Left out, the caller's own, then all that it may see.")
+    ] = None
+    tags: Annotated[list[str], Meta(description="Lift the capabilities that have them.")] = []
+    timeout: Annotated[Duration | None, Meta(description="Seconds for the whole call, retries included.")] = (
+        None
+    )
+    priority: Annotated[Priority | None, Meta(description="Its place among calls that wait for a slot.")] = (
+        None
+    )
+    token_budget: Annotated[
+        Annotated[int, Meta(ge=0, le=10**12)] | None, Meta(description="Lowers the chain's token budget.")
+    ] = None
+    context: Annotated[CallContext | None, Meta(description="What the agent may know of the call.")] = None
+
+
+class Usage(Struct, frozen=True):
+    """Tokens, as the agent reported them."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+class ReachReply(Struct, kw_only=True, omit_defaults=True):
+    """A call's result, and who gave it."""
+
+    result: Annotated[Any, Meta(description="The agent's reply: its JSON, or else its text.")]
+    agent: str
+    instance: Annotated[str, Meta(description="The `agent_id` that answered.")]
+    capability: str
+    score: Annotated[float | None, Meta(description="For routes chosen by a query only.")] = None
+    message_id: str
+    trace_id: Annotated[str, Meta(description="The W3C trace id.")]
+    context_lifecycle_id: Annotated[str, Meta(description="Shared by every call in the chain.")]
+    usage: Usage
+    replayed: Annotated[
+        bool, Meta(description="This is the stored result of an earlier call with the same key.")
+    ]
+
+
+class Candidate(Struct, kw_only=True, omit_defaults=True):
+    """A capability that was weighed for a request."""
+
+    agent: str
+    capability: str
+    namespace: str
+    score: Annotated[float, Meta(description="The similarity, lowered for failures and load.")]
+    similarity: Annotated[float | None, Meta(description="How well the words fit, from 0 to 1.")] = None
+    parts: Annotated[dict[str, float], Meta(description="What the score is made of.")] = field(
+        default_factory=dict
+    )
+    rejected_reason: str | None = None
+
+
+class Decision(Struct, kw_only=True):
+    """Where a request would go, and why."""
+
+    selected: Candidate | None
+    candidates: Annotated[list[Candidate], Meta(description="Best first, also when none is selected.")]
+    threshold: Annotated[float | None, Meta(description="The similarity needed to fit.")] = None

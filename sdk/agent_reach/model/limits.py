@@ -1,0 +1,39 @@
+"""The limits on input, and the errors that name them."""
+
+import re
+from itertools import accumulate
+
+from agent_reach.errors import TooLarge
+
+MAX_BODY = 16 * 1024 * 1024
+MAX_HEADERS = 64 * 1024
+MAX_JSON_DEPTH = 128
+MAX_CAPABILITIES = 10_000
+
+_ESCAPE = re.compile(rb"\\.", re.DOTALL)
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_STEP = [(byte in b"[{") - (byte in b"]}") for byte in range(256)]
+
+
+def body_too_large() -> TooLarge:
+    return TooLarge(
+        f"The body is over the limit of {MAX_BODY >> 20} MiB. Send a reference to the data instead."
+    )
+
+
+def headers_too_large() -> TooLarge:
+    return TooLarge(f"The headers are over the limit of {MAX_HEADERS >> 10} KiB. Move data into the body.")
+
+
+def too_deep() -> TooLarge:
+    return TooLarge(f"The document is nested past the depth limit of {MAX_JSON_DEPTH}. Flatten it.")
+
+
+def check_json_depth(text: bytes, *, wrapping: int = 0) -> None:
+    """Refuses deep JSON before a recursive parser sees it. `wrapping` levels do not count."""
+    if text.count(b"[") + text.count(b"{") <= MAX_JSON_DEPTH:
+        return
+    structure = _ESCAPE.sub(b"", text).translate(None, _NOT_STRUCTURE).replace(b'""', b"")
+    outside_strings = b"".join(structure.split(b'"')[::2])
+    if MAX_JSON_DEPTH + wrapping + 1 in accumulate(map(_STEP.__getitem__, outside_strings)):
+        raise too_deep()

@@ -1,0 +1,92 @@
+"""Reads the YAML or JSON files that operators write."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+import yaml
+
+from agent_reach.errors import InvalidRequest, ReachError
+from agent_reach.model.codec import Reader
+from agent_reach.model.limits import MAX_BODY, MAX_JSON_DEPTH, body_too_large, too_deep
+
+T = TypeVar("T")
+
+
+class _Loader(yaml.CSafeLoader):
+    """Reads scalars as JSON does, so that `no`, `007`, `1:30` and dates stay the text that was typed."""
+
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        problem=f"`{key.value}` appears twice", problem_mark=key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+for _tag, _pattern in {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"-?(0|[1-9][0-9]*)",
+    "float": r"-?(0|[1-9][0-9]*)?\.[0-9]+([eE][-+]?[0-9]+)?|-?[1-9][0-9]*[eE][-+]?[0-9]+",
+    "merge": r"<<",
+}.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None)
+
+
+def read_documents(path: Path, reader: Reader[T]) -> list[T]:
+    """Every document in a file, or on standard input for `-`. A top-level list counts as several."""
+    try:
+        with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
+            text = file.read(MAX_BODY + 1)
+        _check_expanded_size(text)
+        found = [value for value in yaml.load_all(text, _Loader) if value is not None]
+        items = [item for value in found for item in (value if isinstance(value, list) else [value])]
+        return [reader.from_builtins(item) for item in items]
+    except OSError as error:
+        raise InvalidRequest(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InvalidRequest(f"{path}{line}: not valid YAML: {error.problem}.") from None
+    except (yaml.YAMLError, ValueError) as error:
+        reason = str(error).splitlines()[0]
+        raise InvalidRequest(f"{path} is not valid YAML in UTF-8: {reason}.") from None
+    except ReachError as error:
+        raise type(error)(f"{path}: {error.detail}", **error.extra) from None
+
+
+def _check_expanded_size(text: bytes) -> None:
+    """Aliases let a small file stand for a huge one, so size and depth are counted before building it."""
+    if len(text) > MAX_BODY:
+        raise body_too_large()
+    size = 0
+    anchored: dict[str | None, int] = {}
+    opened: list[tuple[str | None, int]] = []
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.ScalarEvent):
+            anchored[event.anchor] = len(event.value) + 1
+            size += anchored[event.anchor]
+        elif isinstance(event, yaml.AliasEvent):
+            if any(anchor == event.anchor for anchor, _ in opened):
+                raise too_deep()
+            size += anchored.get(event.anchor, 0)
+        elif isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, size))
+            size += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = opened.pop()
+            anchored[anchor] = size - start
+        if size > MAX_BODY:
+            raise body_too_large()
+        if len(opened) > MAX_JSON_DEPTH:
+            raise too_deep()
