@@ -1,0 +1,84 @@
+"""Server-sent events."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+import msgspec
+
+from agent_reach.errors import ReachError
+from agent_reach.model.limits import MAX_BODY, body_too_large
+
+KEEP_ALIVE = b": keep-alive\n\n"
+
+_LINE_END = re.compile(rb"\r\n?")
+
+
+class Event(NamedTuple):
+    data: bytes
+    name: bytes = b""
+
+    def encode(self) -> bytes:
+        name = b"event: %b\n" % self.name if self.name else b""
+        return b"%bdata: %b\n\n" % (name, _LINE_END.sub(b"\n", self.data).replace(b"\n", b"\ndata: "))
+
+    @classmethod
+    def from_error(cls, error: ReachError) -> Event:
+        return cls(msgspec.json.encode(error.to_problem()), b"error")
+
+    def value(self) -> object:
+        """The data's JSON, or else its text. Raises the error that an error event carries."""
+        try:
+            value = msgspec.json.decode(self.data)
+        except (ValueError, RecursionError):
+            return self.data.decode(errors="replace")
+        if (
+            self.name == b"error"
+            and isinstance(value, dict)
+            and {"code", "detail", "outcome"} <= value.keys()
+        ):
+            raise ReachError.from_problem(value)
+        return value
+
+
+class EventSplitter:
+    """Cuts a stream's bytes at event boundaries, wherever the network cut them."""
+
+    def __init__(self) -> None:
+        self._pending = bytearray()
+        self._after_return = False
+
+    def feed(self, piece: bytes) -> bytes:
+        """The events that `piece` completes, with line ends made LF; empty if there are none yet."""
+        starts_mid_line_end = self._after_return and piece.startswith(b"\n")
+        if piece:
+            self._after_return = piece.endswith(b"\r")
+        if starts_mid_line_end:
+            piece = piece[1:]
+        searched = max(len(self._pending) - 1, 0)
+        self._pending += _LINE_END.sub(b"\n", piece) if b"\r" in piece else piece
+        boundary = self._pending.rfind(b"\n\n", searched)
+        if boundary < 0:
+            if len(self._pending) > MAX_BODY:
+                raise body_too_large()
+            return b""
+        whole = bytes(self._pending[: boundary + 2])
+        del self._pending[: boundary + 2]
+        return whole
+
+
+def parse_events(whole: bytes) -> list[Event]:
+    """The events in what `EventSplitter.feed` returned. Comments and events with no data are dropped."""
+    events = []
+    for block in whole.split(b"\n\n"):
+        name, data = b"", []
+        for line in block.split(b"\n"):
+            field, _, value = line.partition(b":")
+            if field == b"data":
+                data.append(value.removeprefix(b" "))
+            elif field == b"event":
+                name = value.removeprefix(b" ")
+        if data:
+            events.append(Event(b"\n".join(data), name))
+    return events

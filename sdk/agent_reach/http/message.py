@@ -1,0 +1,69 @@
+"""Requests and responses, with bodies that stay bytes."""
+
+from __future__ import annotations
+
+import math
+import os
+from typing import Protocol
+
+import msgspec
+
+from agent_reach.errors import ReachError
+
+# Names are in lower case. A repeated header's values are joined with commas.
+Headers = dict[bytes, bytes]
+
+JSON = b"application/json"
+PROBLEM_JSON = b"application/problem+json"
+EVENT_STREAM = b"text/event-stream"
+JSON_HEADER = b"content-type: application/json\r\n"
+EVENT_STREAM_HEADERS = b"content-type: text/event-stream\r\ncache-control: no-cache\r\n"
+
+
+class Stream(Protocol):
+    """A body that arrives in pieces. Whoever takes one must close it; an async generator qualifies."""
+
+    def __aiter__(self) -> Stream: ...
+    async def __anext__(self) -> bytes: ...
+    async def aclose(self) -> None: ...
+
+
+class Request(msgspec.Struct, gc=False):
+    method: bytes
+    target: bytes
+    headers: Headers
+    body: bytes
+
+
+class Response(msgspec.Struct):
+    """What a server sends. `head` is whole header lines; the server adds the framing ones."""
+
+    status: int
+    body: bytes = b""
+    head: bytes = JSON_HEADER
+    stream: Stream | None = None
+
+
+class Received(msgspec.Struct):
+    """What a client gets. An event stream comes in `stream`, and any other body whole."""
+
+    status: int
+    headers: Headers
+    body: bytes = b""
+    stream: Stream | None = None
+
+
+def media_type(content_type: bytes) -> bytes:
+    return content_type.partition(b";")[0].strip().lower()
+
+
+def is_json(content_type: bytes) -> bool:
+    return content_type == JSON or media_type(content_type).endswith((b"/json", b"+json"))
+
+
+def problem_response(error: ReachError) -> Response:
+    error.trace_id = error.trace_id or os.urandom(16).hex()
+    head = b"content-type: %b\r\n" % PROBLEM_JSON
+    if error.retry_after is not None:
+        head += b"retry-after: %d\r\n" % math.ceil(error.retry_after)
+    return Response(error.status, msgspec.json.encode(error.to_problem()), head)

@@ -1,0 +1,240 @@
+"""Accepts connections and runs a handler for each request, in order."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable
+from http import HTTPStatus
+from typing import cast
+
+import httptools
+
+from agent_reach.errors import InvalidRequest, ReachError
+from agent_reach.http.message import Headers, Request, Response, Stream, problem_response
+from agent_reach.http.reader import MessageReader
+from agent_reach.http.writer import write_message
+
+log = logging.getLogger(__name__)
+
+# A handler is cancelled when its client leaves. A `ReachError` that it raises is sent as a problem.
+Handler = Callable[[Request], Awaitable[Response]]
+
+_PHRASES = {status.value: status.phrase.encode() for status in HTTPStatus}
+_STATUS_LINES = {
+    status: b"HTTP/1.1 %d %b\r\n" % (status, _PHRASES.get(status, b"")) for status in range(1000)
+}
+_MAX_PIPELINED = 16
+_SWEEP_SECONDS = 5
+_IDLE_SWEEPS = 120
+_SLOW_REQUEST_SWEEPS = 12
+_LINGER_SECONDS = 5
+
+
+class HttpServer:
+    def __init__(self, handler: Handler) -> None:
+        self.handler = handler
+        self.connections: set[_Connection] = set()
+        self.draining = False
+        self.port = 0
+
+    async def start(self, host: str, port: int) -> None:
+        """Listens; port 0 takes a free one, which `port` then holds. Raises OSError if it cannot."""
+        self.loop = asyncio.get_running_loop()
+        self._listener = await self.loop.create_server(lambda: _Connection(self), host, port, backlog=4096)
+        self.port = self._listener.sockets[0].getsockname()[1]
+        self._sweeper = self.loop.call_later(_SWEEP_SECONDS, self._sweep)
+
+    async def close(self, grace: float = 0) -> None:
+        """Stops listening, gives running requests `grace` seconds to finish, and cancels the rest."""
+        self.draining = True
+        self._listener.close()
+        self._sweeper.cancel()
+        deadline = self.loop.time() + grace
+        while (running := [c.task for c in self.connections if c.task]) and self.loop.time() < deadline:
+            await asyncio.wait(running, timeout=deadline - self.loop.time())
+        for connection in list(self.connections):
+            connection.transport.close()
+        for task in running:
+            task.cancel()
+        await asyncio.gather(*running, return_exceptions=True)
+
+    def _sweep(self) -> None:
+        for connection in list(self.connections):
+            connection.close_if_stalled()
+        self._sweeper = self.loop.call_later(_SWEEP_SECONDS, self._sweep)
+
+
+class _Connection(MessageReader):
+    parser: httptools.HttpRequestParser
+
+    def __init__(self, server: HttpServer) -> None:
+        super().__init__()
+        self.parser = httptools.HttpRequestParser(self)
+        self.task: asyncio.Task[None] | None = None
+        self._server = server
+        self._target = b""
+        self._request_headers: Headers = {}
+        self._waiting: deque[tuple[Request | ReachError, bool]] = deque()
+        self._writable: asyncio.Future[None] | None = None
+        self._refused = False
+        self._quiet_sweeps = 0
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self._server.connections.add(self)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._server.connections.discard(self)
+        self._waiting.clear()
+        del self.parser  # breaks the cycle, so that buffers are freed at once
+        if self.task:
+            self.task.cancel()
+
+    def pause_writing(self) -> None:
+        self._writable = self._server.loop.create_future()
+
+    def resume_writing(self) -> None:
+        if self._writable and not self._writable.done():
+            self._writable.set_result(None)
+        self._writable = None
+
+    def close_if_stalled(self) -> None:
+        if not self.task:
+            self._quiet_sweeps += 1
+            if self._quiet_sweeps > (_SLOW_REQUEST_SWEEPS if self.on_wire else _IDLE_SWEEPS):
+                self.transport.abort()
+
+    def data_received(self, data: bytes) -> None:
+        if self._refused:
+            return
+        if not self.on_wire:
+            self._quiet_sweeps = 0
+        try:
+            self.feed(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            self._decline_upgrade(data[upgrade.args[0] :])
+        except httptools.HttpParserError as error:
+            self._refuse(InvalidRequest(f"The request is not valid HTTP/1.1: {error}."))
+        except ReachError as error:
+            self._refuse(error)
+
+    def on_url(self, piece: bytes) -> None:
+        self._target += piece
+
+    def on_headers_complete(self) -> None:
+        self._request_headers = headers = self.take_headers(len(self._target))
+        if b"expect" in headers and not self.task:
+            self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+
+    def on_message_complete(self) -> None:
+        parser, body = self.parser, self.take_body()
+        if parser.should_upgrade():
+            return
+        request = Request(parser.get_method(), self._target, self._request_headers, body)
+        self._target = b""
+        self._enqueue(request, parser.should_keep_alive() and parser.get_http_version() == "1.1")
+
+    def _decline_upgrade(self, rest: bytes) -> None:
+        """Java's client offers HTTP/2 on every request, and llhttp then skips the body. So parse it again."""
+        method, headers = self.parser.get_method(), self._request_headers
+        if method == b"CONNECT":
+            self._refuse(InvalidRequest("CONNECT is not served here.", status=405))
+            return
+        lines = b"".join(b"%b: %b\r\n" % header for header in headers.items() if header[0] != b"upgrade")
+        head, self._target = b"%b %b HTTP/1.1\r\n%b\r\n" % (method, self._target, lines), b""
+        self.parser = httptools.HttpRequestParser(self)
+        self.data_received(head)
+        self._server.loop.call_soon(self._resume_after_upgrade, rest)
+        self.transport.pause_reading()
+
+    def _resume_after_upgrade(self, rest: bytes) -> None:
+        if not self.transport.is_closing():
+            self.transport.resume_reading()
+            self.data_received(rest)
+
+    def _refuse(self, error: ReachError) -> None:
+        self._refused = True
+        self.take_body()
+        self._enqueue(error, False)
+
+    def _enqueue(self, request: Request | ReachError, keep_alive: bool) -> None:
+        if self.task is None:
+            self.task = self._server.loop.create_task(self._answer(request, keep_alive))
+        else:
+            self._waiting.append((request, keep_alive))
+            if len(self._waiting) >= _MAX_PIPELINED:
+                self.transport.pause_reading()
+
+    async def _answer(self, request: Request | ReachError, keep_alive: bool) -> None:
+        try:
+            if isinstance(request, ReachError):
+                raise request
+            response = await self._server.handler(request)
+        except ReachError as error:
+            response = problem_response(error)
+        except Exception:
+            log.exception("A request handler failed")
+            response = problem_response(
+                ReachError("An internal error; the log has details.", outcome="unknown")
+            )
+
+        keep_alive = keep_alive and not self._server.draining
+        head = _STATUS_LINES[response.status] + response.head
+        if not keep_alive:
+            head += b"connection: close\r\n"
+        if response.stream is None:
+            self._send(head, response, isinstance(request, Request) and request.method == b"HEAD")
+        else:
+            await self._send_stream(head, response.stream, chunked=keep_alive)
+        if self._writable:
+            await self._writable
+
+        self.task = None
+        if not keep_alive:
+            self._hang_up()
+        elif self._waiting:
+            self._enqueue(*self._waiting.popleft())
+            if len(self._waiting) == _MAX_PIPELINED - 1:
+                self.transport.resume_reading()
+
+    def _send(self, head: bytes, response: Response, head_only: bool) -> None:
+        if self.transport.is_closing():
+            return
+        body = response.body
+        if response.status in (204, 304):
+            self.transport.write(head + b"\r\n")
+        else:
+            write_message(
+                self.transport,
+                b"%bcontent-length: %d\r\n\r\n" % (head, len(body)),
+                b"" if head_only else body,
+            )
+
+    async def _send_stream(self, head: bytes, stream: Stream, *, chunked: bool) -> None:
+        try:
+            self.transport.write(head + (b"transfer-encoding: chunked\r\n\r\n" if chunked else b"\r\n"))
+            async for piece in stream:
+                if piece:
+                    self.transport.write(b"%x\r\n%b\r\n" % (len(piece), piece) if chunked else piece)
+                if self._writable:
+                    await self._writable
+            if chunked:
+                self.transport.write(b"0\r\n\r\n")
+        except Exception:
+            # Leaving out the last chunk tells the client that the stream was cut short.
+            if not self.transport.is_closing():
+                log.exception("A stream failed")
+                self.transport.close()
+        finally:
+            await stream.aclose()
+
+    def _hang_up(self) -> None:
+        if self._refused and not self.transport.is_closing():
+            # Closing on a client that is still sending would reset it before it reads the refusal.
+            self.transport.write_eof()
+            self.transport.resume_reading()
+            self._server.loop.call_later(_LINGER_SECONDS, self.transport.close)
+        else:
+            self.transport.close()
