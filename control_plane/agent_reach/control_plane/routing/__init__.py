@@ -1,0 +1,1 @@
+"""Semantic routing: which capability a request in plain words is for."""
