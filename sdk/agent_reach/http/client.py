@@ -105,7 +105,8 @@ class Connection(MessageReader):
 
         Raises `ReplyLost`, or `TooLarge` for a reply past a limit. Cancelling closes the connection.
         """
-        self._reply = reply = self.loop.create_future()
+        reply: asyncio.Future[Received] = self.loop.create_future()
+        self._reply = reply
         self._head_only = head.startswith(b"HEAD ")
         write_message(self.transport, b"%bcontent-length: %d\r\n\r\n" % (head, len(body)), body)
         try:

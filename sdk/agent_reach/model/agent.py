@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from msgspec import Meta
+from msgspec import Meta, structs
 
 from agent_reach.errors import TooLarge
 from agent_reach.model.codec import Document, Reader
@@ -15,6 +15,7 @@ from agent_reach.model.limits import MAX_CAPABILITIES
 from agent_reach.model.names import check_name, check_namespace, near_names, suggestion, within
 
 Effects = Literal["unsafe", "idempotent", "read_only"]
+Status = Literal["healthy", "unhealthy", "suspect"]
 Schema = dict[str, Any]
 
 
@@ -73,6 +74,9 @@ class Agent(Document, kw_only=True, frozen=True):
     ] = None
     metadata: Annotated[dict[str, Any], Meta(description="Yours; the mesh only stores it.")] = {}
     health_check: Annotated[HealthCheck | None, Meta(description="Left out, TCP only.")] = None
+    ephemeral: Annotated[
+        bool, Meta(description="Remove it, rather than mark it unhealthy, once its port stops answering.")
+    ] = False
     capabilities: Annotated[list[AgentCapability], Meta(description="What it can do.")] = []
     schemas: Annotated[dict[str, Schema], Meta(description="Schemas that capabilities name.")] = {}
 
@@ -117,6 +121,20 @@ class Agent(Document, kw_only=True, frozen=True):
                     raise ValueError(
                         f"`{capability.name}` names `{declared}`, which `schemas` lacks.{hint}".rstrip(".")
                     )
+
+
+class ListedAgent(Agent, kw_only=True, frozen=True):
+    """An instance as a listing shows it."""
+
+    status: Annotated[
+        Status, Meta(description="`suspect` means that its sidecar is silent, so its health is not known.")
+    ]
+    sidecar: Annotated[str, Meta(description="The id of the sidecar that hosts it.")]
+
+    @classmethod
+    def of(cls, agent: Agent, *, healthy: bool, suspect: bool, sidecar: str) -> ListedAgent:
+        status: Status = "unhealthy" if not healthy else "suspect" if suspect else "healthy"
+        return cls(**structs.asdict(agent), status=status, sidecar=sidecar)
 
 
 def _check_endpoint(endpoint: str) -> None:
