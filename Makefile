@@ -1,0 +1,64 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+TORCH_VENV := .tools/torch-venv
+TORCH := torch==2.13.0
+INSTALL := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+REQUIREMENTS := pyproject.toml constraints.txt
+
+.NOTPARALLEL:
+.PHONY: help demo test test-slow test-install test-torch lint format proto bench constraints
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-13s %s\n", $$1, $$2}' Makefile
+
+demo: $(VENV)/.has-product ## Run a whole mesh with sample agents
+	@$(BIN)/reachctl demo
+
+test: $(VENV)/.has-dev-tools ## Run all but the slow tests; ARGS goes to pytest
+	$(BIN)/pytest $(ARGS)
+
+test-slow: test-install test-torch ## Run every slow suite
+
+test-install: $(VENV)/.has-dev-tools ## Slow: run the demo from a wheel and from a git URL
+	$(BIN)/pytest -m slow tests/project $(ARGS)
+
+test-torch: $(TORCH_VENV)/.has-torch ## Slow: compare the embeddings with sentence-transformers
+	$(TORCH_VENV)/bin/pytest -m slow tests/routing $(ARGS)
+
+lint: $(VENV)/.has-dev-tools ## Check style and types
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+format: $(VENV)/.has-dev-tools ## Format the code
+	$(BIN)/ruff check --select I --fix
+	$(BIN)/ruff format
+
+proto: $(VENV)/.has-dev-tools ## Generate the gRPC stubs from proto/
+	$(BIN)/python scripts/generate_stubs.py sdk
+
+bench: $(VENV)/.has-dev-tools ## Measure sidecars beside Envoy; ARGS=--help lists the options
+	@$(BIN)/python -m benchmarks $(ARGS)
+
+constraints: | $(VENV)/bin/pip ## Pin the newest versions that pyproject.toml allows
+	$(BIN)/python scripts/pin_versions.py '.[dev,torch]' $(TORCH)
+
+$(VENV)/bin/pip $(TORCH_VENV)/bin/pip:
+	@sh scripts/create_venv.sh '$(PYTHON)' $(@:/bin/pip=)
+
+$(VENV)/.has-product: $(REQUIREMENTS) | $(VENV)/bin/pip
+	@echo "Installing Agent-Reach into $(VENV). The first time takes a minute or two."
+	@$(BIN)/python $(INSTALL) --editable .
+	@touch $@
+
+$(VENV)/.has-dev-tools: $(REQUIREMENTS) | $(VENV)/bin/pip
+	@echo "Installing Agent-Reach and its development tools into $(VENV)."
+	@$(BIN)/python $(INSTALL) --editable '.[dev]'
+	@touch $@ $(VENV)/.has-product
+
+# PyTorch gets its own environment, so that every other test proves that the product runs without it.
+$(TORCH_VENV)/.has-torch: $(REQUIREMENTS) | $(TORCH_VENV)/bin/pip
+	@echo "Installing PyTorch and sentence-transformers into $(TORCH_VENV)."
+	@$(TORCH_VENV)/bin/python $(INSTALL) --editable '.[dev,torch]' $(TORCH)
+	@touch $@
