@@ -1,0 +1,82 @@
+"""The `reach-control` program."""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+from pathlib import Path
+
+from agent_reach.control_plane.replica import Settings, run_replica
+from agent_reach.daemon.address import Address
+from agent_reach.daemon.program import Program
+from agent_reach.errors import InvalidRequest, ReachError
+from agent_reach.model.duration import Duration
+
+
+def main() -> None:
+    program = Program("reach-control", "Agent-Reach's control plane: the registry, the policy and routing.")
+    program.flag(
+        "--listen",
+        "HOST:PORT",
+        "where sidecars join and reachctl connects",
+        parse=Address.parse,
+        required=True,
+    )
+    program.flag(
+        "--data", "DIR", "holds the root key, admin.token and the SQLite store", parse=Path, required=True
+    )
+    program.flag("--etcd", "URL,…", "keep state in this etcd cluster, not in SQLite", parse=_etcd_endpoints)
+    program.flag(
+        "--mesh-listen",
+        "HOST:PORT",
+        "the mutual-TLS port for sidecars",
+        parse=Address.parse,
+        default="127.0.0.1:0",
+    )
+    program.flag("--policy", "FILE", "a policy to apply, unless it is the file last applied", parse=Path)
+    program.flag(
+        "--reap-after",
+        "DURATION",
+        "how long a silent sidecar's agents are kept",
+        parse=_duration,
+        default="5m",
+    )
+    program.run(_serve)
+
+
+async def _serve(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
+    settings = Settings(
+        listen=flags.listen,
+        mesh_listen=flags.mesh_listen,
+        data=flags.data,
+        etcd=flags.etcd or (),
+        policy=flags.policy,
+        reap_after=flags.reap_after,
+    )
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            replica = tasks.create_task(run_replica(settings))
+            await stopping.wait()
+            replica.cancel()
+    except* ReachError as failures:
+        raise _first(failures) from None
+
+
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+def _etcd_endpoints(text: str) -> list[Address]:
+    try:
+        return [Address.parse(url.strip().removeprefix("http://").rstrip("/")) for url in text.split(",")]
+    except InvalidRequest:
+        raise InvalidRequest(
+            f"--etcd takes URLs such as http://127.0.0.1:2379, with commas between them, got {text!r}."
+        ) from None
+
+
+def _duration(text: str) -> Duration:
+    try:
+        return Duration.parse(text)
+    except ValueError as error:
+        raise InvalidRequest(f"--reap-after: {error}.") from None

@@ -1,0 +1,117 @@
+"""The policy's revisions in the store: the current one, and a bounded history."""
+
+from __future__ import annotations
+
+import hashlib
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from agent_reach.control_plane.store import layout
+from agent_reach.control_plane.store.interface import Delete, Put, Store, Write
+from agent_reach.control_plane.store.layout import PolicyRecord, SeedRecord
+from agent_reach.errors import Conflict, NotFound, TooLarge
+from agent_reach.model.codec import to_json
+from agent_reach.model.policy import Policy, read_policy_file
+from agent_reach.v1.registry_pb2 import PolicyRevision
+
+KEPT = 50
+MAX_POLICY = 256 * 1024  # two revisions, escaped, must fit one commit
+_LONGEST_NOTE = 500
+
+UNSET = PolicyRecord(0, to_json(Policy()).decode(), 0.0, "the defaults")
+
+
+class Seed(NamedTuple):
+    """The file given as --policy."""
+
+    policy: Policy
+    digest: str
+
+    @classmethod
+    def read(cls, path: Path) -> Seed:
+        policy = read_policy_file(path)
+        # The bytes, not the policy: a release with a new default must not make the file look changed.
+        return cls(
+            policy, hashlib.sha256(path.read_bytes() if path.is_file() else to_json(policy)).hexdigest()
+        )
+
+
+class Applied(NamedTuple):
+    record: PolicyRecord
+    store_revision: int
+
+
+class Policies:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def get(self, revision: int = 0) -> PolicyRecord:
+        """A revision that is still kept, or the current one for 0."""
+        current, _ = await self._current()
+        if revision in (0, current.revision):
+            return current
+        if item := await self._store.get(_history_key(revision)):
+            return layout.decode(item, PolicyRecord)
+        raise NotFound(f"The policy has no revision {revision}. `reachctl policy history` lists those kept.")
+
+    async def history(self) -> list[PolicyRecord]:
+        """Newest first."""
+        current, _ = await self._current()
+        older = [
+            layout.decode(i, PolicyRecord) for i in (await self._store.scan(layout.POLICY_HISTORY)).items
+        ]
+        kept = [record for record in reversed(older) if record.revision < current.revision]
+        return [current, *kept] if current.revision else []
+
+    async def apply(self, policy: Policy, note: str, based_on: int | None = None) -> Applied:
+        while True:
+            current, stored_at = await self._current()
+            if based_on not in (None, current.revision):
+                raise Conflict(
+                    f"The policy is now at revision {current.revision}, not {based_on}. "
+                    "Look at `reachctl policy diff`, then apply it again."
+                )
+            record, writes = _succeed(current, policy, note)
+            if revision := await self._store.commit(writes, {layout.POLICY: stored_at}):
+                return Applied(record, revision)
+
+    async def seed(self, seed: Seed) -> bool:
+        """Applies the file unless it is the one last applied, so a restart undoes no later change."""
+        while True:
+            last = await self._store.get(layout.POLICY_SEED)
+            if last and layout.decode(last, SeedRecord).digest == seed.digest:
+                return False
+            current, stored_at = await self._current()
+            _, writes = _succeed(current, seed.policy, "reach-control --policy")
+            writes.append(Put(layout.POLICY_SEED, layout.encode(SeedRecord(seed.digest))))
+            expect = {layout.POLICY: stored_at, layout.POLICY_SEED: last.revision if last else 0}
+            if await self._store.commit(writes, expect):
+                return True
+
+    async def _current(self) -> tuple[PolicyRecord, int]:
+        item = await self._store.get(layout.POLICY)
+        return (layout.decode(item, PolicyRecord), item.revision) if item else (UNSET, 0)
+
+
+def to_message(record: PolicyRecord) -> PolicyRevision:
+    return PolicyRevision(
+        revision=record.revision, document=record.document, applied_at=record.applied_at, note=record.note
+    )
+
+
+def _succeed(current: PolicyRecord, policy: Policy, note: str) -> tuple[PolicyRecord, list[Write]]:
+    document = to_json(policy)
+    if len(document) > MAX_POLICY:
+        raise TooLarge(f"The policy is over the limit of {MAX_POLICY >> 10} KiB. Merge grants or overrides.")
+    record = PolicyRecord(current.revision + 1, document.decode(), time.time(), note[:_LONGEST_NOTE])
+    writes: list[Write] = [Put(layout.POLICY, layout.encode(record))]
+    if current.revision:
+        writes.append(Put(_history_key(current.revision), layout.encode(current)))
+    if record.revision > KEPT:
+        writes.append(Delete(_history_key(record.revision - KEPT)))
+    return record, writes
+
+
+def _history_key(revision: int) -> str:
+    return f"{layout.POLICY_HISTORY}{revision:020}"

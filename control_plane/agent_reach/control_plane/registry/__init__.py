@@ -1,0 +1,1 @@
+"""Which agents exist, which are alive, and who is told what."""

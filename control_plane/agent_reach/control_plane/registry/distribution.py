@@ -1,0 +1,203 @@
+"""Works out who is told what.
+
+What a scope sees is worked out once for all its sidecars. A subscriber holds only the keys that have
+changed since it was last told, so a slow one skips versions and builds no backlog.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from agent_reach.control_plane.policies import to_message
+from agent_reach.control_plane.registry.documents import AgentDocument
+from agent_reach.control_plane.registry.mirror import Changed, Mirror
+from agent_reach.control_plane.registry.visibility import Sight
+from agent_reach.model.names import SidecarIdentity
+from agent_reach.v1.registry_pb2 import Instance, RouteUpdate
+
+
+@dataclass(frozen=True)
+class Route:
+    key: str
+    document: AgentDocument
+    sidecar_id: str
+    address: str
+    healthy: bool
+    suspect: bool
+    evicted: bool
+
+    @cached_property
+    def without_document(self) -> Instance:
+        return Instance(
+            key=self.key,
+            sidecar_id=self.sidecar_id,
+            sidecar_address=self.address,
+            healthy=self.healthy,
+            suspect=self.suspect,
+            evicted=self.evicted,
+        )
+
+    @cached_property
+    def message(self) -> Instance:
+        message = Instance(document=self.document.text)
+        message.MergeFrom(self.without_document)
+        return message
+
+    def seen_with(self, sight: Sight) -> Route | None:
+        if self.evicted or not (document := sight.of(self.document)):
+            return None
+        return self if document is self.document else replace(self, document=document)
+
+
+class _View:
+    """The routes that one scope sees, and the sidecars that have that scope."""
+
+    def __init__(self, sight: Sight) -> None:
+        self.sight = sight
+        self.routes: dict[str, Route] = {}
+        self.subscribers: set[Subscriber] = set()
+
+    def update(self, key: str, whole: Route | None) -> None:
+        before, after = self.routes.get(key), whole and whole.seen_with(self.sight)
+        if before == after:
+            return
+        for subscriber in self.subscribers:
+            subscriber.expect_change(key)
+        if after:
+            self.routes[key] = after
+        else:
+            del self.routes[key]
+
+
+class Subscriber:
+    def __init__(self, sidecar_id: str, view: _View, whole: dict[str, Route], mirror: Mirror) -> None:
+        self._sidecar_id, self._view, self._whole, self._mirror = sidecar_id, view, whole, mirror
+        self._version = 0
+        self._policy = mirror.policy_record
+        self._last_told: dict[str, Route | None] = {}
+        self.stale = asyncio.Event()
+
+    async def next_update(self) -> RouteUpdate:
+        """A snapshot first, once the mirror has loaded. Then waits for something to tell."""
+        await self._mirror.loaded.wait()
+        while not (update := self.take_update()):
+            await self.stale.wait()
+        return update
+
+    def take_update(self) -> RouteUpdate | None:
+        told, self._last_told = self._last_told, {}
+        self.stale.clear()
+        update = self._delta(told) if self._version else self._snapshot()
+        if update.snapshot or self._policy != self._mirror.policy_record:
+            self._policy = self._mirror.policy_record
+            update.policy.CopyFrom(to_message(self._policy))
+        elif not (update.instances or update.removed_keys):
+            return None
+        update.version = self._version = self._version + 1
+        return update
+
+    def expect_change(self, key: str) -> None:
+        """Must be called before the route changes, while what the sidecar holds can still be seen."""
+        if key not in self._last_told:
+            self._last_told[key] = self._sees(key)
+        self.stale.set()
+
+    def _sees(self, key: str) -> Route | None:
+        # A sidecar reconciles against its own instances, so it sees them whole, even when evicted.
+        whole = self._whole.get(key)
+        return whole if whole and whole.sidecar_id == self._sidecar_id else self._view.routes.get(key)
+
+    def _snapshot(self) -> RouteUpdate:
+        routes = self._view.routes | {
+            key: self._whole[key] for key in self._mirror.hosted_by(self._sidecar_id)
+        }
+        return RouteUpdate(snapshot=True, instances=[route.message for route in routes.values()])
+
+    def _delta(self, told: dict[str, Route | None]) -> RouteUpdate:
+        instances, removed = [], []
+        for key, before in told.items():
+            now = self._sees(key)
+            if before and not now:
+                removed.append(key)
+            elif now and now != before:
+                instances.append(
+                    now.without_document if before and before.document is now.document else now.message
+                )
+        return RouteUpdate(instances=instances, removed_keys=removed)
+
+
+class Distribution:
+    def __init__(self, mirror: Mirror) -> None:
+        self._mirror = mirror
+        self._whole: dict[str, Route] = {}
+        self._views: dict[str, _View] = {}
+        self._subscribers: dict[str, set[Subscriber]] = {}
+        self._access = mirror.policy.namespace_isolation, mirror.policy.grants
+        self._update(mirror.instances)
+        mirror.listeners.append(self._notice)
+
+    def visible_to(self, scope: str) -> list[Route]:
+        return list(self._view_of(scope).routes.values())
+
+    @contextlib.contextmanager
+    def subscribe(self, sidecar: SidecarIdentity) -> Iterator[Subscriber]:
+        view = self._views[sidecar.scope] = self._view_of(sidecar.scope)
+        subscriber = Subscriber(sidecar.id, view, self._whole, self._mirror)
+        view.subscribers.add(subscriber)
+        namesakes = self._subscribers.setdefault(sidecar.id, set())
+        namesakes.add(subscriber)
+        try:
+            yield subscriber
+        finally:
+            view.subscribers.remove(subscriber)
+            namesakes.remove(subscriber)
+            if not view.subscribers:
+                del self._views[sidecar.scope]
+            if not namesakes:
+                del self._subscribers[sidecar.id]
+
+    def _view_of(self, scope: str) -> _View:
+        if not (view := self._views.get(scope)):
+            view = _View(Sight(self._mirror.policy, scope))
+            for key, route in self._whole.items():
+                view.update(key, route)
+        return view
+
+    def _notice(self, changed: Changed) -> None:
+        keys, policy = changed.instances, self._mirror.policy
+        if changed.policy:
+            for scope, view in self._views.items():
+                view.sight = Sight(policy, scope)
+                for subscriber in view.subscribers:
+                    subscriber.stale.set()
+            if self._access != (access := (policy.namespace_isolation, policy.grants)):
+                self._access, keys = access, keys | self._whole.keys()
+        self._update(keys)
+
+    def _update(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            before, after = self._whole.get(key), self._route(key)
+            if before == after:
+                after = before  # keeps the messages that it has built
+            for owner in {route.sidecar_id for route in (before, after) if route}:
+                for subscriber in self._subscribers.get(owner, ()):
+                    subscriber.expect_change(key)
+            for view in self._views.values():
+                view.update(key, after)
+            if after:
+                self._whole[key] = after
+            else:
+                self._whole.pop(key, None)
+
+    def _route(self, key: str) -> Route | None:
+        if key not in self._mirror.instances:
+            return None
+        record, document = self._mirror.instances[key]
+        sidecar = self._mirror.sidecars.get(record.sidecar_id)
+        suspect = not self._mirror.leases_of(record.sidecar_id)
+        address = sidecar.address if sidecar else ""
+        return Route(key, document, record.sidecar_id, address, record.healthy, suspect, record.evicted)

@@ -1,0 +1,161 @@
+"""The registry and the policy in memory, kept in step with the store: list, then watch."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+from agent_reach.control_plane.policies import UNSET
+from agent_reach.control_plane.registry.documents import AgentDocument
+from agent_reach.control_plane.store import layout
+from agent_reach.control_plane.store.interface import Changes, Item, Listing, Store, StoreUnavailable
+from agent_reach.control_plane.store.layout import InstanceRecord, PolicyRecord, SidecarRecord
+from agent_reach.control_plane.store.upkeep import persist
+from agent_reach.errors import InvalidRequest
+from agent_reach.model.policy import POLICY, Policy
+
+T = TypeVar("T")
+
+_LONGEST_LAG = 10
+
+
+class Instance(NamedTuple):
+    record: InstanceRecord
+    document: AgentDocument
+
+
+@dataclass
+class Changed:
+    instances: set[str] = field(default_factory=set)  # also those whose sidecar changed
+    sidecars: set[str] = field(default_factory=set)
+    policy: bool = False
+
+
+class Mirror:
+    def __init__(self) -> None:
+        self.items: dict[str, Item] = {}
+        self.instances: dict[str, Instance] = {}
+        self.sidecars: dict[str, SidecarRecord] = {}
+        self.policy_record: PolicyRecord = UNSET
+        self.policy = Policy()
+        self.revision = 0
+        self.loaded = asyncio.Event()
+        self.connected_since: float | None = None  # on the monotonic clock
+        self.listeners: list[Callable[[Changed], None]] = []
+        self._hosted: defaultdict[str, set[str]] = defaultdict(set)
+        self._leases: defaultdict[str, set[int]] = defaultdict(set)
+        self._advanced = asyncio.Event()
+
+    def hosted_by(self, sidecar_id: str) -> set[str]:
+        """The keys of the sidecar's instances."""
+        return self._hosted.get(sidecar_id, set())
+
+    def leases_of(self, sidecar_id: str) -> set[int]:
+        """One for each replica that hears the sidecar's heartbeats. With none, it is suspect."""
+        return self._leases.get(sidecar_id, set())
+
+    def revision_of(self, key: str) -> int:
+        return item.revision if (item := self.items.get(key)) else 0
+
+    async def follow(self, store: Store) -> None:
+        async def list_then_watch() -> None:
+            self.load(await store.scan(layout.MIRRORED))
+            self.connected_since = time.monotonic()
+            try:
+                async with aclosing(store.watch(layout.MIRRORED, self.revision)) as stream:
+                    async for changes in stream:
+                        self.apply(changes)
+            finally:
+                self.connected_since = None
+
+        await persist("follow the store", list_then_watch)
+
+    async def reach(self, revision: int) -> None:
+        """Waits until a commit to the mirrored keys shows here."""
+        try:
+            async with asyncio.timeout(_LONGEST_LAG):
+                while self.revision < revision:
+                    await self._advanced.wait()
+        except TimeoutError:
+            raise StoreUnavailable("This replica has fallen behind its store. Check the store.") from None
+
+    def load(self, listing: Listing) -> None:
+        listed = {item.key: item for item in listing.items}
+        differing = {key: item for key, item in listed.items() if self.items.get(key) != item}
+        self.apply(Changes(dict.fromkeys(self.items.keys() - listed.keys()) | differing, listing.revision))
+        self.loaded.set()
+
+    def apply(self, changes: Changes) -> None:
+        for key, item in changes.items.items():
+            if item:
+                self.items[key] = item
+            else:
+                self.items.pop(key, None)
+        changed = self._interpret(changes.items)
+        self.revision = changes.revision
+        for listener in self.listeners:
+            listener(changed)
+        self._advanced.set()
+        self._advanced.clear()
+
+    def _interpret(self, items: Mapping[str, Item | None]) -> Changed:
+        changed = Changed()
+        for key, item in items.items():
+            if key.startswith(layout.INSTANCES):
+                changed.instances.add(name := key.removeprefix(layout.INSTANCES))
+                self._set_instance(name, item)
+            elif key.startswith(layout.SIDECARS):
+                changed.sidecars.add(sidecar_id := key.removeprefix(layout.SIDECARS))
+                self.sidecars.pop(sidecar_id, None)
+                if item:
+                    self.sidecars[sidecar_id] = layout.decode(item, SidecarRecord)
+            elif key.startswith(layout.LIVE):
+                sidecar_id, _, lease = key.removeprefix(layout.LIVE).partition("/")
+                changed.sidecars.add(sidecar_id)
+                if item:
+                    self._leases[sidecar_id].add(int(lease))
+                else:
+                    _discard(self._leases, sidecar_id, int(lease))
+            elif key == layout.POLICY:
+                changed.policy = True
+                self._set_policy(layout.decode(item, PolicyRecord) if item else UNSET)
+        changed.instances.update(*map(self.hosted_by, changed.sidecars))
+        return changed
+
+    def _set_instance(self, key: str, item: Item | None) -> None:
+        if old := self.instances.pop(key, None):
+            _discard(self._hosted, old.record.sidecar_id, key)
+        if item:
+            record = layout.decode(item, InstanceRecord)
+            document = (
+                old.document if old and old.record.digest == record.digest else self._read(item, record)
+            )
+            self.instances[key] = Instance(record, document)
+            self._hosted[record.sidecar_id].add(key)
+
+    def _read(self, item: Item, record: InstanceRecord) -> AgentDocument:
+        try:
+            return AgentDocument.from_parts(layout.unwrap(self.items[key]) for key in record.part_keys)
+        except (KeyError, zlib.error, InvalidRequest) as error:
+            raise layout.damaged(item.key, f"its document cannot be read: {error}") from None
+
+    def _set_policy(self, record: PolicyRecord) -> None:
+        try:
+            self.policy, self.policy_record = POLICY.from_json(record.document.encode()), record
+        except InvalidRequest as error:
+            raise layout.UnreadableRecord(
+                f"This release cannot read the stored policy. {error.detail} Upgrade reach-control."
+            ) from None
+
+
+def _discard(groups: dict[str, set[T]], name: str, member: T) -> None:
+    if name in groups:
+        groups[name].discard(member)
+        if not groups[name]:
+            del groups[name]

@@ -1,0 +1,122 @@
+"""Assembles one replica of the control plane, and runs it until it is cancelled."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from agent_reach.control_plane.identity.authority import ROOT_FILE, Authority
+from agent_reach.control_plane.identity.own_certificate import OwnCertificate
+from agent_reach.control_plane.identity.tokens import Tokens
+from agent_reach.control_plane.listener import Listener, check_free
+from agent_reach.control_plane.policies import Policies, Seed
+from agent_reach.control_plane.registry.distribution import Distribution
+from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.registry.presence import Presence
+from agent_reach.control_plane.registry.reaper import Reaper
+from agent_reach.control_plane.registry.registrar import Registrar
+from agent_reach.control_plane.services.admin import AdminService
+from agent_reach.control_plane.services.identity import IdentityService
+from agent_reach.control_plane.services.registry import RegistryService
+from agent_reach.control_plane.store import layout
+from agent_reach.control_plane.store.interface import Put, Store
+from agent_reach.control_plane.store.sqlite import SqliteStore
+from agent_reach.control_plane.store.upkeep import compact_for_ever, persist
+from agent_reach.daemon.address import Address
+from agent_reach.daemon.data_folder import open_folder, write_addresses, write_private
+from agent_reach.errors import Forbidden
+from agent_reach.v1.admin_pb2_grpc import add_AdminServicer_to_server
+from agent_reach.v1.identity_pb2_grpc import add_IdentityServicer_to_server
+from agent_reach.v1.registry_pb2_grpc import add_RegistryServicer_to_server
+
+TOKEN_FILE = "admin.token"
+SQLITE_FILE = "control.sqlite"
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    listen: Address
+    mesh_listen: Address
+    data: Path
+    etcd: Sequence[Address]
+    policy: Path | None
+    reap_after: float
+
+
+async def run_replica(settings: Settings) -> None:
+    seed = Seed.read(settings.policy) if settings.policy else None
+    check_free(settings.listen, "--listen")
+    check_free(settings.mesh_listen, "--mesh-listen")
+    open_folder(settings.data, exclusive=not settings.etcd)
+    authority = Authority.open(settings.data)
+    store = await _open_store(settings)
+    try:
+        await persist("reach the store", lambda: _claim_store(store, authority, settings.data))
+        if seed and await persist("apply --policy", lambda: Policies(store).seed(seed)):
+            log.info("Applied the policy in %s", settings.policy)
+        await _serve(settings, store, authority)
+    finally:
+        await store.close()
+
+
+async def _serve(settings: Settings, store: Store, authority: Authority) -> None:
+    tokens, certificate = Tokens(authority), OwnCertificate(authority)
+    mirror = Mirror()
+    registrar, presence, distribution = (
+        Registrar(store, mirror),
+        Presence(store, mirror),
+        Distribution(mirror),
+    )
+
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(mirror.follow(store))
+        # Nothing listens before the mirror has loaded, so no caller can be shown an empty mesh.
+        await mirror.loaded.wait()
+        attending = tasks.create_task(presence.run())
+        tasks.create_task(Reaper(store, mirror, settings.reap_after).run())
+        tasks.create_task(compact_for_ever(store))
+
+        public = Listener(settings.listen, "--listen", certificate.server_credentials(mutual=False))
+        mesh = Listener(settings.mesh_listen, "--mesh-listen", certificate.server_credentials(mutual=True))
+        admin = AdminService(tokens, mirror, distribution, registrar, Policies(store))
+        public.add("Admin", add_AdminServicer_to_server, admin)
+        registry = RegistryService(registrar, presence, distribution, certificate)
+        mesh.add("Registry", add_RegistryServicer_to_server, registry)
+        identity = IdentityService(authority, tokens, mesh.address)
+        try:
+            for listener in (mesh, public):
+                listener.add("Identity", add_IdentityServicer_to_server, identity)
+                await listener.start()
+            write_addresses(settings.data, listen=str(public.address), mesh_listen=str(mesh.address))
+            write_private(settings.data / TOKEN_FILE, f"{tokens.admin().reveal()}\n".encode())
+            log.info("Listening on %s, and for sidecars' mutual TLS on %s", public.address, mesh.address)
+            await asyncio.Future()
+        finally:
+            attending.cancel()  # first, so that the streams which end here leave no sidecar suspect
+            await asyncio.gather(public.stop(), mesh.stop())
+
+
+async def _open_store(settings: Settings) -> Store:
+    if not settings.etcd:
+        return await SqliteStore.open(settings.data / SQLITE_FILE)
+    from agent_reach.control_plane.store.etcd import EtcdStore  # its stubs are slow to import
+
+    return EtcdStore(settings.etcd)
+
+
+async def _claim_store(store: Store, authority: Authority, data: Path) -> None:
+    """Replicas with different roots would split the mesh in two, so the store remembers the first."""
+    ours = layout.RootRecord(authority.fingerprint)
+    await store.commit([Put(layout.ROOT, layout.encode(ours))], {layout.ROOT: 0})
+    item = await store.get(layout.ROOT)
+    if item and layout.decode(item, layout.RootRecord).fingerprint != ours.fingerprint:
+        raise Forbidden(
+            f"The store belongs to a mesh with another root than {data / ROOT_FILE}. Replace that file with "
+            f"the {ROOT_FILE} of the replica that started first, or share its --data. For a new mesh, use an "
+            "empty store."
+        )

@@ -1,0 +1,1 @@
+"""The gRPC services: they check who is calling, and turn messages into calls on the rest."""

@@ -1,0 +1,110 @@
+"""The Admin service."""
+
+from __future__ import annotations
+
+import logging
+
+from agent_reach.control_plane.identity.tokens import Tokens
+from agent_reach.control_plane.policies import Policies, to_message
+from agent_reach.control_plane.registry.distribution import Distribution
+from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.registry.registrar import Registrar
+from agent_reach.control_plane.services.calls import Context, token_claims, typed_errors
+from agent_reach.errors import Forbidden
+from agent_reach.model.names import within
+from agent_reach.model.policy import POLICY
+from agent_reach.v1 import admin_pb2 as pb
+from agent_reach.v1.admin_pb2_grpc import AdminServicer
+from agent_reach.v1.registry_pb2 import PolicyRevision
+
+log = logging.getLogger(__name__)
+
+
+class AdminService(AdminServicer):
+    def __init__(
+        self,
+        tokens: Tokens,
+        mirror: Mirror,
+        distribution: Distribution,
+        registrar: Registrar,
+        policies: Policies,
+    ) -> None:
+        self._tokens, self._mirror, self._distribution = tokens, mirror, distribution
+        self._registrar, self._policies = registrar, policies
+
+    @typed_errors
+    async def ListInstances(
+        self, request: pb.ListInstancesRequest, context: Context
+    ) -> pb.ListInstancesResponse:
+        routes = self._distribution.visible_to(token_claims(context, self._tokens).scope)
+        filters = {field.name: value for field, value in request.ListFields()}
+        found = sorted(
+            (r for r in routes if r.document.agent.matches(**filters)), key=lambda route: route.key
+        )
+        return pb.ListInstancesResponse(instances=[route.message for route in found])
+
+    @typed_errors
+    async def ListSidecars(
+        self, request: pb.ListSidecarsRequest, context: Context
+    ) -> pb.ListSidecarsResponse:
+        scope, mirror = token_claims(context, self._tokens).scope, self._mirror
+        return pb.ListSidecarsResponse(
+            sidecars=[
+                pb.Sidecar(
+                    id=sidecar_id,
+                    scope=record.scope,
+                    address=record.address,
+                    hostname=record.hostname,
+                    version=record.version,
+                    live=bool(mirror.leases_of(sidecar_id)),
+                    instances=sum(
+                        not mirror.instances[k].record.evicted for k in mirror.hosted_by(sidecar_id)
+                    ),
+                )
+                for sidecar_id, record in sorted(mirror.sidecars.items())
+                if within(record.scope, scope)
+            ]
+        )
+
+    @typed_errors
+    async def Evict(self, request: pb.EvictRequest, context: Context) -> pb.EvictResponse:
+        self._require_admin(context)
+        await self._registrar.evict(request.key)
+        log.info("Evicted %s", request.key)
+        return pb.EvictResponse()
+
+    @typed_errors
+    async def GetPolicy(self, request: pb.GetPolicyRequest, context: Context) -> PolicyRevision:
+        self._require_admin(context)
+        return to_message(await self._policies.get(request.revision))
+
+    @typed_errors
+    async def ApplyPolicy(self, request: pb.ApplyPolicyRequest, context: Context) -> PolicyRevision:
+        self._require_admin(context)
+        based_on = request.based_on if request.HasField("based_on") else None
+        applied = await self._policies.apply(
+            POLICY.from_json(request.document.encode()), request.note, based_on
+        )
+        await self._mirror.reach(applied.store_revision)
+        log.info("Applied policy revision %d", applied.record.revision)
+        return to_message(applied.record)
+
+    @typed_errors
+    async def ListPolicies(
+        self, request: pb.ListPoliciesRequest, context: Context
+    ) -> pb.ListPoliciesResponse:
+        self._require_admin(context)
+        return pb.ListPoliciesResponse(revisions=map(to_message, await self._policies.history()))
+
+    @typed_errors
+    async def CreateToken(self, request: pb.CreateTokenRequest, context: Context) -> pb.CreateTokenResponse:
+        self._require_admin(context)
+        return pb.CreateTokenResponse(
+            token=self._tokens.for_joining(request.namespace, request.agent).reveal()
+        )
+
+    def _require_admin(self, context: Context) -> None:
+        if token_claims(context, self._tokens).role != "admin":
+            raise Forbidden(
+                "This needs the admin token. Use admin.token from the control plane's data folder."
+            )

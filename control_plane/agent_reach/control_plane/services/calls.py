@@ -1,0 +1,56 @@
+"""What every gRPC method needs: who is calling, and typed errors."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+import grpc
+
+from agent_reach.control_plane.identity.tokens import Claims, Tokens
+from agent_reach.errors import Forbidden, InvalidRequest, ReachError
+from agent_reach.model.names import SidecarIdentity
+from agent_reach.rpc.status import abort
+from agent_reach.rpc.token import Token
+
+if TYPE_CHECKING:
+    Context = grpc.aio.ServicerContext[Any, Any]
+else:
+    Context = grpc.aio.ServicerContext
+
+Method = TypeVar("Method", bound=Callable[..., Awaitable[Any]])
+
+
+def typed_errors(method: Method) -> Method:
+    @functools.wraps(method)
+    async def guarded(service: object, request: object, context: Context) -> Any:
+        try:
+            return await method(service, request, context)
+        except ReachError as error:
+            await abort(context, error)
+
+    return cast("Method", guarded)
+
+
+def has_certificate(context: Context) -> bool:
+    return "x509_pem_cert" in context.auth_context()
+
+
+def calling_sidecar(context: Context) -> SidecarIdentity:
+    for name in context.auth_context().get("x509_subject_alternative_name", ()):
+        try:
+            return SidecarIdentity.from_spiffe_id(name.decode())
+        except ValueError:
+            continue
+    raise Forbidden("This call needs a sidecar's certificate. Join, then call the address that Locate gives.")
+
+
+def token_claims(context: Context, tokens: Tokens) -> Claims:
+    header = next(
+        (str(value) for name, value in context.invocation_metadata() or () if name == "authorization"), ""
+    )
+    try:
+        return tokens.verify(Token.parse(header.partition(" ")[2]))
+    except InvalidRequest:
+        raise Forbidden("This call needs a token. Send it as `authorization: Bearer TOKEN`.") from None

@@ -1,0 +1,112 @@
+"""The Registry service: registration, and the stream that carries routes out and heartbeats in."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+
+import grpc
+
+from agent_reach.control_plane.identity.own_certificate import OwnCertificate
+from agent_reach.control_plane.registry.distribution import Distribution
+from agent_reach.control_plane.registry.presence import Presence, Stream
+from agent_reach.control_plane.registry.registrar import Registrar
+from agent_reach.control_plane.services.calls import Context, calling_sidecar, typed_errors
+from agent_reach.control_plane.services.preflight import advertised_address, preflight, source_host
+from agent_reach.control_plane.store.layout import SidecarRecord
+from agent_reach.errors import Unavailable
+from agent_reach.model.names import MAX_NAME, SidecarIdentity
+from agent_reach.v1 import registry_pb2 as pb
+from agent_reach.v1.registry_pb2_grpc import RegistryServicer
+
+SILENCE_SECONDS = 15  # three missed heartbeats
+_RECORDING_SECONDS = 2
+
+
+class RegistryService(RegistryServicer):
+    def __init__(
+        self,
+        registrar: Registrar,
+        presence: Presence,
+        distribution: Distribution,
+        certificate: OwnCertificate,
+        *,
+        silence: float = SILENCE_SECONDS,
+    ) -> None:
+        self._registrar, self._presence, self._distribution = registrar, presence, distribution
+        self._certificate, self._silence = certificate, silence
+
+    @typed_errors
+    async def Register(self, request: pb.RegisterRequest, context: Context) -> pb.RegisterResponse:
+        await self._registrar.register(calling_sidecar(context), request.document, healthy=request.healthy)
+        return pb.RegisterResponse()
+
+    @typed_errors
+    async def ReportHealth(self, request: pb.HealthReport, context: Context) -> pb.HealthReportResponse:
+        await self._registrar.report_health(calling_sidecar(context).id, request.key, healthy=request.healthy)
+        return pb.HealthReportResponse()
+
+    @typed_errors
+    async def Deregister(self, request: pb.DeregisterRequest, context: Context) -> pb.DeregisterResponse:
+        await self._registrar.deregister(calling_sidecar(context).id, request.key)
+        return pb.DeregisterResponse()
+
+    @typed_errors
+    async def Watch(self, request_iterator: object, context: Context) -> None:  # type: ignore[override]
+        sidecar = calling_sidecar(context)
+        if not (first := await self._read(context)):
+            return
+        hello, source = first.hello, source_host(context.peer())
+        address = advertised_address(hello, source)
+        await preflight(sidecar.id, address, source, self._certificate.client_context())
+        record = SidecarRecord(
+            sidecar.scope, str(address), hello.hostname[:MAX_NAME], hello.version[:MAX_NAME]
+        )
+        acknowledged = _Acknowledged()
+        with self._presence.attend(sidecar.id, record) as stream:
+            pushing = asyncio.create_task(self._push(sidecar, stream, acknowledged, context))
+            try:
+                while (message := await self._read(context)) and not pushing.done():
+                    acknowledged.advance(message.acknowledged)
+            finally:
+                if not pushing.cancel() and not pushing.cancelled():
+                    pushing.result()
+
+    async def _read(self, context: Context) -> pb.WatchRequest | None:
+        try:
+            async with asyncio.timeout(self._silence):
+                message = await context.read()
+        except TimeoutError:
+            raise Unavailable(f"No heartbeat came for {self._silence:g} s. Open the stream again.") from None
+        return message if isinstance(message, pb.WatchRequest) else None
+
+    async def _push(
+        self, sidecar: SidecarIdentity, stream: Stream, acknowledged: _Acknowledged, context: Context
+    ) -> None:
+        # The snapshot should show the sidecar's own arrival, but routes must flow with the store down too.
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(stream.recorded.wait(), _RECORDING_SECONDS)
+        with self._distribution.subscribe(sidecar) as subscriber, contextlib.suppress(grpc.aio.InternalError):
+            while True:
+                await acknowledged.reach(await _send(context, await subscriber.next_update()))
+
+
+async def _send(context: Context, update: pb.RouteUpdate) -> int:
+    await context.write(update)
+    return update.version
+
+
+class _Acknowledged:
+    def __init__(self) -> None:
+        self._version = 0
+        self._advanced = asyncio.Event()
+
+    def advance(self, version: int) -> None:
+        if version > self._version:
+            self._version = version
+            self._advanced.set()
+
+    async def reach(self, version: int) -> None:
+        while self._version < version:
+            self._advanced.clear()
+            await self._advanced.wait()

@@ -1,0 +1,182 @@
+"""The store on an etcd cluster. It talks to one member at a time, and moves on when that one fails."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
+from typing import Any
+
+import grpc
+from aetcd.rpc import kv_pb2, rpc_pb2, rpc_pb2_grpc
+
+from agent_reach.control_plane.store.interface import (
+    MAX_COMMIT_WRITES,
+    Changes,
+    Compacted,
+    Item,
+    Listing,
+    Put,
+    Store,
+    StoreUnavailable,
+    Write,
+    lease_expired,
+    prefix_end,
+)
+from agent_reach.daemon.address import Address
+
+_PAGE = 1000
+_OPTIONS = (
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.initial_reconnect_backoff_ms", 200),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.keepalive_time_ms", 10_000),  # etcd drops a client that pings more often than every 5 s
+    ("grpc.keepalive_timeout_ms", 5000),
+    ("grpc.http2.ping_timeout_ms", 5000),
+    ("grpc.http2.max_pings_without_data", 0),
+)
+# A member that is cut off from the rest must fail its calls and watches, not go quiet.
+_WITH_LEADER = (("hasleader", "true"),)
+_MEMBER_FAULTS = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
+
+
+class _Member:
+    def __init__(self, address: Address) -> None:
+        self.address = address
+        self.channel = grpc.aio.insecure_channel(f"dns:///{address}", _OPTIONS)
+        stubs: Any = rpc_pb2_grpc
+        self.kv = stubs.KVStub(self.channel)
+        self.leases = stubs.LeaseStub(self.channel)
+        self.watcher = stubs.WatchStub(self.channel)
+        self.watches: set[Any] = set()
+
+
+class EtcdStore(Store):
+    def __init__(self, endpoints: Sequence[Address], *, timeout: float = 5) -> None:
+        self._members = [_Member(address) for address in endpoints]
+        self._call: dict[str, Any] = {"timeout": timeout, "metadata": _WITH_LEADER}
+
+    async def get_many(self, keys: Sequence[str]) -> list[Item | None]:
+        items: list[Item | None] = []
+        for start in range(0, len(keys), MAX_COMMIT_WRITES):
+            reads = [{"request_range": {"key": k.encode()}} for k in keys[start : start + MAX_COMMIT_WRITES]]
+            reply = await self._kv("Txn", rpc_pb2.TxnRequest(success=reads))
+            items += [next(map(_item, each.response_range.kvs), None) for each in reply.responses]
+        return items
+
+    async def scan(self, prefix: str, *, values: bool = True) -> Listing:
+        request = rpc_pb2.RangeRequest(**_range(prefix), limit=_PAGE, keys_only=not values)
+        items: list[Item] = []
+        while True:
+            page = await self._kv("Range", request)
+            items += map(_item, page.kvs)
+            request.revision = request.revision or page.header.revision
+            if not page.more:
+                return Listing(items, request.revision)
+            request.key = page.kvs[-1].key + b"\0"
+
+    async def _commit(self, writes: Sequence[Write], expect: Mapping[str, int]) -> int | None:
+        request = rpc_pb2.TxnRequest(
+            compare=[
+                {"key": key.encode(), "target": "MOD", "result": "EQUAL", "mod_revision": revision}
+                for key, revision in expect.items()
+            ],
+            success=[
+                {"request_put": {"key": write.key.encode(), "value": write.value, "lease": write.lease}}
+                if isinstance(write, Put)
+                else {"request_delete_range": {"key": write.key.encode()}}
+                for write in writes
+            ],
+        )
+        # Sent once only: if the reply is lost, a second try could undo what someone wrote in between.
+        reply = await self._ask(lambda member: member.kv.Txn(request, **self._call), tries=1)
+        return reply.header.revision if reply.succeeded else None
+
+    async def watch(self, prefix: str, after: int) -> AsyncGenerator[Changes]:
+        member = self._members[0]
+        call = member.watcher.Watch(metadata=_WITH_LEADER)
+        member.watches.add(call)
+        try:
+            await call.write(
+                rpc_pb2.WatchRequest(create_request=_range(prefix) | {"start_revision": after + 1})
+            )
+            async for reply in call:
+                if reply.compact_revision:
+                    raise Compacted("etcd has compacted the changes to watch.")
+                if reply.canceled:
+                    break
+                if reply.events:
+                    items = {
+                        event.kv.key.decode(): _item(event.kv) if event.type == kv_pb2.Event.PUT else None
+                        for event in reply.events
+                    }
+                    yield Changes(items, reply.events[-1].kv.mod_revision)
+        except grpc.aio.AioRpcError as error:
+            raise self._failed(member, error) from None
+        except asyncio.InvalidStateError:
+            pass  # the call ended before the request was written
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+        finally:
+            member.watches.discard(call)
+            call.cancel()
+        raise StoreUnavailable(f"The watch on etcd at {member.address} ended. Check that etcd is healthy.")
+
+    async def grant(self, ttl: int) -> int:
+        request = rpc_pb2.LeaseGrantRequest(TTL=ttl)
+        return int((await self._ask(lambda member: member.leases.LeaseGrant(request, **self._call))).ID)
+
+    async def refresh(self, lease: int) -> bool:
+        async def keep_alive(member: _Member) -> bool:
+            call = member.leases.LeaseKeepAlive([rpc_pb2.LeaseKeepAliveRequest(ID=lease)], **self._call)
+            return any([reply.TTL > 0 async for reply in call])
+
+        return bool(await self._ask(keep_alive))
+
+    async def compact(self, revision: int) -> None:
+        try:
+            await self._kv("Compact", rpc_pb2.CompactionRequest(revision=revision))
+        except Compacted:
+            return  # another replica got there first
+
+    async def close(self) -> None:
+        for member in self._members:
+            await member.channel.close()
+
+    async def _kv(self, method: str, request: Any) -> Any:
+        return await self._ask(lambda member: getattr(member.kv, method)(request, **self._call))
+
+    async def _ask(self, send: Callable[[_Member], Awaitable[Any]], *, tries: int = 0) -> Any:
+        """Tries each member in turn, or only `tries` of them."""
+        left = tries or len(self._members)
+        while True:
+            member, left = self._members[0], left - 1
+            try:
+                return await send(member)
+            except grpc.aio.AioRpcError as error:
+                failure = self._failed(member, error)
+                if not left or error.code() not in _MEMBER_FAULTS:
+                    raise failure from None
+
+    def _failed(self, member: _Member, error: grpc.aio.AioRpcError) -> StoreUnavailable:
+        if error.code() == grpc.StatusCode.OUT_OF_RANGE:
+            return Compacted(f"etcd does not have that revision ({error.details()}). Try again.")
+        if error.code() == grpc.StatusCode.NOT_FOUND:
+            return lease_expired()
+        if error.code() in _MEMBER_FAULTS and member is self._members[0]:
+            self._members.append(self._members.pop(0))
+            for call in member.watches:  # on a frozen member they would stay open and silent
+                call.cancel()
+        return StoreUnavailable(
+            f"etcd at {member.address} failed: {error.details()}. Check --etcd, and that etcd is healthy."
+        )
+
+
+def _range(prefix: str) -> dict[str, Any]:
+    return {"key": prefix.encode(), "range_end": prefix_end(prefix).encode()}
+
+
+def _item(pair: Any) -> Item:
+    return Item(pair.key.decode(), pair.value, pair.mod_revision)

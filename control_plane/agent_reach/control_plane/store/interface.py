@@ -1,0 +1,118 @@
+"""What a store must do. It is the part of etcd's model that the control plane relies on."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from typing import NamedTuple
+
+from agent_reach.errors import TooLarge, Unavailable
+
+# etcd takes 1.5 MiB a request and 128 operations. Both stores hold to the same limits.
+MAX_COMMIT_BYTES = 1280 * 1024
+MAX_COMMIT_WRITES = 128
+
+
+class StoreUnavailable(Unavailable):
+    """The store did not answer. A write that fails in this way may still have been made."""
+
+
+class Compacted(StoreUnavailable):
+    """The changes that a watch asked for are no longer kept. List again."""
+
+
+class Item(NamedTuple):
+    key: str
+    value: bytes
+    revision: int  # of the commit that last wrote it
+
+
+class Listing(NamedTuple):
+    items: list[Item]
+    revision: int
+
+
+class Changes(NamedTuple):
+    """What one or more whole commits did: each key's new item, or None if it was deleted."""
+
+    items: dict[str, Item | None]
+    revision: int
+
+
+class Put(NamedTuple):
+    key: str
+    value: bytes
+    lease: int = 0
+
+
+class Delete(NamedTuple):
+    key: str
+
+
+Write = Put | Delete
+
+
+class Store(ABC):
+    """Ordered keys, with one revision that each commit advances."""
+
+    async def get(self, key: str) -> Item | None:
+        return (await self.get_many([key]))[0]
+
+    async def put(self, key: str, value: bytes, lease: int = 0) -> None:
+        await self.commit([Put(key, value, lease)])
+
+    async def delete(self, key: str) -> None:
+        await self.commit([Delete(key)])
+
+    async def commit(self, writes: Sequence[Write], expect: Mapping[str, int] | None = None) -> int | None:
+        """Makes all the writes or none, and returns the store's revision.
+
+        Returns None unless each key in `expect` was last written at that revision (0: it is absent).
+        A key may be written only once in a commit.
+        """
+        size = sum(len(w.key.encode()) + (len(w.value) if isinstance(w, Put) else 0) for w in writes)
+        if size > MAX_COMMIT_BYTES or len(writes) > MAX_COMMIT_WRITES:
+            raise TooLarge(
+                f"The store takes {MAX_COMMIT_WRITES} writes and {MAX_COMMIT_BYTES >> 10} KiB at once. "
+                "Make the document smaller."
+            )
+        return await self._commit(writes, expect or {})
+
+    @abstractmethod
+    async def _commit(self, writes: Sequence[Write], expect: Mapping[str, int]) -> int | None: ...
+
+    @abstractmethod
+    async def get_many(self, keys: Sequence[str]) -> list[Item | None]:
+        """Each key's item, in the order given."""
+
+    @abstractmethod
+    async def scan(self, prefix: str, *, values: bool = True) -> Listing:
+        """Every item under `prefix`, in key order, as of one revision."""
+
+    @abstractmethod
+    def watch(self, prefix: str, after: int) -> AsyncGenerator[Changes]:
+        """Every change under `prefix` after a revision, in order. Ends only by raising."""
+
+    @abstractmethod
+    async def grant(self, ttl: int) -> int:
+        """A lease. Its keys are deleted once it has gone `ttl` seconds without a refresh."""
+
+    @abstractmethod
+    async def refresh(self, lease: int) -> bool:
+        """False if the lease has already expired."""
+
+    @abstractmethod
+    async def compact(self, revision: int) -> None:
+        """Forgets the changes before `revision`."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+
+def prefix_end(prefix: str) -> str:
+    """The first key after all those that start with `prefix`."""
+    return prefix[:-1] + chr(ord(prefix[-1]) + 1)
+
+
+def lease_expired() -> StoreUnavailable:
+    return StoreUnavailable("The store's lease has expired. Try again.")

@@ -1,0 +1,114 @@
+"""Every key and record in the store. What one release writes, every later one must read.
+
+A record is a JSON object with a `format`. A field with a default may be added without raising it,
+since readers pass over fields that they do not know. Values that are not JSON are a format byte,
+then the content.
+"""
+
+from __future__ import annotations
+
+from typing import TypeVar
+
+import msgspec
+
+from agent_reach.control_plane.store.interface import Item
+from agent_reach.errors import ReachError
+
+FORMAT = 1
+
+ROOT = "/agent-reach/root"  # RootRecord
+POLICY_SEED = "/agent-reach/policy-seed"  # SeedRecord
+POLICY_HISTORY = "/agent-reach/policy-history/"  # + REVISION, 20 digits: PolicyRecord
+VECTORS = "/agent-reach/vectors/"  # + ENCODER/TEXT_DIGEST: little-endian float32s
+
+# Each replica holds all of this prefix in memory, and follows it with one watch.
+MIRRORED = "/agent-reach/mesh/"
+POLICY = MIRRORED + "policy"  # PolicyRecord
+INSTANCES = MIRRORED + "instances/"  # + NAMESPACE/AGENT_ID: InstanceRecord
+DOCUMENTS = MIRRORED + "documents/"  # + UPLOAD/PART: a piece of a document compressed with zlib
+SIDECARS = MIRRORED + "sidecars/"  # + SIDECAR_ID: SidecarRecord
+LIVE = MIRRORED + "live/"  # + SIDECAR_ID/LEASE: empty, under the lease of the replica that has its stream
+
+
+class UnreadableRecord(ReachError):
+    """Going on without the record could drop routes or grants, so the replica stops."""
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+
+
+class RootRecord(Record, frozen=True):
+    fingerprint: str
+
+
+class SeedRecord(Record, frozen=True):
+    digest: str  # of the --policy file that was last applied
+
+
+class PolicyRecord(Record, frozen=True):
+    revision: int
+    document: str
+    applied_at: float
+    note: str
+
+
+class SidecarRecord(Record, frozen=True):
+    scope: str
+    address: str
+    hostname: str
+    version: str
+
+
+class InstanceRecord(Record, frozen=True):
+    """Small, and apart from the document, because it is rewritten at each change of health."""
+
+    sidecar_id: str
+    name: str
+    healthy: bool
+    digest: str  # SHA-256 of the document
+    upload: str
+    parts: int
+    evicted: bool = False
+
+    @property
+    def part_keys(self) -> list[str]:
+        return [f"{DOCUMENTS}{self.upload}/{part}" for part in range(self.parts)]
+
+
+R = TypeVar("R", bound=Record)
+
+
+def encode(record: Record) -> bytes:
+    return msgspec.json.encode(record)
+
+
+def decode(item: Item, kind: type[R]) -> R:
+    try:
+        _check_format(item.key, msgspec.json.decode(item.value, type=Record).format)
+        return msgspec.json.decode(item.value, type=kind)
+    except msgspec.DecodeError as error:
+        raise damaged(item.key, error) from None
+
+
+def wrap(content: bytes) -> bytes:
+    return bytes([FORMAT]) + content
+
+
+def unwrap(item: Item) -> bytes:
+    _check_format(item.key, int.from_bytes(item.value[:1]))
+    return item.value[1:]
+
+
+def damaged(key: str, reason: object) -> UnreadableRecord:
+    return UnreadableRecord(
+        f"The store's record {key} is damaged ({reason}). Restore it, or delete that key."
+    )
+
+
+def _check_format(key: str, found: int) -> None:
+    if found > FORMAT:
+        raise UnreadableRecord(
+            f"The store's record {key} has format {found}, and this release reads up to {FORMAT}. "
+            "A newer release wrote it: upgrade reach-control."
+        )
