@@ -116,6 +116,11 @@ class Connection(MessageReader):
                 self.transport.abort()
             raise
 
+    def give_up(self) -> None:
+        """Fails the exchange that is under way, for a caller's timer."""
+        if self._reply:
+            self._fail(ReplyLost("timed out"))
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
 

@@ -1,0 +1,146 @@
+"""Turns a sidecar's request into a handler's call, and what the handler does into a reply."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+from collections.abc import AsyncGenerator, Callable, Mapping
+from functools import partial
+from typing import Any
+
+from agent_reach._current import CURRENT, Call, Refusal
+from agent_reach._signature import Signature
+from agent_reach._values import encode
+from agent_reach._workers import Workers
+from agent_reach.errors import AgentError, Forbidden, InvalidRequest, NotFound, ReachError
+from agent_reach.http.events import Event
+from agent_reach.http.message import EVENT_STREAM_HEADERS, PROBLEM_JSON, Request, Response
+from agent_reach.model.limits import MAX_BODY
+
+log = logging.getLogger("agent_reach")
+
+_TEXT_HEADER = b"content-type: text/plain; charset=utf-8\r\n"
+_PROBLEM_HEADER = b"content-type: %b\r\n" % PROBLEM_JSON
+_NOTHING = object()
+
+
+class Handler:
+    def __init__(self, function: Callable[..., Any], signature: Signature) -> None:
+        self.function, self.signature = function, signature
+        returns_at_once = (
+            inspect.iscoroutinefunction,
+            inspect.isasyncgenfunction,
+            inspect.isgeneratorfunction,
+        )
+        self.may_block = not any(test(function) for test in returns_at_once)
+
+
+class Dispatcher:
+    def __init__(self, handlers: Mapping[str, Handler], workers: Workers, health_path: str) -> None:
+        self._handlers, self._workers, self._health_path = handlers, workers, health_path.encode()
+
+    async def answer(self, request: Request) -> Response:
+        headers = request.headers
+        # A browser names the page in `Origin` on every POST, also when the page's name points at this host.
+        if b"origin" in headers:
+            raise Forbidden("This agent does not answer web pages. Call it through its sidecar.")
+        if request.method != b"POST":
+            if request.target == self._health_path:
+                return Response(200, b"{}")
+            raise InvalidRequest("This agent takes POST requests from its sidecar.", status=405)
+
+        call = Call(headers)
+        handler = self._handlers.get(call.capability)
+        if handler is None:
+            raise NotFound(
+                f"This agent has no handler for {call.capability!r:.200}. Name one of its capabilities."
+            )
+        args, kwargs = handler.signature.bind(request.body, headers.get(b"content-type", b""), call)
+        CURRENT.set(call)  # each request has a task, and so a context, of its own
+        try:
+            response = await self._run(handler, partial(handler.function, *args, **kwargs), call)
+        except (Exception, SystemExit) as error:
+            status, reply = _explain(error, call)
+            # No Retry-After, even on a 503: it would say that the handler had not begun.
+            response = Response(status, encode(reply))
+            if isinstance(error, ReachError):
+                response.head = _PROBLEM_HEADER
+        if usage := call.usage:
+            response.head += b"reach-usage: in=%d, out=%d\r\n" % (usage.input_tokens, usage.output_tokens)
+        return response
+
+    async def _run(self, handler: Handler, invoke: Callable[[], Any], call: Call) -> Response:
+        result = await self._workers.run(invoke) if handler.may_block else invoke()
+        if type(result) is not dict:
+            # Judged by the result, since a decorator can hide what kind of function is behind it.
+            if inspect.isawaitable(result):
+                result = await result
+            if inspect.isgenerator(result):
+                result = self._workers.iterate(result)
+            if inspect.isasyncgen(result):
+                events = _Events(result, call)
+                await events.begin()
+                return Response(200, head=EVENT_STREAM_HEADERS, stream=events)
+            if isinstance(result, str):
+                return Response(200, _within_limit(result.encode()), _TEXT_HEADER)
+        return Response(200, _within_limit(encode(result)))
+
+
+class _Events:
+    """A generator's items as server-sent events."""
+
+    def __init__(self, items: AsyncGenerator[Any, Any], call: Call) -> None:
+        self._items, self._call = items, call
+        self._first = b""
+
+    async def begin(self) -> None:
+        """Runs up to the first item, so that a failure before it can still choose the status."""
+        self._first = await self._next_event()
+
+    def __aiter__(self) -> _Events:
+        return self
+
+    async def __anext__(self) -> bytes:
+        event, self._first = self._first, b""
+        try:
+            event = event or await self._next_event()
+        except (Exception, SystemExit) as error:
+            status, reply = _explain(error, self._call)
+            detail = f"The stream failed: {reply.get('error') or reply.get('detail')}"
+            event = Event(
+                encode(AgentError(detail, status=status, reply=reply).to_problem()), b"error"
+            ).encode()
+        if not event:
+            raise StopAsyncIteration
+        return event
+
+    async def aclose(self) -> None:
+        await self._items.aclose()
+
+    async def _next_event(self) -> bytes:
+        item = await anext(self._items, _NOTHING)
+        try:
+            return b"" if item is _NOTHING else Event(_within_limit(encode(item))).encode()
+        except Exception:
+            await self.aclose()
+            raise
+
+
+def _within_limit(body: bytes) -> bytes:
+    if len(body) > MAX_BODY:
+        raise ValueError(f"The result is over the limit of {MAX_BODY >> 20} MiB. Return a reference instead.")
+    return body
+
+
+def _explain(error: BaseException, call: Call) -> tuple[int, dict[str, Any]]:
+    """The status and body that tell the caller of `error`."""
+    if isinstance(error, Refusal):
+        return error.status, error.reply
+    if isinstance(error, ReachError):
+        log.warning("%r passed up %s (trace %s)", call.capability, error.code, call.trace_id)
+        return error.status, error.to_problem()
+    log.error("%r failed (trace %s)", call.capability, call.trace_id, exc_info=error)
+    # An exception's text may hold a secret, so it stays in this agent's log.
+    return 500, {
+        "error": f"`{call.capability}` raised {type(error).__name__}. The agent's log has the traceback."
+    }

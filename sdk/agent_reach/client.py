@@ -1,0 +1,180 @@
+"""Calls agents through a sidecar.
+
+A client never sends a request twice. If it fails before the write it raises `Unavailable`, and after it
+`OutcomeUnknown`; retrying is the sidecar's job, since only that knows whether the work is safe to repeat.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from msgspec.structs import replace
+
+from agent_reach import _operations as operations
+from agent_reach._blocking import BlockingPool
+from agent_reach._nonblocking import LoopPools
+from agent_reach._streams import AsyncStream, Stream
+from agent_reach.model.agent import ListedAgent
+from agent_reach.model.call import CallContext, Decision, Priority, ReachReply, ReachRequest
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+__all__ = ["AgentFilters", "AsyncReachClient", "AsyncStream", "CallOptions", "ReachClient", "Stream"]
+
+
+class RouteOptions(TypedDict, total=False):
+    namespace: str | None
+    tags: list[str]
+    timeout: float | str | None
+
+
+class CallOptions(RouteOptions, total=False):
+    """The other fields of `ReachRequest`."""
+
+    query: str | None
+    priority: Priority | None
+    token_budget: int | None
+    context: CallContext | Mapping[str, Any] | None
+
+
+class AgentFilters(TypedDict, total=False):
+    agent_id: str | None
+    name: str | None
+    namespace: str | None
+    capability: str | None
+    tag: str | None
+
+
+class ReachClient:
+    """A blocking client, which any number of threads may share.
+
+    `gateway_url` is the sidecar: by default `REACH_URL`, else http://127.0.0.1:8899.
+    """
+
+    def __init__(self, gateway_url: str | None = None) -> None:
+        gateway = operations.Gateway(gateway_url)
+        self.gateway_url, self._pool = gateway.url, BlockingPool(gateway)
+
+    def call(
+        self,
+        agent: str | None = None,
+        capability: str | None = None,
+        payload: Any = None,
+        *,
+        idempotency_key: str | None = None,
+        **options: Unpack[CallOptions],
+    ) -> ReachReply:
+        """Calls by name, by `query`, or both. Repeats with one `idempotency_key` run at most once."""
+        return self._pool.perform(
+            operations.send(_call(agent, capability, payload, options), idempotency_key)
+        )
+
+    def send(self, request: ReachRequest, *, idempotency_key: str | None = None) -> ReachReply:
+        return self._pool.perform(operations.send(request, idempotency_key))
+
+    def stream(
+        self,
+        agent: str | ReachRequest | None = None,
+        capability: str | None = None,
+        payload: Any = None,
+        *,
+        idempotency_key: str | None = None,
+        **options: Unpack[CallOptions],
+    ) -> Stream:
+        """The agent's values as they come. It takes what `call` does, or a `ReachRequest`."""
+        operation = operations.send(_call(agent, capability, payload, options), idempotency_key, stream=True)
+        return Stream(partial(self._pool.stream, operation))
+
+    def route(self, query: str | ReachRequest, **options: Unpack[RouteOptions]) -> Decision:
+        """Where a request would go, and why, without calling anyone."""
+        return self._pool.perform(operations.route(_question(query, options)))
+
+    def agents(self, **filters: Unpack[AgentFilters]) -> list[ListedAgent]:
+        """The instances that this caller may see. Filters are exact, and all must hold."""
+        return self._pool.perform(operations.agents(filters))
+
+    def context(self, handle: str | None = None) -> dict[str, Any]:
+        """What the mesh knows of the call being served, or of `handle`'s: its path, user, budget and more."""
+        return self._pool.perform(operations.context(handle))
+
+    def close(self) -> None:
+        """Closes idle connections. The client stays usable."""
+        self._pool.close()
+
+    def __enter__(self) -> ReachClient:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncReachClient:
+    """`ReachClient` for asyncio. Any number of tasks, and of event loops, may share one."""
+
+    def __init__(self, gateway_url: str | None = None) -> None:
+        gateway = operations.Gateway(gateway_url)
+        self.gateway_url, self._pool = gateway.url, LoopPools(gateway)
+
+    async def call(
+        self,
+        agent: str | None = None,
+        capability: str | None = None,
+        payload: Any = None,
+        *,
+        idempotency_key: str | None = None,
+        **options: Unpack[CallOptions],
+    ) -> ReachReply:
+        return await self._pool.perform(
+            operations.send(_call(agent, capability, payload, options), idempotency_key)
+        )
+
+    async def send(self, request: ReachRequest, *, idempotency_key: str | None = None) -> ReachReply:
+        return await self._pool.perform(operations.send(request, idempotency_key))
+
+    def stream(
+        self,
+        agent: str | ReachRequest | None = None,
+        capability: str | None = None,
+        payload: Any = None,
+        *,
+        idempotency_key: str | None = None,
+        **options: Unpack[CallOptions],
+    ) -> AsyncStream:
+        operation = operations.send(_call(agent, capability, payload, options), idempotency_key, stream=True)
+        return AsyncStream(partial(self._pool.stream, operation))
+
+    async def route(self, query: str | ReachRequest, **options: Unpack[RouteOptions]) -> Decision:
+        return await self._pool.perform(operations.route(_question(query, options)))
+
+    async def agents(self, **filters: Unpack[AgentFilters]) -> list[ListedAgent]:
+        return await self._pool.perform(operations.agents(filters))
+
+    async def context(self, handle: str | None = None) -> dict[str, Any]:
+        return await self._pool.perform(operations.context(handle))
+
+    async def aclose(self) -> None:
+        self._pool.close()
+        await asyncio.sleep(0)
+
+    async def __aenter__(self) -> AsyncReachClient:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+
+def _call(
+    agent: str | ReachRequest | None, capability: str | None, payload: Any, options: Mapping[str, Any]
+) -> ReachRequest:
+    if isinstance(agent, ReachRequest):
+        given = {"capability": capability, "payload": payload, **options}
+        return replace(agent, **{name: value for name, value in given.items() if value is not None})
+    return ReachRequest(agent=agent, capability=capability, payload=payload, **options)
+
+
+def _question(query: str | ReachRequest, options: Mapping[str, Any]) -> ReachRequest:
+    return replace(query if isinstance(query, ReachRequest) else ReachRequest(query=query), **options)
