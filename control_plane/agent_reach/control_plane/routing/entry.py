@@ -19,4 +19,5 @@ class Entry:
 
 def texts_of(entry: Entry) -> list[str]:
     """Every text whose vector the index needs: the description without and with the name, then examples."""
-    return [entry.description, f"{in_words(entry.capability)}: {entry.description}", *entry.examples]
+    named = f"{in_words(entry.capability)}: {entry.description}"
+    return [entry.description, named, *sorted(set(entry.examples))]

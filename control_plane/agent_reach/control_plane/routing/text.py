@@ -4,6 +4,9 @@ import re
 import unicodedata
 
 _MAX_CHARACTERS = 2000
+_LONG_BYTES = 400  # bytes, since a Chinese character says about as much as three letters
+_SHORTEST_SENTENCE, _SENTENCE_CHARACTERS = 8, 160
+_SENTENCE_END = re.compile(r"[.!?:。！？：\n]")
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|[_\-./]")
 
 
@@ -19,3 +22,18 @@ def tidy(text: str) -> str:
         text = f"{text[: _MAX_CHARACTERS // 2]} {text[-_MAX_CHARACTERS // 2 :]}"
     text = text.encode(errors="replace").decode()  # JSON can carry lone surrogates
     return " ".join(unicodedata.normalize("NFKC", text).split())
+
+
+def readings(query: str) -> list[str]:
+    """The query, and of a long one its first and last sentences too: a pasted document would drown them."""
+    query = query.strip()
+    whole = tidy(query)
+    if len(whole.encode()) <= _LONG_BYTES:
+        return [whole] if whole else []
+    return [whole, _first_sentence(query), _first_sentence(query[::-1])[::-1]]
+
+
+def _first_sentence(text: str) -> str:
+    text = text[:_SENTENCE_CHARACTERS]
+    end = _SENTENCE_END.search(text, _SHORTEST_SENTENCE)
+    return text[: end.start()] if end else text

@@ -1,0 +1,81 @@
+"""Scores a request against the recalled capabilities, and sets the bar that a score must clear.
+
+Scores are in points: one point more makes a capability about e times as likely to be the right one.
+The weights were fitted once, over public sets with and without examples; see docs/routing.md.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from agent_reach.control_plane.routing.lexical import Terms
+from agent_reach.control_plane.routing.profile import Profile
+
+THRESHOLD = 0.5  # the similarity of a score that just clears the bar
+TAG_POINTS = 1.5  # for having every tag asked for: it settles a close call, but not a clear one
+WORDING_IN_RECALL = 0.4  # the weight of the lexical cosine beside that of the centroid
+
+_RIDGE_POINTS = 128  # the nearest texts, to which the regression is fitted
+_RIDGE = 0.1
+
+
+def contrasts(query: NDArray[np.float32], rivals: Sequence[Profile]) -> list[float]:
+    """Kernel ridge regression from the rivals' texts to their capabilities, evaluated at the query.
+
+    It discounts what the rivals share and so weighs what tells them apart. Fitted around each query, it
+    costs the same in a registry of any size, and there is nothing to fit again when the registry changes.
+    """
+    # A text that several rivals have is one point, which counts in full for each of them.
+    distinct = {
+        text: point for rival in rivals for text, point in zip(rival.texts, rival.points, strict=True)
+    }
+    texts, points = list(distinct), np.array(list(distinct.values()))
+    cosines = points @ query
+    nearest = np.argsort(-cosines, kind="stable")[:_RIDGE_POINTS]
+    points = points[nearest]
+    gram = _kernel(points @ points.T) + _RIDGE * np.eye(len(points))
+    solution = np.linalg.solve(gram, _kernel(cosines[nearest]))
+    shares = dict(zip([texts[row] for row in nearest], solution.tolist(), strict=True))
+    return [sum(shares.get(text, 0.0) for text in rival.texts) for rival in rivals]
+
+
+def _kernel(cosines: NDArray[np.float32]) -> NDArray[np.float32]:
+    return np.exp(2 * (cosines - 1))
+
+
+def points(query: NDArray[np.float32], profile: Profile, wording: float, contrast: float) -> dict[str, float]:
+    meaning = (14.8 - 5.9 * profile.evidence) * float(profile.centroid @ query)
+    fairness = 0.0
+    if profile.evidence:
+        meaning += 2.9 * float(profile.points[0] @ query)
+        # Examples bring a capability nearer to every request, right or wrong. Taking that back lets
+        # those without any compete. Less is taken where they are varied, as no request is near them all.
+        fairness = 0.4 - 5.2 * profile.evidence + 5.6 * profile.spread
+    return {
+        "meaning": meaning,
+        "wording": (4.2 + 2.8 * profile.evidence) * wording,
+        "contrast": 3.9 * contrast,
+        "fairness": fairness,
+    }
+
+
+def expected_nearness(profile: Profile) -> float:
+    # Capped, or feedback and near-repeats among the examples would raise the bar for ever.
+    return min(profile.evidence, 0.7) * min(profile.held_out, 0.65)
+
+
+def bar(query: Terms, nearness: NDArray[np.float64]) -> float:
+    """The points needed to fit, given `expected_nearness` of each capability that may be chosen.
+
+    A match by chance scores higher among more capabilities, and for a wordier request. And the better
+    the registry recognises its own examples, the more can be asked of a request.
+    """
+    wordiness = min(math.log1p(query.counts.sum()), 5.0)
+    return 0.5 + 0.35 * math.log(len(nearness)) + 0.6 * wordiness + 1.5 * float(nearness.mean())
+
+
+def similarity(parts: Mapping[str, float]) -> float:
+    """Points above the bar, squeezed into 0 to 1, and gently, so that good matches stay apart."""
+    return 1 / (1 + math.exp(-sum(parts.values()) / 5))
