@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from msgspec import Meta, structs
+from msgspec import Meta, Struct, structs
 
 from agent_reach.errors import TooLarge
 from agent_reach.model.codec import Document, Reader
@@ -19,7 +19,7 @@ Status = Literal["healthy", "unhealthy", "suspect"]
 Schema = dict[str, Any]
 
 
-class AgentCapability(Document, kw_only=True, frozen=True, omit_defaults=True):
+class AgentCapability(Document, kw_only=True, frozen=True):
     """One thing that an agent can do."""
 
     name: Annotated[str, Meta(description="Unique within the agent; any script.")]
@@ -135,6 +135,10 @@ class ListedAgent(Agent, kw_only=True, frozen=True):
     def of(cls, agent: Agent, *, healthy: bool, suspect: bool, sidecar: str) -> ListedAgent:
         status: Status = "unhealthy" if not healthy else "suspect" if suspect else "healthy"
         return cls(**structs.asdict(agent), status=status, sidecar=sidecar)
+
+
+class AgentList(Struct):
+    agents: Annotated[list[ListedAgent], Meta(description="One entry an instance.")]
 
 
 def _check_endpoint(endpoint: str) -> None:

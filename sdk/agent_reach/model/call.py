@@ -91,3 +91,22 @@ class Decision(Struct, kw_only=True):
     selected: Candidate | None
     candidates: Annotated[list[Candidate], Meta(description="Best first, also when none is selected.")]
     threshold: Annotated[float | None, Meta(description="The similarity needed to fit.")] = None
+
+
+class CallInfo(Struct, kw_only=True):
+    """What an agent may know of the call that it is running."""
+
+    task_id: Annotated[str, Meta(description="This call's message id.")]
+    parent_task_id: Annotated[str | None, Meta(description="That of the call it was made in.")]
+    context_lifecycle_id: str
+    trace_id: str
+    path: Annotated[list[str], Meta(description="The agents from the root to this one.")]
+    route_score: Annotated[float | None, Meta(description="Set if a query chose this agent.")]
+    summary: str | None
+    user: str | None
+    scopes: list[str]
+    fields: dict[str, Any]
+    priority: int
+    time_left: Annotated[float, Meta(description="Seconds.")]
+    tokens_left: int
+    calls_left: int

@@ -194,10 +194,13 @@ class RouteUpdate(_message.Message):
     INSTANCES_FIELD_NUMBER: _builtins.int
     REMOVED_KEYS_FIELD_NUMBER: _builtins.int
     POLICY_FIELD_NUMBER: _builtins.int
+    OWN_ADDRESS_FIELD_NUMBER: _builtins.int
     version: _builtins.int
     """Grows with each update on one stream, from 1."""
     snapshot: _builtins.bool
     """A snapshot lists everything: what it leaves out is gone."""
+    own_address: _builtins.str
+    """Set in a snapshot: the HOST:PORT that other sidecars are given for this one."""
     @_builtins.property
     def instances(self) -> _containers.RepeatedCompositeFieldContainer[Global___Instance]: ...
     @_builtins.property
@@ -214,10 +217,11 @@ class RouteUpdate(_message.Message):
         instances: _abc.Iterable[Global___Instance] | None = ...,
         removed_keys: _abc.Iterable[_builtins.str] | None = ...,
         policy: Global___PolicyRevision | None = ...,
+        own_address: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["policy", b"policy"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["instances", b"instances", "policy", b"policy", "removed_keys", b"removed_keys", "snapshot", b"snapshot", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["instances", b"instances", "own_address", b"own_address", "policy", b"policy", "removed_keys", b"removed_keys", "snapshot", b"snapshot", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
