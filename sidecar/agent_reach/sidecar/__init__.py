@@ -1,0 +1,1 @@
+"""The sidecar: the local API, and the two halves of every call."""

@@ -1,0 +1,46 @@
+"""The endpoints that register, list and remove agents."""
+
+from __future__ import annotations
+
+from urllib.parse import unquote
+
+from msgspec.structs import replace
+
+from agent_reach.http.message import Request, Response
+from agent_reach.model.agent import AGENT
+from agent_reach.model.codec import to_json
+from agent_reach.sidecar.api.query import query_parameters
+from agent_reach.sidecar.core import Core
+from agent_reach.sidecar.origin import Origin
+
+
+async def register(core: Core, http: Request) -> Response:
+    return Response(200, to_json(await core.registrations.register(AGENT.from_json(http.body))))
+
+
+async def deregister(core: Core, http: Request) -> Response:
+    agent_id = unquote(http.target.partition(b"?")[0].removeprefix(b"/v1/agents/"))
+    namespace = query_parameters(http.target, "namespace").get("namespace")
+    return Response(200, to_json(await core.registrations.deregister(agent_id, namespace)))
+
+
+async def list_agents(core: Core, http: Request) -> Response:
+    caller, table = Origin(http.headers, core.identity, core.inbound.visits).namespace, core.table
+    filters = query_parameters(http.target, "agent_id", "name", "namespace", "capability", "tag")
+    # SDK agents ask for themselves every few seconds, so that must not cost a pass over the mesh.
+    instances = table.by_id.get(filters["agent_id"], {}) if "agent_id" in filters else table.instances
+    listed = []
+    for instance in instances.values():
+        agent = instance.listed()
+        if not table.policy.allows(caller, agent.namespace, ""):
+            granted = [c for c in agent.capabilities if table.policy.allows(caller, agent.namespace, c.name)]
+            if not granted:
+                continue
+            used = [schema for c in granted for schema in (c.input_schema, c.output_schema)]
+            agent = replace(
+                agent, capabilities=granted, schemas={n: s for n, s in agent.schemas.items() if n in used}
+            )
+        if agent.matches(**filters):
+            listed.append(agent)
+    listed.sort(key=lambda agent: (agent.namespace, agent.name, agent.agent_id))
+    return Response(200, to_json({"agents": listed}))

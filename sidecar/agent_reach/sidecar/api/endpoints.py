@@ -1,0 +1,81 @@
+"""The table of endpoints, which drives both dispatch and the OpenAPI document."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from agent_reach.http.message import Request, Response
+from agent_reach.model.agent import Agent, AgentList
+from agent_reach.model.call import CallInfo, Decision, ReachReply, ReachRequest
+from agent_reach.model.codec import to_json
+from agent_reach.sidecar.api import agents, calls
+from agent_reach.sidecar.core import Core, Readiness, Status
+
+
+class Endpoint(NamedTuple):
+    method: str
+    path: str
+    summary: str
+    handler: Callable[[Core, Request], Awaitable[Response]] | None  # None: the gateway answers by itself
+    takes: type | None = None  # `bytes` for any body
+    gives: type | None = None
+    parameters: tuple[str, ...] = ()
+
+
+async def _status(core: Core, _: Request) -> Response:
+    return Response(200, to_json(core.status()))
+
+
+ENDPOINTS = (
+    Endpoint("POST", "/v1/send", "Routes a call and delivers it.", calls.send, ReachRequest, ReachReply),
+    Endpoint(
+        "POST",
+        "/v1/call/{agent}/{capability}",
+        "Delivers by name. The body, and the agent's status, content type and body, pass through untouched.",
+        calls.call,
+        bytes,
+        bytes,
+        ("namespace", "timeout", "priority", "token_budget"),
+    ),
+    Endpoint(
+        "POST", "/v1/route", "Says where a call would go, and why.", calls.route, ReachRequest, Decision
+    ),
+    Endpoint(
+        "PUT",
+        "/v1/agents",
+        "Registers an agent, and answers once it can be called.",
+        agents.register,
+        Agent,
+        Agent,
+    ),
+    Endpoint(
+        "GET",
+        "/v1/agents",
+        "Lists the instances that the caller may see. Each filter is exact.",
+        agents.list_agents,
+        gives=AgentList,
+        parameters=("agent_id", "name", "namespace", "capability", "tag"),
+    ),
+    Endpoint(
+        "DELETE",
+        "/v1/agents/{agent_id}",
+        "Removes one of this sidecar's instances, and answers once its running calls have ended.",
+        agents.deregister,
+        gives=Agent,
+        parameters=("namespace",),
+    ),
+    Endpoint(
+        "GET", "/v1/context/{handle}", "What an agent may know of its call.", calls.context, gives=CallInfo
+    ),
+    Endpoint("GET", "/v1/status", "Counts what the sidecar holds right now.", _status, gives=Status),
+    Endpoint("GET", "/healthz", "Answers while the process runs.", None),
+    Endpoint(
+        "GET",
+        "/readyz",
+        "Answers 200 once the sidecar has routes, and else says why not.",
+        None,
+        gives=Readiness,
+    ),
+    Endpoint("GET", "/openapi.json", "This API, in OpenAPI 3.1.", None),
+)

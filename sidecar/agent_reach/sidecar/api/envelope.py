@@ -1,0 +1,182 @@
+"""Turns an agent's reply into what each way of calling promises."""
+
+from __future__ import annotations
+
+import codecs
+import functools
+import math
+import re
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+
+from agent_reach.errors import AgentError, InvalidResponse, ReachError, TooLarge
+from agent_reach.http.events import Event, parse_events
+from agent_reach.http.message import EVENT_STREAM_HEADERS, Response, Stream, is_json
+from agent_reach.model.call import ReachReply, Usage
+from agent_reach.model.limits import MAX_BODY, check_json_depth
+from agent_reach.sidecar.delivery import Delivery
+from agent_reach.sidecar.link.messages import Reply
+
+_CHARSET = re.compile(rb'charset="?([\w.:-]+)', re.IGNORECASE)
+_NO_USAGE = Usage()
+_encode = msgspec.json.Encoder().encode
+_scan = msgspec.json.Decoder(msgspec.Raw).decode
+
+
+def enveloped(delivery: Delivery, reply: Reply) -> Response:
+    """For /v1/send: the result, and who gave it."""
+    call, agent = delivery.call, delivery.instance.agent
+    spent = reply.input_tokens or reply.output_tokens
+    envelope = ReachReply(
+        result=_result(delivery, reply),
+        agent=agent.name,
+        instance=agent.agent_id,
+        capability=call.capability,
+        score=call.score,
+        message_id=call.message_id,
+        trace_id=call.trace_id,
+        context_lifecycle_id=call.lifecycle_id,
+        usage=Usage(reply.input_tokens, reply.output_tokens) if spent else _NO_USAGE,
+        replayed=reply.replayed,
+    )
+    return Response(200, _encode(envelope))
+
+
+def as_events(delivery: Delivery, reply: Reply) -> Response:
+    """For /v1/send when it is asked for a stream. A plain reply is a stream of one event."""
+    head = EVENT_STREAM_HEADERS + _about(delivery, reply)
+    if reply.stream:
+        return Response(200, head=head, stream=_EndsWithError(reply.stream, delivery.call.trace_id))
+    return Response(200, Event(_encode(_result(delivery, reply))).encode(), head)
+
+
+def untouched(delivery: Delivery, reply: Reply) -> Response:
+    """For /v1/call: the agent's own status, content type and body."""
+    head = _content_type_line(reply.content_type) + _about(delivery, reply)
+    if not reply.ok:
+        head += b"reach-outcome: %b\r\n" % reply.outcome.encode()
+        if reply.retry_after is not None:
+            head += b"retry-after: %d\r\n" % math.ceil(reply.retry_after)
+    return Response(
+        reply.status, reply.body, head, reply.stream and _EndsWithError(reply.stream, delivery.call.trace_id)
+    )
+
+
+async def collected(head: Reply) -> Reply:
+    """A stream as one reply whose result is the list of its events, for a caller that asked for none."""
+    values, size = [], 0
+    try:
+        async for events in head.stream:
+            size += len(events)
+            if size > MAX_BODY:
+                raise InvalidResponse(
+                    f"The agent's stream is over the limit of {MAX_BODY >> 20} MiB for one reply. "
+                    "Ask for a stream, with Accept: text/event-stream.",
+                    outcome="unknown",
+                )
+            for event in parse_events(events):
+                value = event.value()  # raises the error that an event carries
+                values.append(value if isinstance(value, str) else msgspec.Raw(event.data))
+    except ReachError as error:
+        error.outcome = "finished" if error.outcome == "not_started" else error.outcome
+        raise
+    finally:
+        await head.stream.aclose()
+    ending: Reply = head.stream.ending.result()
+    tokens = head if head.input_tokens or head.output_tokens else ending
+    return Reply(
+        200,
+        b"application/json",
+        _encode(values),
+        input_tokens=tokens.input_tokens,
+        output_tokens=tokens.output_tokens,
+    )
+
+
+class _EndsWithError:
+    """Once the status is sent, a failure can only be told as a last event."""
+
+    def __init__(self, events: Stream, trace_id: str) -> None:
+        self._events, self._trace_id = events, trace_id
+        self._failed = False
+
+    def __aiter__(self) -> _EndsWithError:
+        return self
+
+    async def __anext__(self) -> bytes:
+        if self._failed:
+            raise StopAsyncIteration
+        try:
+            return await anext(self._events)
+        except ReachError as error:
+            self._failed, error.trace_id = True, self._trace_id
+            return Event.from_error(error).encode()
+
+    async def aclose(self) -> None:
+        await self._events.aclose()
+
+
+def _result(delivery: Delivery, reply: Reply) -> object:
+    try:
+        value = _value(reply)
+    except (ValueError, LookupError, TooLarge) as error:
+        value = reply.body[:1_000_000].decode(errors="replace")
+        if reply.ok:
+            raise InvalidResponse(
+                f"The reply of `{delivery.target}` cannot be read as its content type says: {error}. "
+                "The work was done. /v1/call passes any body through.",
+                raw=value,
+            ) from None
+    if reply.ok:
+        return value
+    waiting: dict[str, Any] = {} if reply.retry_after is None else {"retry_after": reply.retry_after}
+    raise AgentError(
+        f"`{delivery.target}` answered with status {reply.status}; `reply` has what it said.",
+        status=reply.status if 400 <= reply.status < 600 else 502,
+        outcome=reply.outcome,
+        reply=value,
+        agent=delivery.target.agent,
+        instance=delivery.instance.agent.agent_id,
+        capability=delivery.call.capability,
+        **waiting,
+    )
+
+
+def _value(reply: Reply) -> object:
+    body = reply.body
+    if not body:
+        return None
+    if not is_json(reply.content_type):
+        return _text(reply)
+    if not body.isascii():
+        body = _text(reply).encode().removeprefix(codecs.BOM_UTF8)
+    check_json_depth(body)
+    return _scan(body)
+
+
+def _text(reply: Reply) -> str:
+    charset = _CHARSET.search(reply.content_type)
+    return reply.body.decode(charset[1].decode() if charset else "utf-8")
+
+
+def _about(delivery: Delivery, reply: Reply) -> bytes:
+    call, agent = delivery.call, delivery.instance.agent
+    head = b"%breach-trace-id: %b\r\n" % (
+        _names(agent.name, agent.agent_id, call.capability),
+        call.trace_id.encode(),
+    )
+    return head + b"reach-replayed: true\r\n" if reply.replayed else head
+
+
+@functools.lru_cache(maxsize=4096)
+def _names(agent: str, instance: str, capability: str) -> bytes:
+    names = {"agent": agent, "instance": instance, "capability": capability}
+    return "".join(f"reach-{header}: {quote(name, safe='')}\r\n" for header, name in names.items()).encode()
+
+
+@functools.lru_cache(maxsize=64)
+def _content_type_line(content_type: bytes) -> bytes:
+    # It came from another sidecar, which is not trusted to write headers here.
+    return b"content-type: %b\r\n" % content_type.translate(None, b"\r\n") if content_type else b""

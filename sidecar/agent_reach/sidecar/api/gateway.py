@@ -1,0 +1,86 @@
+"""The door of the local API: keeps web pages out, and finds each request's endpoint."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import Awaitable
+from urllib.parse import urlsplit
+
+from agent_reach.daemon.address import is_loopback
+from agent_reach.errors import Forbidden, InvalidRequest, NotFound, Unavailable
+from agent_reach.http.message import Request, Response
+from agent_reach.model.codec import to_json
+from agent_reach.model.names import near_names, suggestion
+from agent_reach.sidecar.api.endpoints import ENDPOINTS, Endpoint
+from agent_reach.sidecar.api.openapi import openapi_document
+from agent_reach.sidecar.control import ControlConnection
+from agent_reach.sidecar.core import Core
+
+_STARTUP_WAIT_SECONDS = 5
+
+
+class Gateway:
+    """It listens from the start, so that it can say why the sidecar is not ready."""
+
+    def __init__(self, control: ControlConnection) -> None:
+        self._control = control
+        self._core: Core | None = None
+        self._opened = asyncio.Event()
+
+    def open(self, core: Core) -> None:
+        self._core = core
+        self._opened.set()
+
+    def handle(self, request: Request) -> Awaitable[Response]:
+        headers = request.headers
+        host = headers.get(b"host", b"localhost")
+        if not _is_local(host) or (b"origin" in headers and headers[b"origin"] != b"http://" + host):
+            raise Forbidden(
+                "The local API is for programs on this host. Call it at 127.0.0.1, and not from a web page."
+            )
+        endpoint = _endpoint(request.method, request.target)
+        if endpoint.handler and self._core:
+            return endpoint.handler(self._core, request)
+        return self._answer(endpoint, request)
+
+    async def _answer(self, endpoint: Endpoint, request: Request) -> Response:
+        if endpoint.path == "/healthz":
+            return Response(200, b'{"ok":true}')
+        if endpoint.path == "/openapi.json":
+            return Response(200, to_json(openapi_document()))
+        if endpoint.handler:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._opened.wait(), _STARTUP_WAIT_SECONDS)
+        if self._core is None:
+            raise Unavailable(f"The sidecar has no routes yet. {self._control.problem}")
+        if endpoint.handler:
+            return await endpoint.handler(self._core, request)
+        return Response(200, to_json(self._core.readiness()))
+
+
+@functools.lru_cache(maxsize=16)
+def _is_local(host: bytes) -> bool:
+    """A page can point its own name at 127.0.0.1, but the browser then sends that name as Host."""
+    try:
+        return is_loopback(urlsplit("//" + host.decode()).hostname or "")
+    except ValueError:
+        return False
+
+
+@functools.lru_cache(maxsize=256)
+def _endpoint(method: bytes, target: bytes) -> Endpoint:
+    path = target.partition(b"?")[0].decode(errors="replace")
+    here = [
+        e
+        for e in ENDPOINTS
+        if (path.startswith(e.path.partition("{")[0]) if "{" in e.path else path == e.path)
+    ]
+    for endpoint in here:
+        if endpoint.method == method.decode().replace("HEAD", "GET"):
+            return endpoint
+    if here:
+        raise InvalidRequest(f"{here[0].path} takes {' or '.join(e.method for e in here)}.", status=405)
+    near = near_names(path, (endpoint.path for endpoint in ENDPOINTS))[:1]
+    raise NotFound(f"There is no such path.{suggestion(near)} /openapi.json lists them all.", near=near)

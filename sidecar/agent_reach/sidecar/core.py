@@ -1,0 +1,153 @@
+"""Wires together the parts of a sidecar that has joined, and runs them."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import socket
+import time
+from importlib import metadata
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from agent_reach.daemon.address import Address
+from agent_reach.errors import Unavailable
+from agent_reach.sidecar.accounts import Accounts
+from agent_reach.sidecar.control import ControlConnection
+from agent_reach.sidecar.credentials import Credentials
+from agent_reach.sidecar.endpoints import EndpointRules
+from agent_reach.sidecar.inbound import Inbound
+from agent_reach.sidecar.ledger import Ledger
+from agent_reach.sidecar.link.listener import Listener
+from agent_reach.sidecar.link.peers import Peers
+from agent_reach.sidecar.lookup import Lookup
+from agent_reach.sidecar.matcher import Matcher
+from agent_reach.sidecar.outbound import Outbound
+from agent_reach.sidecar.publisher import Publisher
+from agent_reach.sidecar.registrations import Registrations
+from agent_reach.sidecar.resolve import Resolver
+from agent_reach.sidecar.route_sync import RouteSync
+from agent_reach.sidecar.routes import RouteTable
+from agent_reach.sidecar.state_file import State, load_state, save_state
+from agent_reach.sidecar.timer import Timers
+from agent_reach.v1.registry_pb2 import Hello
+
+log = logging.getLogger(__name__)
+
+
+class Readiness(Struct):
+    ready: bool
+    sidecar: Annotated[str, Meta(description="This sidecar's id.")]
+    scope: Annotated[str, Meta(description="Its namespace; empty for the whole mesh.")]
+    control_plane: Literal["connected", "disconnected"]
+    policy_revision: int
+
+
+class Status(Struct):
+    """Each count is zero on an idle sidecar."""
+
+    outbound_calls: Annotated[int, Meta(description="Attempts that wait for a reply, and open streams.")]
+    inbound_calls: Annotated[int, Meta(description="Calls that this sidecar's agents are running.")]
+    queued_calls: Annotated[int, Meta(description="Calls that wait for a slot.")]
+    context_handles: int
+    chain_accounts: int
+    kept_results: Annotated[int, Meta(description="Calls whose caller has not confirmed the reply yet.")]
+
+
+class _PeerPort(State):
+    port: int
+
+
+class Core:
+    def __init__(
+        self, folder: Path, credentials: Credentials, control: ControlConnection, rules: EndpointRules
+    ) -> None:
+        assert credentials.identity
+        self.identity = identity = credentials.identity
+        self._folder, self._credentials, self._control = folder, credentials, control
+        self.table = table = RouteTable()
+        self._ledger, timers = Ledger(), Timers()
+        self._publisher = Publisher(control)
+        self.registrations = Registrations(folder / "agents", identity, rules, table, self._publisher)
+        self.routes = RouteSync(folder / "routes.json", identity, table, self.registrations, self._publisher)
+
+        self.inbound = Inbound(self.registrations.hosted, self._ledger, timers)
+        self._listener = Listener(self.inbound)
+        self.registrations.on_load = self._listener.announce_load
+
+        self._peers = Peers(identity, credentials.client_tls, self._listener, timers, table.set_loads)
+        self.accounts = Accounts(self._ledger, self._peers, table, identity.id)
+        self.resolver = Resolver(
+            table, Lookup(table, identity.home), Matcher(table, control, self._publisher)
+        )
+        self.outbound = Outbound(self.resolver, self.accounts, self._peers)
+
+    async def start(self, peer: Address, tasks: asyncio.TaskGroup) -> None:
+        """Starts from what is on disk, so that it needs no control plane."""
+        self.routes.restore()
+        self.registrations.restore()
+        port = await self._listen(peer)
+        if not peer.is_wildcard:
+            self.table.own_address = str(Address(peer.host, port))
+        hello = Hello(
+            peer_host="" if peer.is_wildcard else peer.host,
+            peer_port=port,
+            version=metadata.version("agent-reach-mesh"),
+            hostname=socket.gethostname(),
+        )
+        tasks.create_task(self._control.follow(hello, self.routes.apply))
+        tasks.create_task(self._publisher.run())
+        tasks.create_task(self.routes.keep_saving())
+        tasks.create_task(self._keep_expiring_accounts())
+
+    async def drain(self, seconds: float) -> None:
+        """Leaves the routes, then waits for running calls. They can still call on meanwhile."""
+        self.inbound.draining = True
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self.registrations.withdraw_all()
+                while self.inbound.visits or self.status().queued_calls:  # noqa: ASYNC110
+                    await asyncio.sleep(0.01)
+
+    async def close(self) -> None:
+        await self._listener.close(grace=1)
+
+    def readiness(self) -> Readiness:
+        if self.inbound.draining:
+            raise Unavailable("The sidecar is shutting down.")
+        connection: Literal["connected", "disconnected"] = (
+            "connected" if self._control.session else "disconnected"
+        )
+        return Readiness(True, self.identity.id, self.identity.scope, connection, self.routes.policy_revision)
+
+    def status(self) -> Status:
+        hosted = self.registrations.hosted.values()
+        return Status(
+            outbound_calls=max(self._peers.pending, sum(i.inflight for i in self.table.instances.values())),
+            inbound_calls=sum(one.inflight for one in hosted),
+            queued_calls=sum(one.queued for one in hosted),
+            context_handles=len(self.inbound.visits),
+            chain_accounts=len(self._ledger.accounts),
+            kept_results=self._listener.results_kept,
+        )
+
+    async def _listen(self, peer: Address) -> int:
+        """Takes the same free port as last time if it can, as peers may have no way to learn a new one."""
+        file, tls = self._folder / "peer.json", self._credentials.server_tls
+        if peer.port == 0 and (last := load_state(file, _PeerPort)):
+            with contextlib.suppress(OSError):
+                return await self._listener.start(Address(peer.host, last.port), tls)
+        try:
+            port = await self._listener.start(peer, tls)
+        except OSError as error:
+            raise peer.cannot_listen(error, "--peer") from None
+        save_state(file, _PeerPort(port))
+        return port
+
+    async def _keep_expiring_accounts(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            self._ledger.expire(time.monotonic())

@@ -1,0 +1,103 @@
+"""The sidecar's key and certificate, on disk and in its TLS settings."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import ssl
+import sys
+import time
+from pathlib import Path
+
+import grpc
+
+from agent_reach.daemon.data_folder import write_private
+from agent_reach.errors import Unavailable
+from agent_reach.model.names import SidecarIdentity
+from agent_reach.rpc.token import Token
+from agent_reach.sidecar.link.wire import ALPN
+from agent_reach.sidecar.state_file import State, load_state, save_state
+from agent_reach.v1.identity_pb2 import Certificate
+
+
+class _Issued(State):
+    spiffe_id: str
+    certificate: str
+    roots: str
+    issued_at: float
+    expires_at: float
+    token_digest: str
+
+
+class Credentials:
+    def __init__(self, folder: Path, token: Token) -> None:
+        self.token = token
+        self.server_tls, self.client_tls = (
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER),
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+        )
+        for context in (self.server_tls, self.client_tls):
+            context.minimum_version = ssl.TLSVersion.TLSv1_3
+            context.verify_mode = ssl.CERT_REQUIRED
+            context.set_alpn_protocols([ALPN])
+        self.server_tls.num_tickets = 0  # a resumed session would skip the certificate check
+        self._key_file, self._certificate_file = folder / "key.pem", folder / "certificate.pem"
+        self._issued_file = folder / "identity.json"
+        self._token_digest = hashlib.sha256(token.reveal().encode()).hexdigest()
+        self._issued: _Issued | None = None
+
+        issued = load_state(self._issued_file, _Issued)
+        # Another token may mean another scope or another mesh, so it joins afresh.
+        if issued and issued.token_digest == self._token_digest and self._key_file.exists():
+            self._use(issued)
+
+    @property
+    def identity(self) -> SidecarIdentity | None:
+        return SidecarIdentity.from_spiffe_id(self._issued.spiffe_id) if self._issued else None
+
+    @property
+    def roots(self) -> bytes | None:
+        """None unless there is a certificate that is still valid."""
+        return self._issued.roots.encode() if self._issued and time.time() < self._issued.expires_at else None
+
+    @property
+    def renewal_due(self) -> bool:
+        """Early, so that what is left of its life outlasts a long outage."""
+        assert self._issued
+        return time.time() > self._issued.issued_at + (self._issued.expires_at - self._issued.issued_at) / 3
+
+    def for_grpc(self) -> grpc.ChannelCredentials:
+        assert self._issued
+        return grpc.ssl_channel_credentials(
+            self.roots, self._key_file.read_bytes(), self._issued.certificate.encode()
+        )
+
+    async def signing_request(self) -> bytes:
+        command = sys.executable, "-P", "-m", "agent_reach.sidecar.keygen", str(self._key_file)
+        keygen = await asyncio.create_subprocess_exec(
+            *command, stdout=asyncio.subprocess.PIPE, stderr=asyncio.subprocess.PIPE
+        )
+        request, complaint = await keygen.communicate()
+        if keygen.returncode:
+            reason = complaint.decode(errors="replace").strip().rpartition("\n")[2]
+            raise Unavailable(f"Cannot use {self._key_file} ({reason}). Delete it to get a new identity.")
+        return request
+
+    def accept(self, issued: Certificate) -> None:
+        state = _Issued(
+            issued.spiffe_id,
+            issued.certificate.decode(),
+            issued.roots.decode(),
+            time.time(),
+            issued.expires_at,
+            self._token_digest,
+        )
+        save_state(self._issued_file, state)
+        self._use(state)
+
+    def _use(self, issued: _Issued) -> None:
+        write_private(self._certificate_file, issued.certificate.encode())  # ssl reads it only from a file
+        for context in (self.server_tls, self.client_tls):
+            context.load_cert_chain(self._certificate_file, self._key_file)
+            context.load_verify_locations(cadata=issued.roots)
+        self._issued = issued

@@ -1,0 +1,150 @@
+"""The retry loop: pick an instance, pass its breaker, send, and decide what a failure allows."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import math
+import time
+
+from agent_reach.errors import CircuitOpen, OutcomeUnknown, ReachError
+from agent_reach.sidecar import balancer
+from agent_reach.sidecar.deadline import Deadline, timed_out
+from agent_reach.sidecar.instance import Instance
+from agent_reach.sidecar.link.caller import LinkLost
+from agent_reach.sidecar.link.messages import Again, Call, Reply
+from agent_reach.sidecar.link.peers import Peers
+from agent_reach.sidecar.retry import backoff, may_retry
+from agent_reach.sidecar.target import Target
+
+_ASK_AGAIN_PAUSES = (0, 0.1, 0.5, 1)
+
+
+class Delivery:
+    """One call's attempts. Afterwards `instance` is the one that the reply came from."""
+
+    __slots__ = ("_peers", "call", "deadline", "instance", "may_be_running", "target", "tokens")
+
+    instance: Instance
+
+    def __init__(self, peers: Peers, call: Call, target: Target, deadline: Deadline) -> None:
+        self._peers, self.call, self.target, self.deadline = peers, call, target, deadline
+        self.tokens = 0
+        self.may_be_running = False
+
+    async def run(self, instances: list[Instance]) -> Reply:
+        """The first success, or else the failure that says most about whether the work ran."""
+        now = time.monotonic()
+        instance = balancer.pick(instances, (), now)
+        if instance is None:
+            raise self._all_open(instances, now)
+        self.instance = instance
+        self.target.retries.calls += 1
+        reply = await self._attempt(instance, self.call, now)
+        return reply if reply.ok else await self._retry(instances, reply)
+
+    async def _retry(self, instances: list[Instance], reply: Reply) -> Reply:
+        target, settings, verdict = self.target, self.target.policy.retry_policy, reply
+        tried = [self.instance]
+        while len(tried) < settings.max_attempts and may_retry(
+            reply, repeatable=target.repeatable, settings=settings
+        ):
+            now = time.monotonic()
+            instance = balancer.pick(instances, tried, now)
+            if instance and not instance.healthy and any(other.healthy for other in tried):
+                instance = balancer.pick(tried, (), now) or instance
+            if instance is None or now >= self.deadline.at:
+                break
+            pause = backoff(len(tried), reply, settings) if instance in tried else 0
+            if pause is None or now + pause >= self.deadline.at:
+                break
+            # Taking work that never started to another instance adds no load, so it is free.
+            if (instance in tried or reply.outcome != "not_started") and not target.retries.withdraw(now):
+                break
+            if pause:
+                await asyncio.sleep(pause)
+                if (instance := balancer.pick(instances, (), now := time.monotonic())) is None:
+                    break
+            tried.append(instance)
+            reply = await self._attempt(instance, copy.copy(self.call), now)
+            if reply.outcome != "not_started" or verdict.outcome == "not_started":
+                verdict, self.instance = reply, instance
+            if reply.ok:
+                break
+        return verdict
+
+    async def _attempt(self, instance: Instance, call: Call, started: float) -> Reply:
+        target, breaker = self.target, instance.breaker
+        probe = breaker.begin()
+        instance.inflight += 1
+        failed = None
+        try:
+            reply = await self._send(instance, call, started)
+            if reply.faulty or reply.ok:
+                failed = reply.faulty
+        finally:
+            now = time.monotonic()
+            instance.inflight -= 1
+            breaker.end(probe=probe, failed=failed, settings=target.policy.circuit_breaker, now=now)
+        if failed is not None:
+            instance.history.record(failed=failed, seconds=now - started, now=now)
+        self.tokens += reply.input_tokens + reply.output_tokens
+        return reply
+
+    async def _send(self, instance: Instance, call: Call, now: float) -> Reply:
+        target = self.target
+        link = self._peers.ready(instance.sidecar_id)
+        if link is None:
+            connect = target.policy.timeout.connect
+            allowed = min(connect, self.deadline.at - now)
+            try:
+                link = await self._peers.connect(instance.sidecar_id, instance.address, allowed)
+            except ReachError as error:
+                if time.monotonic() < self.deadline.at - 0.002:
+                    return Reply.of(error, faulty=True)
+            now = time.monotonic()
+        call.instance = instance.key
+        self.deadline.stamp(call, now)
+        if link is None or call.time_left <= 0:
+            return Reply.of(timed_out(target, call.limit, 0, "not_started"))
+
+        was_running, self.may_be_running = self.may_be_running, True
+        try:
+            try:
+                reply = await link.request(call, len(call.body) + len(call.context), now + call.time_left)
+            except LinkLost as lost:
+                reply = await self._ask_again(instance, lost.again, now + call.time_left)
+        except TimeoutError:
+            # A caller that allowed less than the agent is entitled to says nothing about its health.
+            entitled = call.time_left >= target.process_timeout
+            return Reply.of(timed_out(target, call.limit, call.time_left, "unknown"), faulty=entitled)
+        self.may_be_running = was_running or reply.outcome == "unknown"
+        return reply
+
+    async def _ask_again(self, instance: Instance, again: Again, deadline: float) -> Reply:
+        """Only the process that was sent unsafe work can say what became of it."""
+        peers, connect = self._peers, self.target.policy.timeout.connect
+        pauses = [] if self.target.repeatable else list(_ASK_AGAIN_PAUSES)
+        while pauses and time.monotonic() + pauses[0] < deadline:
+            await asyncio.sleep(pauses.pop(0))
+            try:
+                allowed = min(connect, deadline - time.monotonic())
+                link = peers.ready(instance.sidecar_id) or await peers.connect(
+                    instance.sidecar_id, instance.address, allowed
+                )
+                return await link.request(again, 0, deadline)
+            except (LinkLost, ReachError):
+                continue
+        lost = OutcomeUnknown(
+            f"The link to the sidecar of `{self.target}` broke after the call was sent. "
+            "Check whether the work was done before sending again."
+        )
+        return Reply.of(lost, faulty=True)
+
+    def _all_open(self, instances: list[Instance], now: float) -> CircuitOpen:
+        wait = max(math.ceil(min(instance.breaker.open_until for instance in instances) - now), 1)
+        return CircuitOpen(
+            f"`{self.target.agent}` has been failing, so calls to it are paused. "
+            f"Try again in {wait}s, and check its log.",
+            retry_after=wait,
+        )

@@ -1,0 +1,85 @@
+"""Checks one agent: its port about every two seconds, and its declared check at its own interval."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import random
+import time
+from collections.abc import Callable
+
+from agent_reach.errors import Unreachable
+from agent_reach.model.agent import HealthCheck
+from agent_reach.sidecar.adapters import Adapter
+
+_PORT_SECONDS = 2.0
+# An agent that has just gone down is probably restarting, so it is looked for more often at first.
+_FIRST_RECHECK_SECONDS = 0.1
+
+
+class Health:
+    def __init__(self, adapter: Adapter, check: HealthCheck | None) -> None:
+        self.port_problem: str | None = None
+        self.check_problem: str | None = None
+        self.load = 0.0
+        self.answered = False  # a call got through since the last look, which proves the port
+        self.check = check
+        self._adapter = adapter
+        self._check_due = 0.0
+        self._doubt = asyncio.Event()
+        self._watching: asyncio.Task[None] | None = None
+
+    @property
+    def problem(self) -> str | None:
+        return self.port_problem or self.check_problem
+
+    async def look(self, *, everything: bool = False) -> None:
+        answered, self.answered = self.answered, False
+        try:
+            if everything or not answered or self.port_problem:
+                await self._adapter.check_port()
+            self.port_problem = None
+        except Unreachable as error:
+            self.port_problem, self._check_due = error.detail, 0
+            return
+        if self.check is None:
+            self.check_problem, self.load = None, 0
+        elif everything or time.monotonic() >= self._check_due:
+            interval = self.check.interval_seconds
+            try:
+                self.load, self.check_problem = await self._adapter.check_health(self.check), None
+            except Unreachable as error:
+                self.check_problem, interval = error.detail, min(interval, _PORT_SECONDS)
+            self._check_due = time.monotonic() + interval
+
+    def doubt(self) -> None:
+        """A call could not get through, so look now."""
+        self.answered = False
+        self._doubt.set()
+
+    def watch(self, report: Callable[[], None]) -> None:
+        """Keeps looking, and calls `report` after each look."""
+        self.stop()
+        self._watching = asyncio.create_task(self._keep_looking(report))
+
+    def stop(self) -> None:
+        if self._watching:
+            self._watching.cancel()
+
+    async def _keep_looking(self, report: Callable[[], None]) -> None:
+        recheck = _FIRST_RECHECK_SECONDS
+        while True:
+            pause = _PORT_SECONDS * random.uniform(0.8, 1)
+            if self.port_problem:
+                await asyncio.sleep(min(recheck, pause))
+                recheck = min(recheck * 1.5, _PORT_SECONDS)
+            else:
+                recheck = _FIRST_RECHECK_SECONDS
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(
+                        min(pause, self._check_due - time.monotonic()) if self.check else pause
+                    ):
+                        await self._doubt.wait()
+            self._doubt.clear()
+            await self.look()
+            report()

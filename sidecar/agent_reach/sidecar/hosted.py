@@ -1,0 +1,67 @@
+"""An agent that this sidecar delivers to."""
+
+from __future__ import annotations
+
+import asyncio
+
+from agent_reach.model.agent import Agent, AgentCapability
+from agent_reach.model.policy import Policy
+from agent_reach.sidecar.adapters import Adapter
+from agent_reach.sidecar.admission import Gate
+from agent_reach.sidecar.health import Health
+from agent_reach.sidecar.redact import paths_for
+from agent_reach.sidecar.schemas import validator_for
+
+
+class Offer:
+    """One of its capabilities, with all that can be worked out before a call."""
+
+    def __init__(self, agent: Agent, declared: AgentCapability | None, policy: Policy, gate: Gate) -> None:
+        self.agent, self.policy, self.gate = agent, policy, gate
+        self.qualified_name = f"{agent.namespace}/{agent.name}"
+        self.unsafe = declared is None or declared.effects == "unsafe"
+        self.result_redactions = paths_for(policy.redact, "result")
+        checked = declared and policy.parser.schema_validation
+        self.output = validator_for(agent.schema(declared.output_schema)) if declared and checked else None
+
+
+class Hosted:
+    def __init__(self, agent: Agent, adapter: Adapter, health: Health, policy: Policy) -> None:
+        self.adapter, self.health = adapter, health
+        self.running = 0  # calls accepted, those that wait for a slot included
+        self._gates: dict[str, Gate] = {}
+        self.configure(agent, policy)
+
+    @property
+    def queued(self) -> int:
+        return sum(gate.queued for gate in self._gates.values())
+
+    @property
+    def inflight(self) -> int:
+        return sum(gate.inflight for gate in self._gates.values())
+
+    def configure(self, agent: Agent, policy: Policy) -> None:
+        self.agent, self.policy = agent, policy
+        self._declared = {capability.name: capability for capability in agent.capabilities}
+        self._offers: dict[str, Offer] = {}
+        for capability, gate in self._gates.items():
+            gate.configure(policy.for_target(agent.namespace, agent.name, capability).concurrency)
+
+    def offer(self, capability: str) -> Offer | None:
+        """None if the agent does not offer that, or no longer does."""
+        offer = self._offers.get(capability)
+        if offer is None and (capability in self._declared or not (capability or self._declared)):
+            agent = self.agent
+            policy = self.policy.for_target(agent.namespace, agent.name, capability)
+            # Capabilities share the instance's slots, but for one whose limits are overridden.
+            shared = policy.concurrency == self.policy.for_target(agent.namespace, agent.name).concurrency
+            gate = self._gates.setdefault("" if shared else capability, Gate(agent.name, policy.concurrency))
+            offer = self._offers[capability] = Offer(agent, self._declared.get(capability), policy, gate)
+        return offer
+
+    async def drain(self) -> None:
+        """Waits for the calls that it has accepted, each of which has a deadline, and closes."""
+        self.health.stop()
+        while self.running:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        self.adapter.close()

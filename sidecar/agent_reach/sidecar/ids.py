@@ -1,0 +1,13 @@
+"""Random ids, drawn in bulk because a call needs four."""
+
+import os
+from collections.abc import Callable, Iterator
+
+
+def _ids() -> Iterator[str]:
+    while True:
+        yield from os.urandom(4096).hex(" ", 16).split()
+
+
+# 128 unguessable bits as hex, which is also the form of a W3C trace id. For the event loop's thread only.
+new_id: Callable[[], str] = _ids().__next__

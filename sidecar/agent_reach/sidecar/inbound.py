@@ -1,0 +1,115 @@
+"""The receiving half of a call."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+
+from agent_reach.errors import Forbidden, InvalidRequest, Outcome, Overloaded, ReachError, Unavailable
+from agent_reach.model.names import SidecarIdentity, within
+from agent_reach.sidecar.accounts import answer_for_account
+from agent_reach.sidecar.chain import check_path
+from agent_reach.sidecar.deadline import timed_out
+from agent_reach.sidecar.hosted import Hosted, Offer
+from agent_reach.sidecar.ledger import Ledger
+from agent_reach.sidecar.link.execution import Execution
+from agent_reach.sidecar.link.messages import AccountQuery, Call, Charge, Reply, Settle, ToCallee
+from agent_reach.sidecar.replies import read_reply, relay_stream
+from agent_reach.sidecar.timer import Timers
+from agent_reach.sidecar.visit import Visit
+
+log = logging.getLogger(__name__)
+
+# A call leaves the queue this much before its deadline, so that its caller hears "not started" in time.
+_REFUSAL_TRANSIT_SECONDS = 0.05
+
+
+class Inbound:
+    def __init__(self, hosted: dict[str, Hosted], ledger: Ledger, timers: Timers) -> None:
+        self.visits: dict[str, Visit] = {}
+        self.draining = False
+        self._hosted, self._ledger, self._timers = hosted, ledger, timers
+
+    async def serve(self, peer: SidecarIdentity, call: Call, execution: Execution) -> None:
+        """Runs one call from a sidecar that the link has authenticated, and always answers it."""
+        arrived = time.monotonic()
+        # The caller enforces its own deadline. This one bounds work that goes on without it.
+        slot = self._timers.add(arrived + call.chain_left, execution, Execution.expire)
+        try:
+            reply = await self._run(peer, call, execution, arrived)
+        except ReachError as error:
+            reply = Reply.of(error)
+        except asyncio.CancelledError:
+            if not execution.expired:
+                return
+            outcome: Outcome = "unknown" if execution.sent else "not_started"
+            reply = Reply.of(timed_out(call.instance, "chain_total", call.chain_left, outcome))
+        except Exception:
+            log.exception("A call to `%s` failed inside the sidecar", call.instance)
+            reply = Reply.of(
+                ReachError("An internal error in the agent's sidecar; see its log.", outcome="unknown")
+            )
+        finally:
+            slot.pop(execution, None)
+        execution.finish(reply)
+
+    def answer(self, message: ToCallee) -> Reply | None:
+        assert isinstance(message, Charge | Settle | AccountQuery)
+        return answer_for_account(self._ledger, message)
+
+    async def _run(self, peer: SidecarIdentity, call: Call, execution: Execution, arrived: float) -> Reply:
+        # Authorise here, whatever routes the caller was shown.
+        hosted, offer = self._authorise(peer, call)
+        if call.path:
+            check_path(call, offer.qualified_name, allow_reentry=offer.policy.chain.allow_reentry)
+        visit = Visit(call, call.caller or call.caller_namespace or peer.home, offer, execution, arrived)
+
+        hosted.running += 1
+        try:
+            # Admit. The slot is held to the end of a stream, and of unsafe work whose caller has left.
+            if not offer.gate.enter():
+                await _wait_for_slot(visit)
+            with offer.gate:
+                self.visits[visit.handle] = visit
+                try:
+                    reply = await hosted.adapter.deliver(visit)
+                except ReachError as error:
+                    hosted.health.doubt()
+                    return Reply.of(error, faulty=error.status >= 500)
+                hosted.health.answered = True
+                return await relay_stream(visit, reply) if reply.stream else read_reply(visit, reply)
+        finally:
+            self.visits.pop(visit.handle, None)
+            hosted.running -= 1
+
+    def _authorise(self, peer: SidecarIdentity, call: Call) -> tuple[Hosted, Offer]:
+        if not within(call.caller_namespace, peer.scope) or peer.agent not in ("", call.caller):
+            raise Forbidden("The calling sidecar's certificate does not cover the caller that it names.")
+        hosted = self._hosted.get(call.instance)
+        if hosted and not hosted.policy.allows(
+            call.caller_namespace, hosted.agent.namespace, call.capability
+        ):
+            raise Forbidden(f"`{call.caller_namespace}` may not call this. Ask for a grant in the policy.")
+        offer = hosted.offer(call.capability) if hosted else None
+        if hosted is None or offer is None or self.draining:
+            raise Unavailable(f"`{call.instance}` is shutting down, or no longer offers this. Try again.")
+        if hosted.health.check_problem:
+            raise Unavailable(hosted.health.check_problem)
+        if not (call.message_id + call.trace_id + call.trace_flags + call.idempotency_key).isprintable():
+            raise InvalidRequest("The call's ids cannot be written into headers.")
+        return hosted, offer
+
+
+async def _wait_for_slot(visit: Visit) -> None:
+    call, name, queue_wait = visit.call, visit.offer.agent.name, visit.offer.policy.concurrency.queue_wait
+    time_left = call.time_left - min(_REFUSAL_TRANSIT_SECONDS, call.time_left / 4)
+    if await visit.offer.gate.wait(call.priority, min(queue_wait, time_left)):
+        return
+    if time_left < queue_wait:
+        raise timed_out(name, call.limit, call.time_left, "not_started")
+    raise Overloaded(
+        f"`{name}` had no free slot within `concurrency.queue_wait` ({queue_wait}). "
+        "Try again later, or add a replica.",
+        limit="queue_wait",
+    )

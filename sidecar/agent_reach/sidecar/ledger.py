@@ -1,0 +1,70 @@
+"""The accounts of the chains that began at this sidecar.
+
+A budget copied to five children would be five budgets, so one account is kept and nested calls ask it.
+"""
+
+from __future__ import annotations
+
+import msgspec
+
+from agent_reach.errors import BudgetExceeded, Unavailable
+
+
+class Account(msgspec.Struct, gc=False):
+    token_budget: int
+    max_calls: int
+    expires: float
+    tokens: int = 0
+    calls: int = 1
+    unsettled: int = 1
+
+
+class Ledger:
+    """An account stays while one of its calls may be running, and at most until the chain's deadline."""
+
+    def __init__(self) -> None:
+        self.accounts: dict[str, Account] = {}
+
+    def open(self, account_id: str, *, token_budget: int, max_calls: int, expires: float) -> None:
+        """Opens an account, with its first call charged."""
+        if token_budget <= 0:
+            raise _out_of_tokens(0, token_budget)
+        self.accounts[account_id] = Account(token_budget, max_calls, expires)
+
+    def get(self, account_id: str) -> Account:
+        if account_id not in self.accounts:
+            raise Unavailable(
+                "This chain has ended, or the sidecar where it began has restarted. Start a new call."
+            )
+        return self.accounts[account_id]
+
+    def charge(self, account_id: str) -> None:
+        account = self.get(account_id)
+        if account.tokens >= account.token_budget:
+            raise _out_of_tokens(account.tokens, account.token_budget)
+        if account.calls >= account.max_calls:
+            raise BudgetExceeded(
+                f"The chain has made all {account.max_calls} calls that `chain.max_calls` allows. "
+                "Make fewer, or raise the limit.",
+                limit="max_calls",
+            )
+        account.calls += 1
+        account.unsettled += 1
+
+    def settle(self, account_id: str, tokens: int, *, ended: bool) -> None:
+        if account := self.accounts.get(account_id):
+            account.tokens += tokens
+            account.unsettled -= ended
+            if account.unsettled <= 0:
+                del self.accounts[account_id]
+
+    def expire(self, now: float) -> None:
+        for account_id in [key for key, account in self.accounts.items() if account.expires < now]:
+            del self.accounts[account_id]
+
+
+def _out_of_tokens(spent: int, budget: int) -> BudgetExceeded:
+    return BudgetExceeded(
+        f"The chain has spent {spent} tokens of its `token_budget` of {budget}. Raise it to go on.",
+        limit="token_budget",
+    )

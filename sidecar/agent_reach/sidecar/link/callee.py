@@ -1,0 +1,120 @@
+"""The end of a link that takes calls, and remembers what became of each until the caller has the reply.
+
+An unsafe call is never sent twice. When its link breaks, the caller asks about it by link and call id.
+Ids rise along a link and TCP keeps their order, so once that link is closed here, the highest id seen
+tells for certain whether the call ever arrived. That needs no clock, and no table of past messages.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any, Protocol
+
+from agent_reach.errors import OutcomeUnknown, Unavailable
+from agent_reach.model.names import SidecarIdentity
+from agent_reach.sidecar.ids import new_id
+from agent_reach.sidecar.link.execution import Execution
+from agent_reach.sidecar.link.messages import (
+    Again,
+    Call,
+    Cancel,
+    Credit,
+    Forget,
+    Ping,
+    Pong,
+    Reply,
+    Send,
+    ToCallee,
+    Welcome,
+)
+
+_REMEMBER_LOST_LINK_SECONDS = 120
+
+
+class Service(Protocol):
+    """What a sidecar offers its peers."""
+
+    def serve(self, peer: SidecarIdentity, call: Call, execution: Execution) -> Coroutine[Any, Any, None]: ...
+    def answer(self, message: ToCallee) -> Reply | None: ...
+
+
+class Callee:
+    def __init__(
+        self,
+        peer: SidecarIdentity,
+        send: Send,
+        close: Callable[[], None],
+        service: Service,
+        links: dict[str, Callee],
+    ) -> None:
+        """`links` holds this process's open and lately lost links, by id."""
+        self.peer, self.send, self.close = peer, send, close
+        self.open = True
+        self.executions: dict[int, Execution] = {}
+        self._service, self._links = service, links
+        self._loop = asyncio.get_running_loop()
+        self._highest_id = 0
+        self._link_id = new_id()
+        links[self._link_id] = self
+        send(0, Welcome(self._link_id), 0)
+
+    def receive(self, call_id: int, message: ToCallee) -> None:
+        if isinstance(message, Call):
+            self._highest_id = call_id
+            self.executions[call_id] = execution = Execution(self.send, call_id)
+            execution.task = self._loop.create_task(self._service.serve(self.peer, message, execution))
+        elif isinstance(message, Forget):
+            for received in message.call_ids:
+                self.executions.pop(received, None)
+        elif isinstance(message, Credit):
+            if call_id in self.executions:
+                self.executions[call_id].credit(message.size)
+        elif isinstance(message, Cancel):
+            if call_id in self.executions:
+                self.executions.pop(call_id).leave()
+        elif isinstance(message, Ping):
+            self.send(0, Pong(), 0)
+        elif isinstance(message, Again):
+            self._ask_again(call_id, message)
+        elif reply := self._service.answer(message):
+            self.send(call_id, reply, 0)
+
+    def lost(self) -> None:
+        self.open = False
+        for execution in self.executions.values():
+            execution.leave()
+        self._loop.call_later(_REMEMBER_LOST_LINK_SECONDS, self._links.pop, self._link_id)
+
+    def _ask_again(self, call_id: int, again: Again) -> None:
+        old = self._links.get(again.link_id)
+        if old and old is not self and old.peer.id == self.peer.id:
+            old.close()
+            if again.call_id > old._highest_id:
+                never = Unavailable(
+                    "The link to the agent's sidecar broke before the call arrived. Try again."
+                )
+                self.send(call_id, Reply.of(never), 0)
+                return
+            if execution := old.executions.get(again.call_id):
+                self._close_links_holding(execution)
+                self.executions[call_id] = execution
+                execution.rejoin(self.send, call_id)
+                return
+        forgotten = OutcomeUnknown(
+            "The agent's sidecar restarted while it had the call. "
+            "Check whether the work was done before sending again."
+        )
+        self.send(call_id, Reply.of(forgotten, faulty=True), 0)
+
+    def _close_links_holding(self, execution: Execution) -> None:
+        # An earlier question may have come on a link that only the caller knows to be dead.
+        # Left open, its closing would later take the reply away from this one.
+        for link in list(self._links.values()):
+            if (
+                link.open
+                and link is not self
+                and link.peer.id == self.peer.id
+                and execution in link.executions.values()
+            ):
+                link.close()

@@ -1,0 +1,159 @@
+"""The end of a link that makes calls."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+
+from agent_reach.errors import OutcomeUnknown
+from agent_reach.http.chunks import Chunks
+from agent_reach.http.events import KEEP_ALIVE
+from agent_reach.sidecar.ids import new_id
+from agent_reach.sidecar.link.messages import (
+    STREAM_WINDOW,
+    Again,
+    Cancel,
+    Credit,
+    Forget,
+    GoAway,
+    Loads,
+    Message,
+    Piece,
+    Reply,
+    Send,
+    ToCaller,
+    Welcome,
+)
+from agent_reach.sidecar.timer import Timers
+
+_FORGET_AFTER_CALLS = 64
+_FORGET_AFTER_BYTES = 256 * 1024
+
+
+class LinkLost(Exception):
+    """The link broke after the request was sent. `again` asks the same process what became of it."""
+
+    def __init__(self, again: Again) -> None:
+        self.again = again
+
+
+class ReplyStream(Chunks):
+    """The events of a streamed reply."""
+
+    def __init__(self, link: Caller, call_id: int) -> None:
+        super().__init__(on_taken=self._credit, on_abandoned=self._cancel)
+        self.ending: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        self._link, self._call_id = link, call_id
+        self._uncredited = 0
+
+    def end(self, ending: Reply) -> None:
+        self.ending.set_result(ending)
+        self.finish(ending.error() if ending.code else None)
+
+    def _credit(self, size: int) -> None:
+        self._uncredited += size
+        if self._uncredited >= STREAM_WINDOW // 4:
+            self._link.send(self._call_id, Credit(self._uncredited), 0)
+            self._uncredited = 0
+
+    def _cancel(self) -> None:
+        self._link.cancel(self._call_id)
+
+
+class Caller:
+    def __init__(self, send: Send, timers: Timers, on_loads: Callable[[dict[str, float]], None]) -> None:
+        self.send = send
+        self.usable = True
+        self.last_id = 0
+        self._loop = asyncio.get_running_loop()
+        self.welcomed: asyncio.Future[bool] = self._loop.create_future()
+        self._timers, self._on_loads = timers, on_loads
+        self._link_id = new_id()
+        self._waiting: dict[int, asyncio.Future[Reply]] = {}
+        self._streams: dict[int, ReplyStream] = {}
+        self._received: list[int] = []
+        self._received_size = 0
+
+    @property
+    def pending(self) -> int:
+        return len(self._waiting) + len(self._streams)
+
+    async def request(self, message: Message, size: int, deadline: float) -> Reply:
+        """Raises `LinkLost`, or TimeoutError at `deadline`. The link must be `usable`."""
+        self.last_id = call_id = self.last_id + 1
+        reply: asyncio.Future[Reply] = self._loop.create_future()
+        self._waiting[call_id] = reply
+        slot = self._timers.add(deadline, reply, _expire)
+        self.send(call_id, message, size)
+        try:
+            return await reply
+        except (TimeoutError, asyncio.CancelledError):
+            self.cancel(call_id)
+            raise
+        finally:
+            slot.pop(reply, None)
+
+    def cancel(self, call_id: int) -> None:
+        self._waiting.pop(call_id, None)
+        if stream := self._streams.pop(call_id, None):
+            stream.end(Reply(outcome="unknown"))
+        self.send(call_id, Cancel(), 0)
+
+    def receive(self, call_id: int, message: ToCaller) -> None:
+        if isinstance(message, Reply):
+            self._on_reply(call_id, message)
+        elif isinstance(message, Piece):
+            if stream := self._streams.get(call_id):
+                stream.feed(message.events)
+        elif isinstance(message, Loads):
+            self._on_loads(message.loads)
+        elif isinstance(message, Welcome):
+            self._link_id = message.link_id
+            if not self.welcomed.done():
+                self.welcomed.set_result(True)
+        elif isinstance(message, GoAway):
+            self.usable = False
+
+    def lost(self) -> None:
+        self.usable = False
+        if not self.welcomed.done():
+            self.welcomed.set_result(False)
+        while self._waiting:
+            call_id, reply = self._waiting.popitem()
+            if not reply.done():
+                reply.set_exception(LinkLost(Again(self._link_id, call_id)))
+        while self._streams:
+            cut = OutcomeUnknown("The link to the agent's sidecar broke in the middle of the stream.")
+            self._streams.popitem()[1].end(Reply.of(cut))
+
+    def keep_streams_alive(self) -> None:
+        """Pieces are whole events, so a comment can go between any two."""
+        for stream in self._streams.values():
+            if not stream.buffered:
+                stream.feed(KEEP_ALIVE)
+
+    def acknowledge(self) -> None:
+        """Lets the other end drop the replies that have arrived."""
+        if self._received:
+            received, self._received, self._received_size = self._received, [], 0
+            self.send(0, Forget(received), 0)
+
+    def _on_reply(self, call_id: int, reply: Reply) -> None:
+        waiter = self._waiting.pop(call_id, None)
+        if waiter is None:
+            if stream := self._streams.pop(call_id, None):
+                stream.end(reply)
+        elif not waiter.done():
+            if reply.stream:
+                reply.stream = self._streams[call_id] = ReplyStream(self, call_id)
+            waiter.set_result(reply)
+        if not reply.stream:
+            self._received.append(call_id)
+            self._received_size += len(reply.body)
+            if len(self._received) >= _FORGET_AFTER_CALLS or self._received_size >= _FORGET_AFTER_BYTES:
+                self.acknowledge()
+
+
+def _expire(reply: asyncio.Future[Reply]) -> None:
+    if not reply.done():
+        reply.set_exception(TimeoutError())

@@ -1,0 +1,81 @@
+"""One call as its target's sidecar runs it. It can outlive the link that it came on."""
+
+from __future__ import annotations
+
+import asyncio
+
+from agent_reach.errors import OutcomeUnknown, Unavailable
+from agent_reach.sidecar.link.messages import STREAM_WINDOW, Piece, Reply, Send
+
+
+class Execution:
+    __slots__ = ("_call_id", "_credited", "_send", "_window", "expired", "protected", "reply", "sent", "task")
+
+    task: asyncio.Task[None]
+
+    def __init__(self, send: Send, call_id: int) -> None:
+        self.reply: Reply | None = None
+        self.sent = False  # the agent may have the request
+        self.protected = False  # the work goes on when its caller leaves
+        self.expired = False
+        self._send: Send | None = send
+        self._call_id = call_id
+        self._window: int | None = None
+        self._credited: asyncio.Future[None] | None = None
+
+    @property
+    def streaming(self) -> bool:
+        return self._window is not None
+
+    def finish(self, reply: Reply) -> None:
+        self.reply = reply
+        if self._send:
+            self._send(self._call_id, reply, len(reply.body))
+
+    def begin_stream(self, head: Reply) -> None:
+        """From here on the call ends when its caller leaves, since nobody could be given the events."""
+        self.protected, self._window = False, STREAM_WINDOW
+        if self._send is None:
+            raise asyncio.CancelledError
+        self._send(self._call_id, head, 0)
+
+    async def relay(self, events: bytes) -> None:
+        """Sends events, then waits while the caller is a window behind."""
+        assert self._window is not None
+        if self._send:
+            self._send(self._call_id, Piece(events), len(events))
+        self._window -= len(events)
+        while self._window <= 0:
+            self._credited = asyncio.get_running_loop().create_future()
+            await self._credited
+
+    def credit(self, size: int) -> None:
+        if self._window is not None:
+            self._window += size
+            if self._credited and not self._credited.done():
+                self._credited.set_result(None)
+
+    def expire(self) -> None:
+        self.expired = True
+        self.task.cancel()
+
+    def leave(self) -> None:
+        """The caller gave up, or its link broke."""
+        self._send = None
+        if self.reply is None and not self.protected:
+            self.task.cancel()
+            self.reply = Reply.of(
+                OutcomeUnknown("The call was cancelled after it reached the agent.")
+                if self.sent
+                else Unavailable("The link to the agent's sidecar broke before the call started. Try again.")
+            )
+
+    def rejoin(self, send: Send, call_id: int) -> None:
+        """Gives the result, now or when it comes, to a caller that came back on another link."""
+        self._send, self._call_id = send, call_id
+        if self.streaming:
+            self.reply = Reply.of(
+                OutcomeUnknown("The link to the agent's sidecar broke as its stream began.")
+            )
+        if self.reply:
+            self.finish(self.reply)

@@ -1,0 +1,86 @@
+"""Accepts links from other sidecars."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import ssl
+
+import msgspec
+
+from agent_reach.daemon.address import Address
+from agent_reach.model.names import SidecarIdentity
+from agent_reach.sidecar.link.callee import Callee, Service
+from agent_reach.sidecar.link.messages import GoAway, Loads, Send, ToCallee
+from agent_reach.sidecar.link.wire import End, Wire
+
+_DECODER = msgspec.msgpack.Decoder(list[tuple[int, ToCallee]])
+# A caller pings while it has calls here, and closes a link that has been idle for half of this.
+_SILENCE_SECONDS = 120
+
+
+class Listener:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._links: dict[str, Callee] = {}
+        self._wires: dict[Wire, Callee] = {}
+        self._loads: dict[str, float] = {}
+
+    @property
+    def results_kept(self) -> int:
+        return sum(len(link.executions) for link in self._links.values() if link.open)
+
+    async def start(self, address: Address, tls: ssl.SSLContext) -> int:
+        """Listens, and returns the port."""
+        self._loop = asyncio.get_running_loop()
+        self._server = await self._loop.create_server(
+            lambda: Wire(_DECODER, self._attach), *address, ssl=tls, ssl_handshake_timeout=10, backlog=1024
+        )
+        self._sweep()
+        return int(self._server.sockets[0].getsockname()[1])
+
+    def accept_local(self, identity: SidecarIdentity, send: Send) -> Callee:
+        return Callee(identity, send, lambda: None, self._service, self._links)
+
+    def announce_load(self, key: str, load: float) -> None:
+        """Tells the linked sidecars now, and others when they link. Load never goes through the store."""
+        if load:
+            self._loads[key] = load
+        elif not self._loads.pop(key, None):
+            return
+        for link in self._links.values():
+            if link.open:
+                link.send(0, Loads({key: load}), 0)
+
+    async def close(self, grace: float) -> None:
+        """Lets callers close their links, so that no call is caught on one as it goes."""
+        self._server.close()
+        for wire in self._wires:
+            wire.send(0, GoAway(), 0)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(grace):
+                while any(link.open for link in self._wires.values()):  # noqa: ASYNC110
+                    await asyncio.sleep(0.01)
+        for wire in self._wires:
+            wire.abort()
+
+    def _attach(self, wire: Wire) -> End | None:
+        names = wire.transport.get_extra_info("peercert").get("subjectAltName", ())
+        try:
+            (peer,) = (SidecarIdentity.from_spiffe_id(name) for kind, name in names if kind == "URI")
+        except ValueError:
+            return None  # the control plane, which only checks that it can connect
+        if not self._server.is_serving():
+            return None
+        self._wires[wire] = link = Callee(peer, wire.send, wire.abort, self._service, self._links)
+        wire.heard = True
+        wire.send(0, Loads(dict(self._loads)), 0)
+        return link
+
+    def _sweep(self) -> None:
+        for wire, link in list(self._wires.items()):
+            if not wire.heard or not link.open:
+                wire.abort()
+                del self._wires[wire]
+            wire.heard = False
+        self._loop.call_later(_SILENCE_SECONDS, self._sweep)

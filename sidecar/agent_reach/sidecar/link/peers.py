@@ -1,0 +1,132 @@
+"""Opens a link to each sidecar on demand, and drops those that fall silent or idle."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import ssl
+from collections.abc import Callable
+
+import msgspec
+
+from agent_reach.daemon.address import Address
+from agent_reach.errors import DeadlineExceeded, Unavailable
+from agent_reach.model.names import SidecarIdentity, sidecar_dns_name
+from agent_reach.sidecar.link.caller import Caller
+from agent_reach.sidecar.link.listener import Listener
+from agent_reach.sidecar.link.messages import Ping, ToCaller
+from agent_reach.sidecar.link.wire import Wire
+from agent_reach.sidecar.timer import Timers
+
+_DECODER = msgspec.msgpack.Decoder(list[tuple[int, ToCaller]])
+_TICK_SECONDS = 0.25
+_PING_TICKS = 4
+_DEAD_TICKS = 24
+_KEEP_ALIVE_TICKS = 60
+_IDLE_TICKS = 240
+
+
+class _Watched:
+    def __init__(self, wire: Wire, link: Caller) -> None:
+        self.wire, self.link = wire, link
+        self._silent = self._idle = self._last_id = 0
+
+    def tick(self) -> bool:
+        """Returns whether the link is still worth keeping."""
+        link, wire = self.link, self.wire
+        self._idle = 0 if link.pending or link.last_id != self._last_id else self._idle + 1
+        # Silence is counted on from call to call, or short timeouts would keep a dead link for ever.
+        self._silent = 0 if wire.heard else self._silent + bool(self._silent or not self._idle)
+        self._last_id, wire.heard = link.last_id, False
+        if self._silent > _DEAD_TICKS or self._idle > _IDLE_TICKS or not (link.usable or link.pending):
+            wire.abort()
+            return False
+        link.acknowledge()
+        if self._silent and self._silent % _PING_TICKS == 0:
+            link.send(0, Ping(), 0)
+        return True
+
+
+class Peers:
+    def __init__(
+        self,
+        identity: SidecarIdentity,
+        tls: ssl.SSLContext,
+        listener: Listener,
+        timers: Timers,
+        on_loads: Callable[[str, dict[str, float]], None],
+    ) -> None:
+        self._tls, self._timers, self._on_loads = tls, timers, on_loads
+        self._loop = asyncio.get_running_loop()
+        self._dialing: dict[tuple[str, str], asyncio.Task[None]] = {}
+        self._watched: list[_Watched] = []
+
+        self._local = Caller(lambda *_: None, timers, functools.partial(on_loads, identity.id))
+        callee = listener.accept_local(
+            identity, lambda call_id, message, _: self._local.receive(call_id, message)
+        )
+        self._local.send = lambda call_id, message, _: callee.receive(call_id, message)
+        self._links = {identity.id: self._local}
+        self._tick()
+
+    @property
+    def pending(self) -> int:
+        return self._local.pending + sum(watched.link.pending for watched in self._watched)
+
+    def ready(self, sidecar_id: str) -> Caller | None:
+        link = self._links.get(sidecar_id)
+        return link if link and link.usable else None
+
+    async def connect(self, sidecar_id: str, address: str, timeout: float) -> Caller:
+        """A usable link. Callers share one attempt. Any error means that nothing was sent."""
+        key = sidecar_id, address
+        if key not in self._dialing:
+            self._dialing[key] = self._loop.create_task(self._dial(sidecar_id, address, timeout))
+        dialing = self._dialing[key]
+        await asyncio.wait([dialing], timeout=timeout)
+        if link := self.ready(sidecar_id):
+            return link
+        reason = dialing.exception() if dialing.done() else TimeoutError()
+        if isinstance(reason, TimeoutError):
+            raise DeadlineExceeded(
+                f"The sidecar at {address} did not accept a connection within `timeout.connect` "
+                f"({timeout:.3g}s). "
+                "Check that it is up, and that the network lets sidecars reach each other.",
+                outcome="not_started",
+                limit="connect",
+            )
+        raise Unavailable(
+            f"Cannot reach the sidecar at {address} ({reason or 'it hung up'}). Check that it is up."
+        )
+
+    async def _dial(self, sidecar_id: str, address: str, timeout: float) -> None:
+        wire = Wire(_DECODER, lambda _: link)
+        link = Caller(wire.send, self._timers, functools.partial(self._on_loads, sidecar_id))
+        task = asyncio.current_task()
+        assert task
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())  # all may have left
+        try:
+            async with asyncio.timeout(timeout):
+                host, port = Address.parse(address)
+                name = sidecar_dns_name(sidecar_id)
+                await self._loop.create_connection(
+                    lambda: wire, host, port, ssl=self._tls, server_hostname=name
+                )
+                # TLS 1.3 reports a refused client certificate only after the handshake.
+                if await link.welcomed:
+                    self._links[sidecar_id] = link
+                    self._watched.append(_Watched(wire, link))
+        except TimeoutError:
+            wire.abort()
+            raise
+        finally:
+            del self._dialing[sidecar_id, address]
+
+    def _tick(self, count: int = 0) -> None:
+        self._local.acknowledge()
+        if count % _KEEP_ALIVE_TICKS == 0:
+            for link in self._links.values():
+                link.keep_streams_alive()
+        self._watched = [watched for watched in self._watched if watched.tick()]
+        self._links = {sidecar_id: link for sidecar_id, link in self._links.items() if link.usable}
+        self._loop.call_later(_TICK_SECONDS, self._tick, count + 1)

@@ -1,0 +1,118 @@
+"""Finds targets by name. It is exact, and needs neither a model nor the control plane."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from agent_reach.errors import AmbiguousRoute, NotFound
+from agent_reach.model.names import near_names, suggestion, within
+from agent_reach.sidecar.routes import Replicas, RouteTable
+from agent_reach.sidecar.target import Target
+
+_MOST_CACHED = 10_000
+_MOST_NAMED = 20
+
+
+class Lookup:
+    """What a caller may not see does not exist for it, not even as a near name."""
+
+    def __init__(self, table: RouteTable, home: str) -> None:
+        self._table, self._home = table, home
+        self._found: dict[tuple[str, str | None, str | None, str | None], list[Target]] = {}
+        table.on_change.append(self._found.clear)
+
+    def find(
+        self, caller: str, namespace: str | None, agent: str | None, capability: str | None
+    ) -> list[Target]:
+        """The targets with these names, all in one namespace. `caller` is the caller's namespace."""
+        key = caller, namespace, agent, capability
+        found = self._found.get(key)
+        if found is None:
+            if len(self._found) >= _MOST_CACHED:
+                self._found.clear()
+            if agent:
+                found = self._of_agent(caller, namespace, agent, capability)
+            else:
+                found = self._offering(caller, namespace, capability or "")
+            self._found[key] = found
+        return found
+
+    def _of_agent(
+        self, caller: str, namespace: str | None, agent: str, capability: str | None
+    ) -> list[Target]:
+        table = self._table
+        named = self._visible(caller, namespace, table.by_name.get(agent, {}).values())
+        named = named or self._visible(caller, namespace, self._single_instances(agent))
+        if not named:
+            known = (
+                name
+                for name, found in table.by_name.items()
+                if self._visible(caller, namespace, found.values())
+            )
+            raise _not_found(f"No agent named `{agent[:200]}`", agent, known, namespace, "`reachctl agents`")
+        (replicas,) = self._nearest(caller, namespace, named, agent)
+        offered = [
+            name for name in replicas.capabilities() if table.policy.allows(caller, replicas.namespace, name)
+        ]
+        if capability and capability not in offered:
+            missing = f"`{agent}` has no capability named `{capability[:200]}`"
+            raise _not_found(missing, capability, offered, None, f"`reachctl describe {agent}`")
+        return [table.target(replicas, name) for name in ([capability] if capability else offered or [""])]
+
+    def _offering(self, caller: str, namespace: str | None, capability: str) -> list[Target]:
+        by_capability = self._table.by_capability
+        offering = self._visible(caller, namespace, by_capability.get(capability, ()), capability)
+        if not offering:
+            known = (
+                name for name, found in by_capability.items() if self._visible(caller, namespace, found, name)
+            )
+            missing = f"No capability named `{capability[:200]}`"
+            raise _not_found(missing, capability, known, namespace, "`reachctl routes`")
+        return [
+            self._table.target(r, capability) for r in self._nearest(caller, namespace, offering, capability)
+        ]
+
+    def _single_instances(self, agent_id: str) -> Iterable[Replicas]:
+        for instance in self._table.by_id.get(agent_id, {}).values():
+            alone = Replicas(instance.agent.namespace, instance.agent.name)
+            alone.instances[instance.key] = instance
+            yield alone
+
+    def _visible(
+        self, caller: str, namespace: str | None, found: Iterable[Replicas], capability: str | None = None
+    ) -> list[Replicas]:
+        allows = self._table.policy.allows
+        return [
+            replicas
+            for replicas in found
+            if within(replicas.namespace, namespace or "")
+            and (
+                allows(caller, replicas.namespace, capability or "")
+                or (
+                    capability is None
+                    and any(allows(caller, replicas.namespace, c) for c in replicas.capabilities())
+                )
+            )
+        ]
+
+    def _nearest(
+        self, caller: str, namespace: str | None, found: list[Replicas], name: str
+    ) -> list[Replicas]:
+        own = namespace or caller or self._home
+        found = [replicas for replicas in found if replicas.namespace == own] or found
+        namespaces = sorted({replicas.namespace for replicas in found})
+        if len(namespaces) > 1:
+            raise AmbiguousRoute(
+                f"`{name}` exists in several namespaces: {', '.join(namespaces[:_MOST_NAMED])}. "
+                "Give `namespace`.",
+                candidates=[{"agent": r.name, "namespace": r.namespace} for r in found[:_MOST_NAMED]],
+            )
+        return found
+
+
+def _not_found(
+    missing: str, name: str, known: Iterable[str], namespace: str | None, command: str
+) -> NotFound:
+    near = near_names(name, known)
+    where = f" in `{namespace[:200]}`" if namespace else ""
+    return NotFound(f"{missing}{where}.{suggestion(near)} {command} lists what there is.", near=near)

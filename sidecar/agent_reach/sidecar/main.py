@@ -1,0 +1,155 @@
+"""reach-sidecar"""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import gc
+import logging
+import time
+from pathlib import Path
+
+from agent_reach.daemon.address import Address
+from agent_reach.daemon.data_folder import open_folder, write_addresses
+from agent_reach.daemon.program import Program
+from agent_reach.errors import InvalidRequest, ReachError
+from agent_reach.http.server import HttpServer
+from agent_reach.model.agent import AGENT, Agent
+from agent_reach.model.duration import Duration
+from agent_reach.rpc.token import Token
+from agent_reach.sidecar.adapters import adapter_for
+from agent_reach.sidecar.api.gateway import Gateway
+from agent_reach.sidecar.control import ControlConnection
+from agent_reach.sidecar.core import Core
+from agent_reach.sidecar.credentials import Credentials
+from agent_reach.sidecar.endpoints import EndpointRules
+from agent_reach.sidecar.registrations import Registrations
+from agent_reach.sidecar.schemas import check_schemas
+
+log = logging.getLogger(__name__)
+
+_LOOPBACK = "127.0.0.1"
+
+
+class _Stop(Exception):
+    """Ends the task group."""
+
+
+def main() -> None:
+    program = Program("reach-sidecar", "Connects the agents on this host to an Agent-Reach mesh.")
+    flag = program.flag
+    flag(
+        "--control", "HOST:PORT[,…]", "the control plane's replicas", parse=Address.parse_list, required=True
+    )
+    flag("--token-file", "FILE", "holds the token to join with", parse=Path, required=True)
+    flag("--data", "DIR", "keeps this sidecar's key, routes and agents", parse=Path, required=True)
+    flag(
+        "--port", "PORT", "the local API's port on loopback; 0 takes a free one", parse=_port, default="8899"
+    )
+    flag(
+        "--peer",
+        "HOST:PORT",
+        "where other sidecars reach this one",
+        parse=Address.parse,
+        default="127.0.0.1:0",
+    )
+    flag("--agent", "FILE", "an agent document to register; may be repeated", parse=Path, repeated=True)
+    flag(
+        "--allow-endpoint", "HOST", "another host, *.pattern or network that agents may be on", repeated=True
+    )
+    flag(
+        "--drain",
+        "DURATION",
+        "how long running calls get after SIGTERM",
+        parse=Duration.parse,
+        default="120s",
+    )
+    program.run(_serve)
+
+
+async def _serve(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
+    agents = [agent for file in flags.agent for agent in _read_agents(file)]
+    token = Token.read(flags.token_file)
+    open_folder(flags.data, exclusive=True)
+    credentials = Credentials(flags.data, token)
+    control = ControlConnection(flags.control, credentials)
+    gateway = Gateway(control)
+    server = HttpServer(gateway.handle)
+    try:
+        await server.start(_LOOPBACK, flags.port)
+    except OSError as error:
+        raise Address(_LOOPBACK, flags.port).cannot_listen(error, "--port") from None
+    url = f"http://{_LOOPBACK}:{server.port}"
+    write_addresses(flags.data, url=url)
+    core: Core | None = None
+
+    async def start(tasks: asyncio.TaskGroup) -> None:
+        nonlocal core
+        await control.join()
+        joined = Core(flags.data, credentials, control, EndpointRules(flags.allow_endpoint, server.port))
+        await joined.start(flags.peer, tasks)
+        core = joined
+        for agent in agents:
+            tasks.create_task(_keep_trying(core.registrations, core.registrations.complete(agent)))
+        await core.routes.has_routes.wait()
+        gateway.open(core)
+        gc.freeze()  # what lives for ever need not be scanned again
+        log.info("Sidecar %s is ready at %s", core.identity.id, url)
+
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(start(tasks))
+            await stopping.wait()
+            if core:
+                await _shut_down(core, server, flags.drain)
+            raise _Stop
+    except ExceptionGroup as group:
+        if not isinstance(group.exceptions[0], _Stop):
+            raise group.exceptions[0] from None
+
+
+async def _shut_down(core: Core, server: HttpServer, seconds: float) -> None:
+    """Its agents' calls end first, then the chains that began here, and last the links that those need."""
+    log.info("Draining")
+    deadline = time.monotonic() + seconds
+    await core.drain(seconds)
+    await server.close(deadline - time.monotonic())
+    await core.close()
+
+
+async def _keep_trying(registrations: Registrations, agent: Agent) -> None:
+    """The agent may well start after its sidecar."""
+    problem, pause = "", 0.05
+    while True:
+        try:
+            await registrations.register(agent, keep=False)
+            return
+        except ReachError as error:
+            if error.detail != problem:
+                log.warning(
+                    "`%s` is not registered yet; the sidecar keeps trying. %s", agent.name, error.detail
+                )
+            problem, pause = error.detail, min(pause * 2, 1)
+        await asyncio.sleep(pause)
+
+
+def _read_agents(file: Path) -> list[Agent]:
+    from agent_reach.model.yaml_file import read_documents  # only a sidecar with --agent pays for YAML
+
+    agents = read_documents(file, AGENT)
+    if not agents:
+        raise InvalidRequest(f"{file} holds no agent document.")
+    for agent in agents:
+        check_schemas(agent)
+        adapter_for(agent).close()
+    return agents
+
+
+def _port(text: str) -> int:
+    if not (text.isdecimal() and int(text) < 65536):
+        raise InvalidRequest(f"--port must be a number from 0 to 65535, got {text!r}.")
+    return int(text)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,73 @@
+"""Asks the control plane which capabilities match a query, and remembers the answers."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import time
+from collections import OrderedDict
+
+import grpc
+
+from agent_reach.errors import DeadlineExceeded, Unavailable
+from agent_reach.rpc.status import from_rpc_error
+from agent_reach.sidecar.control import ControlConnection
+from agent_reach.sidecar.publisher import Publisher
+from agent_reach.sidecar.routes import RouteTable
+from agent_reach.v1.routing_pb2 import MatchRequest, MatchResponse
+
+_FRESH_SECONDS = 300
+_MOST_CACHED = 1024
+# The model reads far less than this, and also from both ends.
+_KEPT_AT_EACH_END = 8192
+
+
+class Matcher:
+    def __init__(self, table: RouteTable, control: ControlConnection, publisher: Publisher) -> None:
+        self._control, self._publisher = control, publisher
+        self._cache: OrderedDict[bytes, tuple[float, bytes]] = OrderedDict()
+        table.on_change.append(self.forget)
+
+    def forget(self) -> None:
+        # A new dict, so that an answer that is on its way lands in the old one.
+        self._cache = OrderedDict()
+
+    async def match(self, question: MatchRequest, timeout: float) -> MatchResponse:
+        key = hashlib.blake2b(question.SerializeToString(), digest_size=16).digest()
+        cache = self._cache
+        if key in cache and (time.monotonic() < cache[key][0] or not self._control.session):
+            cache.move_to_end(key)
+            return MatchResponse.FromString(cache[key][1])
+
+        query = question.query
+        if len(query) > 2 * _KEPT_AT_EACH_END:
+            question.query = f"{query[:_KEPT_AT_EACH_END]} {query[-_KEPT_AT_EACH_END:]}"
+        try:
+            async with asyncio.timeout(timeout):
+                answer = await self._ask(question)
+        except TimeoutError:
+            raise DeadlineExceeded(
+                f"No route was found within {timeout:.3g}s. "
+                "The routing model may still be downloading or indexing: "
+                "see the control plane's log. Calls by name do not need it.",
+                outcome="not_started",
+                limit="timeout",
+            ) from None
+        if answer.complete:
+            cache[key] = time.monotonic() + _FRESH_SECONDS, answer.SerializeToString()
+            if len(cache) > _MOST_CACHED:
+                cache.popitem(last=False)
+        return answer
+
+    async def _ask(self, question: MatchRequest) -> MatchResponse:
+        await self._publisher.caught_up()
+        session = await self._control.current_session()
+        if session is None:
+            raise Unavailable(
+                f"Routing by words needs the control plane. {self._control.problem} "
+                "Calls by name, and queries that were routed before, still work."
+            )
+        try:
+            return await session.routing.Match(question)
+        except grpc.aio.AioRpcError as error:
+            raise from_rpc_error(error) from None

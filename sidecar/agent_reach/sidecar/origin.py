@@ -1,0 +1,86 @@
+"""Who is calling, as far as a request's headers can be trusted to say."""
+
+from __future__ import annotations
+
+import re
+
+from agent_reach.errors import Forbidden, InvalidRequest, ReachError
+from agent_reach.http.message import EVENT_STREAM, Headers
+from agent_reach.model.names import SidecarIdentity
+from agent_reach.sidecar.ids import new_id
+from agent_reach.sidecar.visit import Visit
+
+_TRACEPARENT = re.compile(rb"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-([0-9a-f]{2})")
+_IN_BAGGAGE = re.compile(rb"(?:^|,)\s*reach-context\s*=\s*([^,;\s]*)", re.IGNORECASE)
+_KEY = re.compile(rb"[ -~]{1,255}")
+
+
+class Origin:
+    """The agent that holds the context handle, or else the sidecar's scope.
+
+    A call runs inside `with origin:`, which gives its errors their trace id and tells the call that it
+    was made in how it went.
+    """
+
+    __slots__ = (
+        "idempotency_key",
+        "name",
+        "namespace",
+        "parent",
+        "succeeded",
+        "trace_flags",
+        "trace_id",
+        "wants_stream",
+    )
+
+    def __init__(self, headers: Headers, identity: SidecarIdentity, visits: dict[str, Visit]) -> None:
+        self.wants_stream = b"accept" in headers and EVENT_STREAM in headers[b"accept"]
+        self.idempotency_key = (
+            _idempotency_key(headers[b"idempotency-key"]) if b"idempotency-key" in headers else ""
+        )
+
+        handle = headers.get(b"reach-context")
+        if not handle and b"baggage" in headers and (found := _IN_BAGGAGE.search(headers[b"baggage"])):
+            handle = found[1]
+        self.parent = parent = _visit(handle, visits) if handle else None
+        if parent:
+            self.namespace, self.name = parent.offer.agent.namespace, parent.offer.agent.name
+            self.trace_id, self.trace_flags = parent.call.trace_id, parent.call.trace_flags
+            return
+        self.namespace, self.name = identity.scope, identity.agent
+        if b"traceparent" in headers and (trace := _TRACEPARENT.match(headers[b"traceparent"])):
+            self.trace_id, self.trace_flags = trace[1].decode(), trace[2].decode()
+        else:
+            self.trace_id, self.trace_flags = new_id(), "01"
+
+    def __enter__(self) -> Origin:
+        self.succeeded = False
+        if self.parent:
+            self.parent.called_on = True
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if isinstance(error, ReachError):
+            error.trace_id = self.trace_id
+        if self.parent and (error or not self.succeeded):
+            self.parent.nested_call_failed = True
+
+    @property
+    def ancestors(self) -> tuple[str, ...]:
+        return self.parent.path if self.parent else ()
+
+
+def _visit(handle: bytes, visits: dict[str, Visit]) -> Visit:
+    visit = visits.get(handle.decode("latin-1").strip())
+    if visit is None:
+        raise Forbidden(
+            "This Reach-Context handle is unknown here, or its call has ended. Send it to the agent's own "
+            "sidecar while the call runs, or leave it out to start a new chain."
+        )
+    return visit
+
+
+def _idempotency_key(value: bytes) -> str:
+    if not _KEY.fullmatch(value := value.strip()):
+        raise InvalidRequest("Idempotency-Key must be 1 to 255 printable ASCII characters, such as a UUID.")
+    return value.decode()

@@ -1,0 +1,101 @@
+"""Reads what an agent answered, in its own sidecar, before any of it leaves."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+
+from agent_reach.errors import InvalidResponse, OutcomeUnknown, ReachError, TooLarge
+from agent_reach.http.client import ReplyLost
+from agent_reach.http.events import EventSplitter, parse_events
+from agent_reach.http.message import JSON, Stream
+from agent_reach.sidecar.deadline import timed_out
+from agent_reach.sidecar.link.messages import Reply
+from agent_reach.sidecar.redact import redact, redact_events
+from agent_reach.sidecar.usage import usage_in_json
+from agent_reach.sidecar.visit import Visit
+
+_MESH_PROBLEM = b'"urn:agent-reach:error:'
+
+
+def read_reply(visit: Visit, reply: Reply) -> Reply:
+    offer = visit.offer
+    if not (reply.input_tokens or reply.output_tokens) and (usage := usage_in_json(reply.body)):
+        reply.input_tokens, reply.output_tokens = usage
+    mismatch = None
+    if not reply.ok:
+        _assign_blame(visit, reply)
+    elif offer.output and not (mismatch := offer.output.mismatch(reply.body)):
+        reply.content_type = JSON
+    if offer.result_redactions:
+        try:
+            reply.body = redact(reply.body, offer.result_redactions)
+        except TooLarge as error:
+            return _instead(
+                reply, InvalidResponse(f"The reply of `{offer.agent.name}` was dropped. {error.detail}")
+            )
+    if mismatch:
+        # The validator quotes the value at fault, which may be one to redact.
+        problem = f"`{mismatch.field}`" if offer.result_redactions else mismatch
+        detail = f"`{offer.agent.name}` did the work, but its reply does not match its schema: {problem}."
+        raw = "" if offer.result_redactions else reply.body[:1_000_000].decode(errors="replace")
+        return _instead(reply, InvalidResponse(detail, field=mismatch.field, raw=raw))
+    return reply
+
+
+async def relay_stream(visit: Visit, head: Reply) -> Reply:
+    """Passes each event on as it comes. Returns the reply that ends the stream."""
+    call, offer = visit.call, visit.offer
+    stream: Stream = head.stream
+    visit.deadline = visit.arrived + call.stream_left
+    ending, splitter = Reply(), EventSplitter()
+    try:
+        async with asyncio.timeout(visit.deadline - time.monotonic()):
+            if not head.ok:
+                head.body, head.stream = await anext(stream, b""), None
+                head.body = (
+                    redact_events(head.body, offer.result_redactions)
+                    if offer.result_redactions
+                    else head.body
+                )
+                return read_reply(visit, head)
+            head.stream = True
+            visit.execution.begin_stream(head)
+            async for piece in stream:
+                events = splitter.feed(piece)
+                if b'"usage"' in events and not (head.input_tokens or head.output_tokens):
+                    # Usage in a stream is a running total, so the last one counts.
+                    for usage in filter(None, (usage_in_json(event.data) for event in parse_events(events))):
+                        ending.input_tokens, ending.output_tokens = usage
+                if events:
+                    paths = offer.result_redactions
+                    await visit.execution.relay(redact_events(events, paths) if paths else events)
+    except TimeoutError:
+        limit = "chain_total" if call.limit == "process" else call.limit
+        return _instead(ending, timed_out(offer.agent.name, limit, call.stream_left, "unknown"))
+    except ReplyLost as error:
+        return _instead(ending, OutcomeUnknown(f"The stream of `{offer.agent.name}` was cut short: {error}."))
+    except ReachError as error:
+        return _instead(
+            ending,
+            InvalidResponse(
+                f"The stream of `{offer.agent.name}` was dropped. {error.detail}", outcome="unknown"
+            ),
+        )
+    finally:
+        await stream.aclose()
+    return ending
+
+
+def _assign_blame(visit: Visit, reply: Reply) -> None:
+    """A failure from a deeper hop was retried there. Retrying it here too would multiply the attempts."""
+    if visit.nested_call_failed or (_MESH_PROBLEM in reply.body[:4096] and b'"outcome"' in reply.body):
+        reply.final, reply.faulty = True, False
+    if reply.outcome == "not_started" and (reply.final or visit.called_on):
+        reply.outcome = "finished"  # whatever it says, it got far enough to call on
+
+
+def _instead(reply: Reply, error: ReachError) -> Reply:
+    failure = Reply.of(error)
+    failure.input_tokens, failure.output_tokens = reply.input_tokens, reply.output_tokens
+    return failure

@@ -1,0 +1,132 @@
+"""Turns a request into one target: by name where the names settle it, else by its words."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+
+from agent_reach.errors import AmbiguousRoute, InvalidRequest, NoRoute
+from agent_reach.model.call import Decision, ReachRequest
+from agent_reach.model.codec import to_builtins
+from agent_reach.model.ranking import UNKNOWN_QUALITY, Option, decide
+from agent_reach.sidecar.history import success_rate
+from agent_reach.sidecar.lookup import Lookup
+from agent_reach.sidecar.matcher import Matcher
+from agent_reach.sidecar.origin import Origin
+from agent_reach.sidecar.routes import RouteTable
+from agent_reach.sidecar.target import Target
+from agent_reach.v1.routing_pb2 import MatchRequest
+
+_MODEL_WAIT_SECONDS = 300
+
+
+class Resolver:
+    def __init__(self, table: RouteTable, lookup: Lookup, matcher: Matcher) -> None:
+        self._table, self._lookup, self._matcher = table, lookup, matcher
+
+    def named(self, caller: str, request: ReachRequest) -> Sequence[Target]:
+        """The targets that the request's names allow; none if it gives only a query."""
+        capability = request.capability or request.target_capability
+        if request.target_capability and request.target_capability != capability:
+            raise InvalidRequest("`capability` and `target_capability` differ. Give only one of them.")
+        if request.agent or capability:
+            return self._lookup.find(caller, request.namespace, request.agent, capability)
+        if not request.query or request.query.isspace():
+            raise InvalidRequest(
+                "Say who to call: give an `agent`, a `capability`, or a `query` that is not empty."
+            )
+        return ()
+
+    async def choose(
+        self, origin: Origin, request: ReachRequest, named: Sequence[Target]
+    ) -> tuple[Target, float | None]:
+        """The one target, and its score if words chose it."""
+        decision = await self.decide(origin, request, named)
+        selected = decision.selected
+        if selected is None:
+            raise self._no_route(decision)
+        chosen = selected.namespace, selected.agent, selected.capability
+        target = next((t for t in named if (t.namespace, t.agent, t.capability) == chosen), None)
+        target = target or self._lookup.find(origin.namespace, *chosen)[0]
+        return target, selected.score if _needs_words(request, named) else None
+
+    async def decide(self, origin: Origin, request: ReachRequest, named: Sequence[Target]) -> Decision:
+        ancestors = origin.ancestors
+        if not _needs_words(request, named):
+            if request.agent and len(named) > 1:
+                names = [target.capability for target in named[:20]]
+                raise AmbiguousRoute(
+                    f"`{request.agent}` has several capabilities: {', '.join(names)}. "
+                    "Give `capability` or a `query`.",
+                    candidates=[{"agent": named[0].agent, "capability": name} for name in names],
+                )
+            outside = [target for target in named if target.qualified_name not in ancestors] or named
+            tagged = [t for t in outside if any(set(c.tags) & set(request.tags or ()) for c in t.declared)]
+            return decide([_option(target, 1.0, {}) for target in tagged or outside], 0)
+
+        question = MatchRequest(
+            query=request.query or "",
+            caller_namespace=origin.namespace,
+            namespace=named[0].namespace if named else request.namespace or "",
+            agent=named[0].agent if request.agent else "",
+            capability=request.capability or request.target_capability or "",
+            tags=request.tags,
+            excluded_agents=() if request.agent else ancestors,
+        )
+        wait = request.timeout or _MODEL_WAIT_SECONDS
+        answer = await self._matcher.match(
+            question, min(wait, origin.parent.deadline - time.monotonic()) if origin.parent else wait
+        )
+        options = []
+        for match in answer.matches:
+            replicas = self._table.by_name.get(match.agent, {}).get(match.namespace)
+            if replicas and replicas.offers(match.capability):
+                options.append(
+                    _option(self._table.target(replicas, match.capability), match.similarity, match.parts)
+                )
+        # A capability that was asked for by name fits; the words only choose among its agents.
+        return decide(options, 0 if question.capability else answer.threshold)
+
+    def _no_route(self, decision: Decision) -> NoRoute:
+        closest = decision.candidates[: self._table.policy.routing.top_k]
+        if not closest:
+            return NoRoute(
+                "No agent that this caller may use offers any capability. Register one.", candidates=[]
+            )
+        best = closest[0]
+        return NoRoute(
+            "Nothing fits this query. "
+            f"The closest, `{best.agent}/{best.capability}`, {best.rejected_reason}. "
+            "Reword it, call by name, or give the right capability an example like it.",
+            candidates=to_builtins(closest),
+        )
+
+
+def _needs_words(request: ReachRequest, named: Sequence[Target]) -> bool:
+    if not named:
+        return True
+    if len(named) == 1 or not request.query or request.query.isspace():
+        return False
+    return len({(c.name, c.description) for target in named for c in target.declared}) > 1
+
+
+def _option(target: Target, similarity: float, parts: Mapping[str, float]) -> Option:
+    now = time.monotonic()
+    up = [instance for instance in target.instances if instance.healthy and instance.breaker.allows(now)]
+    instances = up or target.instances
+    for instance in instances:
+        instance.history.expire(now)
+    priors = [UNKNOWN_QUALITY if i.agent.quality_score is None else i.agent.quality_score for i in instances]
+    slots = target.policy.concurrency.max_inflight
+    return Option(
+        target.namespace,
+        target.agent,
+        target.capability,
+        similarity,
+        parts,
+        target.policy.routing,
+        target.priority,
+        success=success_rate([instance.history for instance in instances], sum(priors) / len(priors)),
+        load=min(min(max(instance.load, instance.inflight / slots) for instance in instances), 1),
+        available=bool(up),
+    )

@@ -1,0 +1,158 @@
+"""Applies the control plane's updates to the route table, and keeps a copy to start from."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from pathlib import Path
+
+import msgspec
+
+from agent_reach.errors import ReachError
+from agent_reach.model.agent import AGENT, Agent
+from agent_reach.model.names import SidecarIdentity
+from agent_reach.model.policy import POLICY, Policy
+from agent_reach.sidecar.instance import Instance
+from agent_reach.sidecar.publisher import Listing, Publisher
+from agent_reach.sidecar.registrations import Registrations
+from agent_reach.sidecar.routes import RouteTable
+from agent_reach.sidecar.state_file import State, load_state, save_state
+from agent_reach.v1 import registry_pb2
+
+log = logging.getLogger(__name__)
+
+
+class _SavedInstance(msgspec.Struct):
+    agent: Agent
+    sidecar_id: str
+    address: str
+    healthy: bool
+    suspect: bool
+
+
+class _SavedRoutes(State):
+    spiffe_id: str
+    policy: Policy
+    policy_revision: int
+    own_address: str
+    instances: list[_SavedInstance]
+
+
+class RouteSync:
+    def __init__(
+        self,
+        file: Path,
+        identity: SidecarIdentity,
+        table: RouteTable,
+        registrations: Registrations,
+        publisher: Publisher,
+    ) -> None:
+        self.has_routes = asyncio.Event()
+        self.policy_revision = 0
+        self._file, self._identity, self._table = file, identity, table
+        self._registrations, self._publisher = registrations, publisher
+        self._own: dict[str, Agent] = {}
+        self._unsaved = asyncio.Event()
+
+    def restore(self) -> None:
+        try:
+            saved = load_state(self._file, _SavedRoutes)
+        except ReachError as error:
+            log.warning("Starting with no routes. %s", error.detail)
+            return
+        if saved and saved.spiffe_id == self._identity.spiffe_id:
+            self._table.set_policy(saved.policy)
+            self.policy_revision, self._table.own_address = saved.policy_revision, saved.own_address
+            for one in saved.instances:
+                instance = Instance(
+                    one.agent, one.sidecar_id, one.address, healthy=one.healthy, suspect=one.suspect
+                )
+                self._table.put(instance.key, instance, own=False)
+            self.has_routes.set()
+
+    def apply(self, update: registry_pb2.RouteUpdate) -> None:
+        removed = set(update.removed_keys)
+        if update.snapshot:
+            self._publisher.observe_nothing()
+            self._table.own_address = update.own_address or self._table.own_address
+            removed = {*self._table.pushed, *self._own} - {pushed.key for pushed in update.instances}
+        if update.HasField("policy"):
+            self._apply_policy(update.policy)
+        for key in removed:
+            self._forget_own(key)
+            self._table.put(key, None, own=False)
+        for pushed in update.instances:
+            try:
+                self._apply_instance(pushed)
+            except ReachError as error:
+                log.error(
+                    "Cannot route to `%s`; this sidecar may need an upgrade. %s", pushed.key, error.detail
+                )
+        self.has_routes.set()
+        self._unsaved.set()
+
+    async def keep_saving(self) -> None:
+        while True:
+            await self._unsaved.wait()
+            self._unsaved.clear()
+            started = time.monotonic()
+            pushed = self._table.pushed.values()
+            instances = [
+                _SavedInstance(i.agent, i.sidecar_id, i.address, i.healthy, i.suspect) for i in pushed
+            ]
+            saved = _SavedRoutes(
+                self._identity.spiffe_id,
+                self._table.policy,
+                self.policy_revision,
+                self._table.own_address,
+                instances,
+            )
+            try:
+                await asyncio.to_thread(save_state, self._file, saved)
+            except ReachError as error:
+                log.warning("The routes will not survive a restart. %s", error.detail)
+            # However large the table, saving it takes a small share of the time.
+            await asyncio.sleep(min(20 * (time.monotonic() - started), 5))
+
+    def _apply_policy(self, pushed: registry_pb2.PolicyRevision) -> None:
+        try:
+            policy = POLICY.from_json(pushed.document.encode())
+        except ReachError as error:
+            log.error("Keeping the old policy; this sidecar may need an upgrade. %s", error.detail)
+            return
+        if policy != self._table.policy:
+            self._table.set_policy(policy)
+        self.policy_revision = pushed.revision
+
+    def _apply_instance(self, pushed: registry_pb2.Instance) -> None:
+        key, table = pushed.key, self._table
+        known = table.pushed.get(key)
+        agent = AGENT.from_json(pushed.document.encode()) if pushed.document else None
+        agent = agent or (known.agent if known else self._own.get(key))
+        if agent is None:
+            return
+        if pushed.sidecar_id == self._identity.id:
+            table.put(key, None, own=False)
+            self._own[key] = agent
+            self._publisher.observe(key, Listing(agent, pushed.healthy))
+            self._registrations.confirm(key, evicted=pushed.evicted)
+            return
+        if not pushed.suspect:
+            self._registrations.yield_to(key, pushed.sidecar_id)
+        self._forget_own(key)
+        if known and known.agent == agent and known.sidecar_id == pushed.sidecar_id:
+            known.set_status(pushed.sidecar_address, healthy=pushed.healthy, suspect=pushed.suspect)
+        else:
+            new = Instance(
+                agent,
+                pushed.sidecar_id,
+                pushed.sidecar_address,
+                healthy=pushed.healthy,
+                suspect=pushed.suspect,
+            )
+            table.put(key, new, own=False)
+
+    def _forget_own(self, key: str) -> None:
+        if self._own.pop(key, None):
+            self._publisher.observe(key, None)

@@ -1,0 +1,31 @@
+"""A call while its agent has it. The agent gets only a random handle to this, so it can change none of it."""
+
+from __future__ import annotations
+
+from agent_reach.sidecar.hosted import Offer
+from agent_reach.sidecar.ids import new_id
+from agent_reach.sidecar.link.execution import Execution
+from agent_reach.sidecar.link.messages import Call
+
+
+class Visit:
+    __slots__ = (
+        "arrived", "call", "called_on", "caller", "deadline", "execution",
+        "handle", "nested_call_failed", "offer",
+    )  # fmt: skip
+
+    def __init__(self, call: Call, caller: str, offer: Offer, execution: Execution, arrived: float) -> None:
+        self.call, self.caller, self.offer, self.execution = call, caller, offer, execution
+        self.handle = new_id()
+        self.arrived = arrived
+        self.deadline = arrived + call.time_left
+        self.called_on = False  # the agent made a call with the handle
+        self.nested_call_failed = False
+
+    @property
+    def path(self) -> tuple[str, ...]:
+        return (*self.call.path, self.offer.qualified_name)
+
+    def sending(self) -> None:
+        self.execution.sent = True
+        self.execution.protected = self.offer.unsafe
