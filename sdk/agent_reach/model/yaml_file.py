@@ -1,16 +1,18 @@
-"""Reads the YAML or JSON files that operators write."""
+"""Reads the YAML or JSON files that operators write, and writes YAML that reads back the same."""
 
 from __future__ import annotations
 
+import json
 import re
 import sys
+from collections import Counter
 from collections.abc import Hashable
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NoReturn, TypeVar
 
 import yaml
 
-from agent_reach.errors import InvalidRequest, ReachError
+from agent_reach.errors import InvalidRequest, ReachError, TooLarge
 from agent_reach.model.codec import Reader
 from agent_reach.model.limits import MAX_BODY, MAX_JSON_DEPTH, body_too_large, too_deep
 
@@ -34,6 +36,10 @@ class _Loader(yaml.CSafeLoader):
         return super().construct_mapping(node, deep)
 
 
+class _Dumper(yaml.CSafeDumper):
+    """Quotes whatever either `_Loader` or a YAML 1.1 reader would take for something other than text."""
+
+
 for _tag, _pattern in {
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
@@ -41,16 +47,24 @@ for _tag, _pattern in {
     "float": r"-?(0|[1-9][0-9]*)?\.[0-9]+([eE][-+]?[0-9]+)?|-?[1-9][0-9]*[eE][-+]?[0-9]+",
     "merge": r"<<",
 }.items():
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None)
+    for _side in (_Loader, _Dumper):
+        _side.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None)
+
+
+def to_yaml(value: Any) -> str:
+    return yaml.dump(value, Dumper=_Dumper, allow_unicode=True, sort_keys=False)
 
 
 def read_documents(path: Path, reader: Reader[T]) -> list[T]:
     """Every document in a file, or on standard input for `-`. A top-level list counts as several."""
+    is_json = path.suffix.lower() == ".json"
+    language = "JSON" if is_json else "YAML"
     try:
         with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
             text = file.read(MAX_BODY + 1)
-        _check_expanded_size(text)
-        found = [value for value in yaml.load_all(text, _Loader) if value is not None]
+        if len(text) > MAX_BODY:
+            raise body_too_large()
+        found = [value for value in (_load_json if is_json else _load_yaml)(text) if value is not None]
         items = [item for value in found for item in (value if isinstance(value, list) else [value])]
         return [reader.from_builtins(item) for item in items]
     except OSError as error:
@@ -58,17 +72,39 @@ def read_documents(path: Path, reader: Reader[T]) -> list[T]:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InvalidRequest(f"{path}{line}: not valid YAML: {error.problem}.") from None
-    except (yaml.YAMLError, ValueError) as error:
-        reason = str(error).splitlines()[0]
-        raise InvalidRequest(f"{path} is not valid YAML in UTF-8: {reason}.") from None
+    except json.JSONDecodeError as error:
+        raise InvalidRequest(f"{path}, line {error.lineno}: not valid JSON: {error.msg}.") from None
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:  # PyYAML's tags raise all four
+        reason = str(error).partition("\n")[0]
+        raise InvalidRequest(f"{path} is not valid {language} in UTF-8: {reason}.") from None
+    except RecursionError:
+        raise TooLarge(f"{path}: {too_deep().detail}") from None
     except ReachError as error:
         raise type(error)(f"{path}: {error.detail}", **error.extra) from None
 
 
+def _load_json(text: bytes) -> list[Any]:
+    """JSON is not quite YAML: libyaml refuses the `\\ud83d\\ude00` that JSON writers make of an emoji."""
+
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        for key, count in Counter(key for key, _ in pairs).most_common(1):
+            if count > 1:
+                raise InvalidRequest(f"`{key}` appears twice. Keep one.")
+        return dict(pairs)
+
+    def refuse(constant: str) -> NoReturn:
+        raise InvalidRequest(f"JSON has no {constant}. Write a number, or null.")
+
+    return [json.loads(text, object_pairs_hook=without_repeats, parse_constant=refuse)]
+
+
+def _load_yaml(text: bytes) -> list[Any]:
+    _check_expanded_size(text)
+    return list(yaml.load_all(text, _Loader))
+
+
 def _check_expanded_size(text: bytes) -> None:
     """Aliases let a small file stand for a huge one, so size and depth are counted before building it."""
-    if len(text) > MAX_BODY:
-        raise body_too_large()
     size = 0
     anchored: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []

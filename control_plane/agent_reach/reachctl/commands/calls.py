@@ -1,0 +1,128 @@
+"""Commands that route and call."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from agent_reach.errors import InvalidRequest, NoRoute
+from agent_reach.reachctl.commands.listings import agent_argument
+from agent_reach.reachctl.options import Namespace, Options
+
+if TYPE_CHECKING:
+    from agent_reach.model.call import ReachRequest
+
+Tags = Annotated[
+    list[str] | None, typer.Option("--tag", metavar="NAME", help="Lift the capabilities that have this tag.")
+]
+Timeout = Annotated[str | None, typer.Option(metavar="DURATION", help="Such as 500ms, 30s or 2m.")]
+
+
+def route(
+    options: Options,
+    text: Annotated[str, typer.Argument(help="What is wanted, in plain words.")],
+    agent: Annotated[str, typer.Option(help="Only this agent's capabilities.")] = "",
+    namespace: Namespace = "",
+    tags: Tags = None,
+    timeout: Timeout = None,
+    top: Annotated[int, typer.Option(min=1, help="How many candidates the table shows.")] = 5,
+) -> None:
+    """Show who would get a request, and why the others lost. Calls nobody."""
+    from agent_reach.reachctl.decision_table import print_candidates
+    from agent_reach.reachctl.output import explain_if_slow, show
+    from agent_reach.reachctl.target import Target
+
+    if not text.strip():
+        raise InvalidRequest('The text is empty. Say what is wanted: reachctl route "refund an invoice".')
+    request = _request(query=text, agent=agent, namespace=namespace, tags=tags, timeout=timeout)
+    target = Target(options)
+    with explain_if_slow(
+        "Still waiting. The first query waits for the embedding model to download and load."
+    ):
+        if target.names_control and not options.url:
+            from agent_reach.reachctl.remote_route import route_at_control_plane
+
+            decision = route_at_control_plane(target.control, request)
+        else:
+            decision = target.sidecar.route(request)
+    show(options, decision, lambda: print_candidates(decision, limit=top))
+    if decision.selected is None:
+        raise NoRoute("Nothing fits. Reword the request, or see what is on offer with `reachctl routes`.")
+
+
+def call(
+    options: Options,
+    agent: Annotated[str, agent_argument("An agent's name, or an instance's id.")] = "",
+    capability: Annotated[str, typer.Argument(help="One of its capabilities.", show_default=False)] = "",
+    query: Annotated[str, typer.Option("--query", "-q", help="What is wanted, in plain words.")] = "",
+    payload: Annotated[
+        str | None,
+        typer.Option("--payload", "-d", metavar="JSON", help="The body; or @FILE, or @- for standard input."),
+    ] = None,
+    namespace: Namespace = "",
+    tags: Tags = None,
+    timeout: Timeout = None,
+    priority: Annotated[str, typer.Option(help="0 to 10, or low, normal or high.")] = "",
+    idempotency_key: Annotated[
+        str | None, typer.Option(help="A repeat with this key does not run again.")
+    ] = None,
+) -> None:
+    """Call an agent by name, or with --query the one that fits."""
+    from msgspec import structs
+
+    from agent_reach.reachctl.output import as_json, remark, show
+    from agent_reach.reachctl.target import Target
+
+    if not (agent or capability or query):
+        raise InvalidRequest('Say whom to call: reachctl call AGENT CAPABILITY, or --query "what you want".')
+    request = _request(
+        agent=agent,
+        capability=capability,
+        query=query,
+        namespace=namespace,
+        tags=tags,
+        timeout=timeout,
+        priority=int(priority) if priority.isdecimal() else priority,
+    )
+    if payload is not None:
+        request = structs.replace(request, payload=_exact_json(payload))
+    reply = Target(options).sidecar.send(request, idempotency_key=idempotency_key)
+
+    def for_people() -> None:
+        print(as_json(reply.result), flush=True)
+        score = "" if reply.score is None else f", score {reply.score:.2f}"
+        replayed = ", replayed" if reply.replayed else ""
+        remark(f"From {reply.agent}/{reply.capability}{score}{replayed}, trace {reply.trace_id}")
+
+    show(options, reply, for_people)
+
+
+def _request(**fields: Any) -> "ReachRequest":
+    from agent_reach.model.call import ReachRequest
+    from agent_reach.model.codec import Reader
+
+    given = {name: value for name, value in fields.items() if value not in (None, "")}
+    return Reader(ReachRequest, "request").from_builtins(given)
+
+
+def _exact_json(argument: str) -> Any:
+    """The payload, checked but not parsed, so that every digit arrives as it was typed."""
+    import msgspec
+
+    from agent_reach.model.codec import Reader
+    from agent_reach.model.limits import MAX_BODY, body_too_large
+
+    text = argument.encode()
+    if argument.startswith("@"):
+        try:
+            with sys.stdin.buffer if argument == "@-" else Path(argument[1:]).open("rb") as file:
+                text = file.read(MAX_BODY + 1)
+        except OSError as error:
+            raise InvalidRequest(f"Cannot read {argument[1:]}: {error.strerror}. Check the path.") from None
+    if len(text) > MAX_BODY:
+        raise body_too_large()
+    try:
+        return Reader(msgspec.Raw, "payload").from_json(text)
+    except InvalidRequest as error:
+        raise InvalidRequest(f"""{error.detail} Quote it for the shell: -d '{{"key": "value"}}'.""") from None

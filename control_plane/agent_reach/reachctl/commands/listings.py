@@ -1,0 +1,124 @@
+"""Commands that show what is in the mesh."""
+
+from collections import defaultdict
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from agent_reach.reachctl.options import Namespace, Options
+
+if TYPE_CHECKING:
+    from agent_reach.model.agent import ListedAgent
+
+_COLOURS = {"healthy": "green", "suspect": "yellow", "unhealthy": "red"}
+_CAPABILITIES_NAMED = 3
+
+Capability = Annotated[str, typer.Option(help="Only this capability.")]
+Tag = Annotated[str, typer.Option(help="Only capabilities with this tag.")]
+
+
+def _agent_names(context: typer.Context, incomplete: str) -> list[str]:
+    from agent_reach.errors import ReachError
+    from agent_reach.reachctl.options import options_typed
+    from agent_reach.reachctl.target import Target
+
+    try:
+        names = {agent.name for agent in Target(options_typed(context)).agents()}
+    except ReachError:
+        return []
+    return sorted(name for name in names if name.startswith(incomplete))
+
+
+def agent_argument(description: str) -> Any:
+    """An argument that the shell completes with the names in the mesh."""
+    return typer.Argument(help=description, autocompletion=_agent_names, show_default=False)
+
+
+def agents(
+    options: Options,
+    name: Annotated[str, typer.Option(help="Only agents with this name.")] = "",
+    namespace: Namespace = "",
+    capability: Capability = "",
+    tag: Tag = "",
+) -> None:
+    """List the agents, one row an instance."""
+    from agent_reach.reachctl.output import plain, print_table, remark, show
+    from agent_reach.reachctl.target import Target
+
+    found = Target(options).agents(name=name, namespace=namespace, capability=capability, tag=tag)
+
+    def for_people() -> None:
+        rows = [
+            (a.name, a.namespace, a.agent_id, plain(a.status, _COLOURS[a.status]), _offers(a)) for a in found
+        ]
+        print_table(["NAME", "NAMESPACE", "INSTANCE", "STATUS", "CAPABILITIES"], rows)
+        if not found:
+            remark("No agents found. Add one with `reachctl register -f FILE`, or with the SDK.")
+
+    show(options, {"agents": found}, for_people)
+
+
+def describe(
+    options: Options,
+    agent: Annotated[str, agent_argument("An agent's name, or an instance's id.")],
+    namespace: Namespace = "",
+) -> None:
+    """Show an agent's instances and capabilities."""
+    from agent_reach.reachctl.description import print_description
+    from agent_reach.reachctl.output import show
+    from agent_reach.reachctl.target import Target
+
+    found = Target(options).instances_of(agent, namespace)
+    show(options, {"agents": found}, lambda: print_description(found))
+
+
+def routes(options: Options, namespace: Namespace = "", capability: Capability = "", tag: Tag = "") -> None:
+    """List what can be called, one row a capability."""
+    from agent_reach.reachctl.output import print_table, show
+    from agent_reach.reachctl.target import Target
+
+    offers = defaultdict(list)
+    for agent in Target(options).agents(namespace=namespace, capability=capability, tag=tag):
+        for offered in agent.capabilities:
+            if capability in ("", offered.name) and (not tag or tag in offered.tags):
+                offers[agent.namespace, agent.name, offered.name].append((agent.status, offered))
+    found = [
+        {
+            "namespace": space,
+            "agent": name,
+            "capability": offered_name,
+            "description": instances[0][1].description,
+            "effects": instances[0][1].effects,
+            "tags": instances[0][1].tags,
+            "healthy": sum(status == "healthy" for status, _ in instances),
+            "instances": len(instances),
+        }
+        for (space, name, offered_name), instances in sorted(offers.items())
+    ]
+    rows = [
+        (r["namespace"], r["agent"], r["capability"], f"{r['healthy']}/{r['instances']}", r["description"])
+        for r in found
+    ]
+    headings = ["NAMESPACE", "AGENT", "CAPABILITY", "UP", "DESCRIPTION"]
+    show(options, {"routes": found}, lambda: print_table(headings, rows))
+
+
+def sidecars(options: Options) -> None:
+    """List the sidecars that have joined."""
+    from agent_reach.reachctl.output import print_table, show
+    from agent_reach.reachctl.target import Target
+
+    found = sorted(Target(options).control.sidecars(), key=lambda sidecar: (sidecar.scope, sidecar.id))
+    documents = [{field: getattr(s, field) for field in s.DESCRIPTOR.fields_by_name} for s in found]
+    rows = [
+        (s.id, s.scope or "(all)", "live" if s.live else "silent", s.instances, s.address, s.hostname)
+        for s in found
+    ]
+    headings = ["ID", "SCOPE", "STATUS", "AGENTS", "ADDRESS", "HOST"]
+    show(options, {"sidecars": documents}, lambda: print_table(headings, rows, wrap=False))
+
+
+def _offers(agent: "ListedAgent") -> str:
+    named = ", ".join(capability.name for capability in agent.capabilities[:_CAPABILITIES_NAMED])
+    others = len(agent.capabilities) - _CAPABILITIES_NAMED
+    return f"{named} and {others} more" if others > 0 else named or "-"

@@ -1,0 +1,80 @@
+"""The control plane's API for people: listings, policy, tokens and matching."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import grpc
+
+from agent_reach.daemon.address import Address
+from agent_reach.errors import Unavailable
+from agent_reach.model.agent import AGENT, ListedAgent
+from agent_reach.rpc.channel import CHANNEL_OPTIONS, fetch_root
+from agent_reach.rpc.status import from_rpc_error
+from agent_reach.rpc.token import Token
+from agent_reach.v1 import admin_pb2, admin_pb2_grpc, routing_pb2, routing_pb2_grpc
+from agent_reach.v1.registry_pb2 import PolicyRevision
+
+Reply = TypeVar("Reply")
+
+_TIMEOUT = 20
+
+
+class ControlClient:
+    """Talks to the first of `replicas` that answers. Every method raises `ReachError`."""
+
+    def __init__(self, replicas: Sequence[Address], token: Token) -> None:
+        self._token = token
+        self._channel = _connect(replicas, token)
+        self._admin = admin_pb2_grpc.AdminStub(self._channel)
+
+    def agents(self, **filters: str) -> list[ListedAgent]:
+        reply = self._call(self._admin.ListInstances, admin_pb2.ListInstancesRequest(**filters))
+        return [
+            ListedAgent.of(
+                AGENT.from_json(instance.document.encode()),
+                healthy=instance.healthy,
+                suspect=instance.suspect,
+                sidecar=instance.sidecar_id,
+            )
+            for instance in reply.instances
+        ]
+
+    def sidecars(self) -> Sequence[admin_pb2.Sidecar]:
+        return self._call(self._admin.ListSidecars, admin_pb2.ListSidecarsRequest()).sidecars
+
+    def evict(self, key: str) -> None:
+        self._call(self._admin.Evict, admin_pb2.EvictRequest(key=key))
+
+    def policy(self, revision: int = 0) -> PolicyRevision:
+        """Revision 0 means the current one."""
+        return self._call(self._admin.GetPolicy, admin_pb2.GetPolicyRequest(revision=revision))
+
+    def policy_history(self) -> Sequence[PolicyRevision]:
+        return self._call(self._admin.ListPolicies, admin_pb2.ListPoliciesRequest()).revisions
+
+    def apply_policy(self, document: str, *, note: str, based_on: int | None) -> PolicyRevision:
+        request = admin_pb2.ApplyPolicyRequest(document=document, note=note, based_on=based_on)
+        return self._call(self._admin.ApplyPolicy, request)
+
+    def create_token(self, namespace: str, agent: str) -> str:
+        request = admin_pb2.CreateTokenRequest(namespace=namespace, agent=agent)
+        return self._call(self._admin.CreateToken, request).token
+
+    def match(self, request: routing_pb2.MatchRequest, timeout: float) -> routing_pb2.MatchResponse:
+        return self._call(routing_pb2_grpc.RoutingStub(self._channel).Match, request, timeout)
+
+    def _call(self, method: Callable[..., Reply], request: object, timeout: float = _TIMEOUT) -> Reply:
+        try:
+            return method(request, metadata=self._token.metadata(), timeout=timeout)
+        except grpc.RpcError as error:
+            raise from_rpc_error(error) from None
+
+
+def _connect(replicas: Sequence[Address], token: Token) -> grpc.Channel:
+    try:
+        root = fetch_root(replicas[0], token)
+    except Unavailable:
+        if len(replicas) == 1:
+            raise
+        return _connect(replicas[1:], token)
+    return grpc.secure_channel(str(replicas[0]), grpc.ssl_channel_credentials(root), CHANNEL_OPTIONS)

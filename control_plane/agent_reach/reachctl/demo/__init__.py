@@ -1,0 +1,1 @@
+"""A whole mesh with sample agents, which shows its work and checks it."""

@@ -1,0 +1,46 @@
+"""Starts the two servers on loopback, and learns which ports they took."""
+
+from pathlib import Path
+
+from agent_reach.daemon.data_folder import read_addresses
+from agent_reach.reachctl.launch.children import Child, Children
+from agent_reach.reachctl.running_meshes import RunningMesh
+from agent_reach.reachctl.sidecar_client import SidecarClient
+
+_ANY_PORT = "127.0.0.1:0"
+
+
+def start_mesh(children: Children, data: Path, ports: list[int], *control_flags: object) -> RunningMesh:
+    """Starts a control plane, and a sidecar for each of `ports`. Returns once all of them listen."""
+    control = children.start(
+        "agent_reach.control_plane.main",
+        "reach-control",
+        *("--data", data, "--listen", _ANY_PORT, "--mesh-listen", _ANY_PORT, *control_flags),
+    )
+    address, token_file = _addresses(children, control, data)["listen"], data / "admin.token"
+    children.wait_for(token_file.exists, "the admin token")
+    sidecars = {}
+    for number, port in enumerate(ports, 1):
+        folder = data / f"sidecar-{number}"
+        sidecars[folder] = children.start(
+            "agent_reach.sidecar.main",
+            "reach-sidecar",
+            *("--data", folder, "--port", port, "--peer", _ANY_PORT),
+            *("--control", address, "--token-file", token_file),
+            log_as=folder.name,
+        )
+    urls = [_addresses(children, sidecar, folder)["url"] for folder, sidecar in sidecars.items()]
+    return RunningMesh(address, str(token_file), urls)
+
+
+def wait_until_ready(children: Children, mesh: RunningMesh) -> None:
+    for url in mesh.urls:
+        children.wait_for(SidecarClient(url).sidecar_id, "a sidecar to join")
+
+
+def _addresses(children: Children, server: Child, folder: Path) -> dict[str, str]:
+    def written() -> dict[str, str] | None:
+        addresses = read_addresses(folder)  # an earlier run may have left some
+        return addresses if addresses.get("pid") == str(server.process.pid) else None
+
+    return children.wait_for(written, f"{server.name} to listen")

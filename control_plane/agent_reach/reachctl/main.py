@@ -1,0 +1,79 @@
+"""The entry point: the table of commands, and errors without tracebacks."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from agent_reach.errors import InvalidRequest, ReachError
+from agent_reach.reachctl import exit_codes
+from agent_reach.reachctl.commands import calls, listings, local_mesh, policy, registration, tokens
+from agent_reach.reachctl.options import Options, with_options
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"reachctl {version('agent-reach-mesh')}")
+        raise typer.Exit
+
+
+def _root(
+    options: Options,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Run, inspect and call an Agent-Reach mesh. New here? Try `reachctl demo`."""
+
+
+def _add(group: typer.Typer, *commands: Callable[..., None], panel: str | None = None) -> typer.Typer:
+    for command in commands:
+        group.command(rich_help_panel=panel)(with_options(command))
+    return group
+
+
+def _add_group(name: str, description: str, *commands: Callable[..., None]) -> None:
+    group = _add(typer.Typer(help=description, no_args_is_help=True), *commands)
+    app.add_typer(group, name=name, rich_help_panel="Change")
+
+
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.callback()(with_options(_root))
+app.command(rich_help_panel="Run a mesh")(local_mesh.demo)
+app.command(rich_help_panel="Run a mesh")(local_mesh.up)
+_add(app, listings.agents, listings.describe, listings.routes, listings.sidecars, panel="Look")
+_add(app, calls.route, calls.call, panel="Call")
+_add(app, registration.register, registration.deregister, panel="Change")
+_add_group(
+    "policy",
+    "Read and change the policy.",
+    policy.get,
+    policy.diff,
+    policy.apply,
+    policy.history,
+    policy.rollback,
+)
+_add_group("token", "Make tokens that let sidecars join.", tokens.create)
+
+
+def main() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its own log would only repeat our errors
+    try:
+        try:
+            "".join(sys.argv[1:]).encode()
+        except UnicodeEncodeError:
+            raise InvalidRequest("An argument is not valid UTF-8. Check the terminal's encoding.") from None
+        app(prog_name="reachctl")
+    except ReachError as error:
+        from agent_reach.reachctl.output import print_error
+
+        print_error(error)
+        sys.exit(exit_codes.for_error(error))

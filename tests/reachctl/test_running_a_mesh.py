@@ -1,0 +1,184 @@
+"""`reachctl up`, the demo and the examples, as the programs that people run."""
+
+import contextlib
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+
+import psutil
+import pytest
+from rich.cells import cell_len
+
+from agent_reach.errors import Unavailable
+from agent_reach.reachctl.demo.narrator import Narrator
+from agent_reach.reachctl.running_meshes import running_meshes
+from tests.harness.mesh import BIN
+from tests.harness.waiting import wait_for
+
+
+class Program:
+    def __init__(self, command, log, variables):
+        self.log = log
+        with log.open("w") as output:
+            self.process = subprocess.Popen(command, stdout=output, stderr=output, env=os.environ | variables)
+
+    def output(self):
+        return self.log.read_text()
+
+    def wait_to_say(self, pattern):
+        def said():
+            assert self.process.poll() is None, self.output()
+            return re.search(pattern, self.output())
+
+        return wait_for(said, 170)
+
+    def children(self):
+        return psutil.Process(self.process.pid).children()
+
+    def end(self, how=signal.SIGTERM):
+        self.process.send_signal(how)
+        return self.process.wait(40)
+
+
+@pytest.fixture
+def start(tmp_path):
+    programs = []
+
+    def run(*command, **variables):
+        programs.append(Program(command, tmp_path / f"{len(programs)}.log", variables))
+        return programs[-1]
+
+    yield run
+    for program in reversed(programs):
+        program.end()
+
+
+@pytest.fixture
+def up(start):
+    def run(*flags):
+        program = start(BIN / "reachctl", "up", "--port", "0", *flags, PATH="")
+        program.wait_to_say("Ctrl-C stops it")
+        return program
+
+    return run
+
+
+def ended(processes):
+    def alive(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return process.status() != psutil.STATUS_ZOMBIE
+
+    return not any(map(alive, processes))
+
+
+def test_meshes_run_side_by_side_and_a_killed_one_leaves_no_orphans(up, reachctl, tmp_path):
+    def depth():
+        return reachctl("policy", "get", "-o", "json").json()["chain"]["max_depth"]
+
+    (tmp_path / "policy.yaml").write_text("chain: {max_depth: 3}")
+    first, second = up("--policy", tmp_path / "policy.yaml"), up()
+    assert depth() == 8
+
+    servers = second.children()
+    second.end(signal.SIGKILL)
+    assert len(servers) == 2
+    wait_for(lambda: ended(servers))
+    assert depth() == 3
+
+    servers = first.children()
+    assert first.end(signal.SIGINT) == 0
+    assert ended(servers)
+    assert running_meshes() == []
+
+    up()
+    assert depth() == 3
+
+
+def test_when_one_server_dies_the_other_is_stopped(up, tmp_path):
+    program = up("--data", tmp_path / "data")
+    assert [mesh.token_file for mesh in running_meshes()] == [str(tmp_path / "data/admin.token")]
+    servers = program.children()
+
+    next(server for server in servers if "reach-control" in server.cmdline()).kill()
+
+    assert program.process.wait(40) == 1
+    assert ended(servers)
+    assert "reach-control was ended by signal 9" in program.output()
+
+
+def test_a_port_in_use_is_named(reachctl):
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        result = reachctl("up", "--port", holder.getsockname()[1])
+
+    assert result.status == 4
+    assert "--port" in result.err
+
+
+def test_the_demo_holds_and_stays_up_for_a_bare_reachctl(start, reachctl, nobody):
+    demo = start(
+        BIN / "reachctl",
+        "demo",
+        "--keep",
+        REACH_ETCD=f"http://{nobody}",
+        COLUMNS="80",
+        TTY_COMPATIBLE="1",
+        TERM="xterm",
+    )
+    demo.wait_to_say("Ctrl-C stops it")
+    story = re.sub(r"\x1b\[[0-9;?]*\w", "", demo.output()).partition("The mesh is up")[0]
+    assert "All 11 checks held" in story, story
+    assert max(map(cell_len, story.splitlines())) <= 80
+
+    agents = reachctl("agents", "-o", "json").json()["agents"]
+    assert (len(agents), len({agent["sidecar"] for agent in agents})) == (6, 2)
+    assert "being packed" in reachctl("call", "-q", "where is my parcel A-1002?").out
+
+    processes, token_file = demo.children(), running_meshes()[0].token_file
+    assert demo.end() == 0
+    assert len(processes) == 9
+    assert ended(processes)
+    assert not os.path.exists(token_file)
+
+
+def test_an_unexpected_error_fails_a_step_of_the_demo(capsys):
+    narrator = Narrator()
+    with narrator.step("a call"):
+        raise Unavailable("It is down.")
+    narrator.conclude()
+
+    assert narrator.failures == 1
+    assert "1 of 1 checks failed" in capsys.readouterr().out
+
+
+@pytest.mark.usefixtures("agent")
+def test_the_examples_work_as_their_readme_says(start, ctl, mesh, pytestconfig, tmp_path):
+    examples, url = pytestconfig.rootpath / "examples", mesh.sidecars[0].url
+    agents = [
+        start(sys.executable, examples / f"{name}_agent.py", REACH_URL=url)
+        for name in ("invoice", "reminder")
+    ]
+    counter = start(sys.executable, "-S", examples / "word_counter.py", "0")
+    for agent in agents:
+        agent.wait_to_say("can be called")
+
+    caller = start(sys.executable, examples / "call_agents.py", REACH_URL=url)
+    assert caller.process.wait(170) == 0, caller.output()
+    assert re.search(r"By name: .*150\.5.*\nRefused: .*\nIn plain words: .*99\.0", caller.output())
+    assert (
+        "150.50 is due" in ctl("call", "reminder_agent", "draft_reminder", "-d", '{"invoice": "INV-7"}').out
+    )
+
+    endpoint = counter.wait_to_say(r"(http://\S+)\n")[1]
+    document = (examples / "word_counter.yaml").read_text().replace("http://127.0.0.1:9011/count", endpoint)
+    (tmp_path / "agent.yaml").write_text(document)
+    assert ctl("register", "-f", tmp_path / "agent.yaml").status == 0
+    payload = "-d", '{"text": "one two three"}'
+    assert ctl("call", "word_counter", "count_words", *payload).json() == {"words": 3}
+    assert ctl("call", "-q", "how many words are in this?", *payload).json() == {"words": 3}
+
+    assert "+ retry_policy.max_attempts: 2" in ctl("policy", "apply", "-f", examples / "policy.yaml").out
+    assert ctl("policy", "rollback").status == 0
+    assert [agent.end() for agent in agents] == [0, 0]
