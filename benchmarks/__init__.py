@@ -1,0 +1,1 @@
+"""Benchmarks of real processes on loopback. Run them with `make bench`."""

@@ -1,0 +1,58 @@
+"""Measures sidecars beside Envoy (`calls`), and how fast the mesh learns of agents (`registry`).
+
+For a quick look at one case: make bench ARGS="calls --paths call --cases cpu --rounds 1"
+"""
+
+import argparse
+import os
+import platform
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from benchmarks import calls, registry
+from benchmarks.cases import CASES
+from benchmarks.load import BenchmarkFailed
+from benchmarks.paths import TITLES
+
+SCENARIOS = {"calls": calls.run, "registry": registry.run}
+
+
+def positive(text: str) -> int:
+    if not 0 < int(text) <= 600:
+        raise argparse.ArgumentTypeError("must be from 1 to 600")
+    return int(text)
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("scenario", nargs="?", choices=SCENARIOS, help="default: both")
+    add("--paths", nargs="+", choices=TITLES, default=list(TITLES), help="what carries the calls")
+    add("--cases", nargs="+", choices=CASES, default=list(CASES), help="which loads to send")
+    add("--rounds", type=positive, default=5, help="turns that each path gets in each case (default: 5)")
+    add("--seconds", type=positive, default=2, help="the length of a turn (default: 2)")
+    return parser.parse_args()
+
+
+def main() -> None:
+    options = parse_options()
+    # So that the servers are stopped on the way out.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    print(f"{os.cpu_count()} cores, {platform.platform()}, Python {platform.python_version()}", flush=True)
+    try:
+        for name in [options.scenario] if options.scenario else SCENARIOS:
+            with tempfile.TemporaryDirectory(prefix="reach-bench-") as folder:
+                SCENARIOS[name](Path(folder), options)
+    except (BenchmarkFailed, pytest.skip.Exception) as error:  # the harness skips when a program is missing
+        sys.exit(f"The benchmark failed. {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+main()
