@@ -16,7 +16,7 @@ import httptools
 
 from agent_reach.errors import TooLarge
 from agent_reach.http.chunks import Chunks
-from agent_reach.http.message import EVENT_STREAM, Headers, Received, media_type
+from agent_reach.http.message import EVENT_STREAM, JSON, Headers, Received, media_type
 from agent_reach.http.reader import MessageReader
 from agent_reach.http.writer import write_message
 
@@ -145,14 +145,11 @@ class Connection(MessageReader):
         if self._reply is None:
             raise ReplyLost("a reply came that nothing asked for")
         self._reply_headers = headers = self.take_headers()
-        if self._head_only:
+        if self._head_only and self.parser.get_status_code() >= 200:
             # llhttp would wait for the body that the headers describe.
             self._answer(b"", None)
             self.transport.close()
-        elif (
-            b"stream" in (content_type := headers.get(b"content-type", b""))
-            and media_type(content_type) == EVENT_STREAM
-        ):
+        elif (kind := headers.get(b"content-type", JSON)) != JSON and media_type(kind) == EVENT_STREAM:
             self._stream = Chunks(on_taken=self._resume, on_abandoned=self.transport.abort)
             self._answer(b"", self._stream)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 from typing import NamedTuple
 
@@ -71,7 +72,7 @@ class EventSplitter:
 def parse_events(whole: bytes) -> list[Event]:
     """The events in what `EventSplitter.feed` returned. Comments and events with no data are dropped."""
     events = []
-    for block in whole.split(b"\n\n"):
+    for block in whole.removeprefix(codecs.BOM_UTF8).split(b"\n\n"):
         name, data = b"", []
         for line in block.split(b"\n"):
             field, _, value = line.partition(b":")

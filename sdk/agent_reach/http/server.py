@@ -174,6 +174,9 @@ class _Connection(MessageReader):
             response = await self._server.handler(request)
         except ReachError as error:
             response = problem_response(error)
+        except asyncio.CancelledError:
+            self.transport.close()  # the client is still there if what the handler awaited was cancelled
+            raise
         except Exception:
             log.exception("A request handler failed")
             response = problem_response(
@@ -184,8 +187,12 @@ class _Connection(MessageReader):
         head = _STATUS_LINES[response.status] + response.head
         if not keep_alive:
             head += b"connection: close\r\n"
+        head_only = isinstance(request, Request) and request.method == b"HEAD"
         if response.stream is None:
-            self._send(head, response, isinstance(request, Request) and request.method == b"HEAD")
+            self._send(head, response, head_only)
+        elif head_only:
+            self.transport.write(head + b"\r\n")
+            await response.stream.aclose()
         else:
             await self._send_stream(head, response.stream, chunked=keep_alive)
         if self._writable:
@@ -222,6 +229,9 @@ class _Connection(MessageReader):
                     await self._writable
             if chunked:
                 self.transport.write(b"0\r\n\r\n")
+        except asyncio.CancelledError:
+            self.transport.close()
+            raise
         except Exception:
             # Leaving out the last chunk tells the client that the stream was cut short.
             if not self.transport.is_closing():
