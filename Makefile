@@ -7,7 +7,7 @@ INSTALL := -m pip install --quiet --disable-pip-version-check --constraint const
 REQUIREMENTS := pyproject.toml constraints.txt
 
 .NOTPARALLEL:
-.PHONY: help demo test test-slow test-install test-torch lint format proto bench constraints
+.PHONY: help demo test test-slow test-install test-torch lint format proto docs bench constraints
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-13s %s\n", $$1, $$2}' Makefile
@@ -37,6 +37,9 @@ format: $(VENV)/.has-dev-tools ## Format the code
 
 proto: $(VENV)/.has-dev-tools ## Generate the gRPC stubs from proto/
 	$(BIN)/python scripts/generate_stubs.py sdk
+
+docs: $(VENV)/.has-dev-tools ## Generate docs/reference/ from the code
+	$(BIN)/python scripts/generate_reference.py docs/reference
 
 bench: $(VENV)/.has-dev-tools ## Measure sidecars beside Envoy; ARGS=--help lists the options
 	@$(BIN)/python -m benchmarks $(ARGS)

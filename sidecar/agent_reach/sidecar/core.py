@@ -39,6 +39,8 @@ log = logging.getLogger(__name__)
 
 
 class Readiness(Struct):
+    """What a ready sidecar says of itself."""
+
     ready: bool
     sidecar: Annotated[str, Meta(description="This sidecar's id.")]
     scope: Annotated[str, Meta(description="Its namespace; empty for the whole mesh.")]
