@@ -41,6 +41,15 @@ def test_an_agents_text_stays_text(ctl, register, command):
     assert "\nforged" not in out
 
 
+def test_output_is_utf_8_in_any_locale(register, control_flags):
+    register("合同审查")
+    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+
+    done = subprocess.run([BIN / "reachctl", *control_flags, "agents"], env=environment, capture_output=True)
+
+    assert "合同审查".encode() in done.stdout
+
+
 def test_filters_are_exact(ctl, register):
     register("a", namespace="finance/eu", offering={"tags": ["money"]})
     register("b", capability="other")

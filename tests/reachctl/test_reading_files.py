@@ -62,7 +62,7 @@ def test_lists_and_separators_both_give_several_documents(read):
     [
         ("a.yaml", "a: 1\na: 2", "line 2.*`a` appears twice"),
         ("a.json", '{"a": 1, "a": 2}', "`a` appears twice"),
-        ("a.yaml", "a:\n\tb: 1", "line 2"),
+        ("a.yaml", "a:\n\tb: 1", "line 2.*a tab"),
         ("a.json", '{\n"a": }', "line 2"),
         ("a.yaml", "名: 值".encode("gbk"), "UTF-8"),
         ("a.json", '{"a": "发票"}'.encode("gbk"), "UTF-8"),

@@ -16,6 +16,7 @@ def test_an_invalid_document_keeps_the_whole_file_out(ctl, mesh, agent, tmp_path
     result = ctl("register", "-f", file)
 
     assert result.status == 2
+    assert "document 2" in result.err
     assert "Did you mean `endpoint`" in result.err
     assert mesh.sidecars[0].agents(name="a") == []
 

@@ -117,6 +117,16 @@ def test_a_port_in_use_is_named(reachctl):
     assert "--port" in result.err
 
 
+def test_a_data_folder_that_cannot_be_made_is_named(start, tmp_path):
+    (tmp_path / "file").touch()
+
+    program = start(BIN / "reachctl", "up", "--port", "0", "--data", tmp_path / "file/data")
+
+    assert program.process.wait(60) == 1
+    assert "Choose another --data" in program.output()
+    assert "Traceback" not in program.output()
+
+
 def test_the_demo_holds_and_stays_up_for_a_bare_reachctl(start, reachctl, nobody):
     demo = start(
         BIN / "reachctl",

@@ -1,9 +1,10 @@
 """The entry point: the table of commands, and errors without tracebacks."""
 
+import io
 import os
 import sys
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
@@ -65,6 +66,7 @@ _add_group("token", "Make tokens that let sidecars join.", tokens.create)
 
 
 def main() -> None:
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8", errors="backslashreplace")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its own log would only repeat our errors
     try:
         try:

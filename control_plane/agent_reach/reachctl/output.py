@@ -83,13 +83,12 @@ def remark(text: str) -> None:
 
 
 def print_error(error: ReachError, *, about: str = "reachctl") -> None:
-    remark(f"{about}: {error.detail}")
+    trace = f" ({error.code}, trace {error.trace_id})" if error.trace_id else ""
+    remark(f"{about}: {error.detail}{trace}")
     if (reply := error.extra.get("reply")) is not None:
         remark(f"The agent's reply ({error.status}): {to_json(reply).decode()}")
     if error.outcome == "unknown":
         remark("The work may have run. Check before you send it again.")
-    if error.trace_id:
-        remark(f"({error.code}, trace {error.trace_id})")
 
 
 @contextlib.contextmanager

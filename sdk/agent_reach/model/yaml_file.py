@@ -18,6 +18,10 @@ from agent_reach.model.limits import MAX_BODY, MAX_JSON_DEPTH, body_too_large, t
 
 T = TypeVar("T")
 
+_STRAY_CHARACTER_HINT = (
+    " Look near there for a tab, a no-break space, a code fence or text that needs quotes."
+)
+
 
 class _Loader(yaml.CSafeLoader):
     """Reads scalars as JSON does, so that `no`, `007`, `1:30` and dates stay the text that was typed."""
@@ -59,6 +63,7 @@ def read_documents(path: Path, reader: Reader[T]) -> list[T]:
     """Every document in a file, or on standard input for `-`. A top-level list counts as several."""
     is_json = path.suffix.lower() == ".json"
     language = "JSON" if is_json else "YAML"
+    place = str(path)
     try:
         with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
             text = file.read(MAX_BODY + 1)
@@ -66,12 +71,17 @@ def read_documents(path: Path, reader: Reader[T]) -> list[T]:
             raise body_too_large()
         found = [value for value in (_load_json if is_json else _load_yaml)(text) if value is not None]
         items = [item for value in found for item in (value if isinstance(value, list) else [value])]
-        return [reader.from_builtins(item) for item in items]
+        documents = []
+        for number, item in enumerate(items, 1):
+            place = f"{path}, document {number}" if len(items) > 1 else place
+            documents.append(reader.from_builtins(item))
+        return documents
     except OSError as error:
         raise InvalidRequest(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InvalidRequest(f"{path}{line}: not valid YAML: {error.problem}.") from None
+        hint = _STRAY_CHARACTER_HINT if isinstance(error, yaml.scanner.ScannerError) else ""
+        raise InvalidRequest(f"{path}{line}: not valid YAML: {error.problem}.{hint}") from None
     except json.JSONDecodeError as error:
         raise InvalidRequest(f"{path}, line {error.lineno}: not valid JSON: {error.msg}.") from None
     except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:  # PyYAML's tags raise all four
@@ -80,7 +90,7 @@ def read_documents(path: Path, reader: Reader[T]) -> list[T]:
     except RecursionError:
         raise TooLarge(f"{path}: {too_deep().detail}") from None
     except ReachError as error:
-        raise type(error)(f"{path}: {error.detail}", **error.extra) from None
+        raise type(error)(f"{place}: {error.detail}", **error.extra) from None
 
 
 def _load_json(text: bytes) -> list[Any]:

@@ -40,7 +40,10 @@ def wait_until_ready(children: Children, mesh: RunningMesh) -> None:
 
 def _addresses(children: Children, server: Child, folder: Path) -> dict[str, str]:
     def written() -> dict[str, str] | None:
-        addresses = read_addresses(folder)  # an earlier run may have left some
+        try:
+            addresses = read_addresses(folder)  # an earlier run may have left some
+        except OSError:  # the server cannot use the folder either, and is about to say so
+            return None
         return addresses if addresses.get("pid") == str(server.process.pid) else None
 
     return children.wait_for(written, f"{server.name} to listen")

@@ -28,7 +28,7 @@ def run_up(port: int, data: Path | None, etcd: str | None, policy: Path | None) 
             mesh,
             data,
             [
-                ("reachctl register -f agent.yaml", "add an agent, or start one that uses the SDK"),
+                ("reachctl register -f agent.yaml", "add an agent"),
                 ("reachctl agents", "see who is here"),
                 ('reachctl route "what you want"', "see who would get a request, and why"),
             ],
