@@ -13,7 +13,7 @@ from agent_reach._signature import Signature
 from agent_reach._values import encode
 from agent_reach._workers import Workers
 from agent_reach.errors import AgentError, Forbidden, InvalidRequest, NotFound, ReachError
-from agent_reach.http.events import Event
+from agent_reach.http.events import USAGE_EVENT, Event
 from agent_reach.http.message import EVENT_STREAM_HEADERS, PROBLEM_JSON, Request, Response
 from agent_reach.model.limits import MAX_BODY
 
@@ -65,7 +65,7 @@ class Dispatcher:
             response = Response(status, encode(reply))
             if isinstance(error, ReachError):
                 response.head = _PROBLEM_HEADER
-        if usage := call.usage:
+        if response.stream is None and (usage := call.usage):
             response.head += b"reach-usage: in=%d, out=%d\r\n" % (usage.input_tokens, usage.output_tokens)
         return response
 
@@ -81,7 +81,7 @@ class Dispatcher:
                 events = _Events(result, call)
                 await events.begin()
                 return Response(200, head=EVENT_STREAM_HEADERS, stream=events)
-            if isinstance(result, str):
+            if isinstance(result, str) and result:  # an empty body would arrive as null
                 return Response(200, _within_limit(result.encode()), _TEXT_HEADER)
         return Response(200, _within_limit(encode(result)))
 
@@ -91,7 +91,7 @@ class _Events:
 
     def __init__(self, items: AsyncGenerator[Any, Any], call: Call) -> None:
         self._items, self._call = items, call
-        self._first = b""
+        self._first, self._ended = b"", False
 
     async def begin(self) -> None:
         """Runs up to the first item, so that a failure before it can still choose the status."""
@@ -101,18 +101,22 @@ class _Events:
         return self
 
     async def __anext__(self) -> bytes:
-        event, self._first = self._first, b""
+        if self._ended:
+            raise StopAsyncIteration
+        first, self._first, last = self._first, b"", b""
         try:
-            event = event or await self._next_event()
+            if event := first or await self._next_event():
+                return event
         except (Exception, SystemExit) as error:
             status, reply = _explain(error, self._call)
             detail = f"The stream failed: {reply.get('error') or reply.get('detail')}"
-            event = Event(
+            last = Event(
                 encode(AgentError(detail, status=status, reply=reply).to_problem()), b"error"
             ).encode()
-        if not event:
-            raise StopAsyncIteration
-        return event
+        self._ended = True
+        # The headers are long gone when a stream's tokens are known.
+        usage = self._call.usage
+        return Event(encode({"usage": usage}), USAGE_EVENT).encode() + last if usage else last
 
     async def aclose(self) -> None:
         await self._items.aclose()

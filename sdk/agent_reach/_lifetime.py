@@ -24,10 +24,9 @@ _ENDING_SIGNALS = {signal.SIGINT, signal.SIGTERM}
 class _Lifetime:
     def __init__(self) -> None:
         self._stops: list[Callable[[], None]] = []
-        self._terminated = False
+        self._terminated = self._watching = False
         self._open()
-        with contextlib.suppress(RuntimeError):  # first imported after the main thread ended
-            threading._register_atexit(self._outlast_main)  # type: ignore[attr-defined]
+        threading._register_atexit(self._outlast_main)  # type: ignore[attr-defined]
         if sys.platform != "win32":
             os.register_at_fork(after_in_child=self._forget_parent)
 
@@ -51,6 +50,7 @@ class _Lifetime:
 
     def _watch_signals(self) -> None:
         if threading.current_thread() is threading.main_thread():
+            self._watching = True
             if (theirs := signal.set_wakeup_fd(self._wake.fileno(), warn_on_full_buffer=False)) != -1:
                 signal.set_wakeup_fd(theirs, warn_on_full_buffer=False)
             if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
@@ -58,6 +58,7 @@ class _Lifetime:
 
     def _unwatch_signals(self) -> None:
         if threading.current_thread() is threading.main_thread():
+            self._watching = False
             if (theirs := signal.set_wakeup_fd(-1)) != self._wake.fileno():
                 signal.set_wakeup_fd(theirs, warn_on_full_buffer=False)
             if signal.getsignal(signal.SIGTERM) == self._on_sigterm:
@@ -65,7 +66,7 @@ class _Lifetime:
 
     def _on_sigterm(self, *_: object) -> None:
         if not self._stops:
-            _die_of_sigterm()
+            _die_of(signal.SIGTERM)
         if not self._terminated:  # a second one must not cut the drain short
             self._terminated = True
             raise SystemExit(0)
@@ -80,18 +81,22 @@ class _Lifetime:
     def _outlast_main(self) -> None:
         # The interpreter sets these after an uncaught exception, Ctrl-C included, and at a prompt.
         ending = self._terminated or hasattr(sys, "last_value") or hasattr(sys, "ps1")
+        # An event loop that handled SIGTERM hid it from us, and left the default. Its end is the program's.
+        ending |= self._watching and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
         with contextlib.suppress(KeyboardInterrupt, SystemExit):
             if self._stops:
                 self._watch_signals()
             while self._stops and not ending:
                 ending = self._signalled(wait=True)
         terminated, self._terminated = self._terminated, True
-        with contextlib.suppress(KeyboardInterrupt):  # a second Ctrl-C gives up on the drain
+        try:
             for stop in self._stops[::-1]:
                 stop()
+        except KeyboardInterrupt:  # a second Ctrl-C gives up on the drain
+            _die_of(signal.SIGINT)
         others = (t for t in threading.enumerate() if t is not threading.main_thread() and not t.daemon)
         if terminated and any(others):
-            _die_of_sigterm()  # they would keep alive a process that SIGTERM should have ended
+            _die_of(signal.SIGTERM)  # they would keep alive a process that SIGTERM should have ended
 
     def _forget_parent(self) -> None:
         self._stops.clear()
@@ -101,11 +106,11 @@ class _Lifetime:
         self._open()
 
 
-def _die_of_sigterm() -> NoReturn:
+def _die_of(number: int) -> NoReturn:
     sys.stdout.flush()
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    signal.raise_signal(signal.SIGTERM)
-    os._exit(128 + signal.SIGTERM)  # a container's first process is immune to the default action
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+    os._exit(128 + number)  # a container's first process is immune to the default action
 
 
 LIFETIME = _Lifetime()

@@ -14,8 +14,8 @@ from agent_reach._current import current_call, inherited_header_lines
 from agent_reach._values import encode
 from agent_reach.errors import InvalidRequest, InvalidResponse, OutcomeUnknown, ReachError, Unavailable
 from agent_reach.http.message import JSON_HEADER, Received
-from agent_reach.model.agent import AGENT, Agent, ListedAgent
-from agent_reach.model.call import Decision, ReachReply, ReachRequest
+from agent_reach.model.agent import AGENT, Agent, AgentList, ListedAgent
+from agent_reach.model.call import CallInfo, Decision, ReachReply, ReachRequest
 from agent_reach.model.codec import Reader, to_json
 from agent_reach.model.duration import Duration
 from agent_reach.model.limits import MAX_BODY, body_too_large, too_deep
@@ -79,6 +79,8 @@ class Operation(msgspec.Struct, Generic[T]):
             if received.status == 200:
                 return self.decode(received.body)
             error = ReachError.from_problem(msgspec.json.decode(received.body))
+            if "reply" in error.extra:  # so that a traceback shows what the agent said
+                error.args = (f"{error.detail} {error.extra['reply']!r:.500}",)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError, InvalidRequest) as reason:
             error = InvalidResponse(
                 f"The reply (status {received.status}) cannot be read: {reason}. "
@@ -88,14 +90,10 @@ class Operation(msgspec.Struct, Generic[T]):
         raise error
 
 
-class _Listing(msgspec.Struct):
-    agents: list[ListedAgent]
-
-
 _read_reply = msgspec.json.Decoder(ReachReply).decode
 _read_decision = msgspec.json.Decoder(Decision).decode
-_read_object = msgspec.json.Decoder(dict[str, Any]).decode
-_LISTING = Reader(_Listing, "listing", wrapping=2)
+_read_call_info = msgspec.json.Decoder(CallInfo).decode
+_LISTING = Reader(AgentList, "listing", wrapping=2)
 
 
 def send(
@@ -119,9 +117,9 @@ def agents(filters: Mapping[str, object]) -> Operation[list[ListedAgent]]:
     return Operation(line, lambda body: _LISTING.from_json(body).agents, inherited_header_lines())
 
 
-def context(handle: str | None) -> Operation[dict[str, Any]]:
+def context(handle: str | None) -> Operation[CallInfo]:
     return Operation(
-        f"GET /v1/context/{quote(handle or current_call().handle, safe='')}".encode(), _read_object
+        f"GET /v1/context/{quote(handle or current_call().handle, safe='')}".encode(), _read_call_info
     )
 
 

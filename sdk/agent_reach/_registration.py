@@ -28,7 +28,9 @@ class Registration:
         self._ended = threading.Event()
         self._turn = threading.Lock()  # so that no refresh overtakes a change or the removal
         self._warned = -math.inf
-        threading.Thread(target=self._keep, name="agent-reach-registration", daemon=True).start()
+        # Not a daemon, so that a node started after the main thread's end also keeps the process alive.
+        self._keeper = threading.Thread(target=self._keep, name="agent-reach-registration", daemon=False)
+        self._keeper.start()
 
     def publish(self, agent: Agent) -> None:
         """Returns once `agent` is routable. Raises a permanent refusal, and the last good document stays."""
@@ -65,6 +67,7 @@ class Registration:
             self._pool.close()
             if has_turn:
                 self._turn.release()
+                self._keeper.join()
 
     def _keep(self) -> None:
         while not self._ended.wait(_REFRESH_SECONDS):

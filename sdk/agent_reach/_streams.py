@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from agent_reach._operations import Operation
 from agent_reach.errors import InvalidResponse
-from agent_reach.http.events import EventSplitter, parse_events
+from agent_reach.http.events import USAGE_EVENT, EventSplitter, parse_events
 from agent_reach.http.message import Headers, Received
 
 
@@ -25,7 +25,8 @@ class StreamReader:
         self.headers = reply.headers
 
     def values(self, piece: bytes) -> Iterator[Any]:
-        return (event.value() for event in parse_events(self._splitter.feed(piece)))
+        events = parse_events(self._splitter.feed(piece))
+        return (event.value() for event in events if event.name != USAGE_EVENT)
 
 
 class _Source:

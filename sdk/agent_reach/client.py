@@ -18,7 +18,7 @@ from agent_reach._blocking import BlockingPool
 from agent_reach._nonblocking import LoopPools
 from agent_reach._streams import AsyncStream, Stream
 from agent_reach.model.agent import ListedAgent
-from agent_reach.model.call import CallContext, Decision, Priority, ReachReply, ReachRequest
+from agent_reach.model.call import CallContext, CallInfo, Decision, Priority, ReachReply, ReachRequest
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -97,7 +97,7 @@ class ReachClient:
         """The instances that this caller may see. Filters are exact, and all must hold."""
         return self._pool.perform(operations.agents(filters))
 
-    def context(self, handle: str | None = None) -> dict[str, Any]:
+    def context(self, handle: str | None = None) -> CallInfo:
         """What the mesh knows of the call being served, or of `handle`'s: its path, user, budget and more."""
         return self._pool.perform(operations.context(handle))
 
@@ -153,7 +153,7 @@ class AsyncReachClient:
     async def agents(self, **filters: Unpack[AgentFilters]) -> list[ListedAgent]:
         return await self._pool.perform(operations.agents(filters))
 
-    async def context(self, handle: str | None = None) -> dict[str, Any]:
+    async def context(self, handle: str | None = None) -> CallInfo:
         return await self._pool.perform(operations.context(handle))
 
     async def aclose(self) -> None:

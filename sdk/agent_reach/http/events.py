@@ -12,6 +12,8 @@ from agent_reach.errors import ReachError
 from agent_reach.model.limits import MAX_BODY, body_too_large
 
 KEEP_ALIVE = b": keep-alive\n\n"
+# Names an event that reports the stream's tokens, and is not one of its values.
+USAGE_EVENT = b"reach-usage"
 
 _LINE_END = re.compile(rb"\r\n?")
 
