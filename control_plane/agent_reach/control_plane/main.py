@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import argparse
 import asyncio
+import os
+import sys
 from pathlib import Path
+from typing import NoReturn
 
 from agent_reach.control_plane.replica import Settings, run_replica
 from agent_reach.daemon.address import Address
@@ -41,7 +44,17 @@ def main() -> None:
         parse=_duration,
         default="5m",
     )
-    program.run(_serve)
+    # A thread that is downloading or embedding cannot be stopped, and Python would wait for it.
+    try:
+        program.run(_serve)
+    except SystemExit as ending:
+        _exit_now(int(ending.code or 0))
+    _exit_now(0)
+
+
+def _exit_now(status: int) -> NoReturn:
+    sys.stdout.flush()
+    os._exit(status)
 
 
 async def _serve(flags: argparse.Namespace, stopping: asyncio.Event) -> None:

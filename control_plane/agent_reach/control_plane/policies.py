@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import logging
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +19,8 @@ from agent_reach.v1.registry_pb2 import PolicyRevision
 KEPT = 50
 MAX_POLICY = 256 * 1024  # two revisions, escaped, must fit one commit
 _LONGEST_NOTE = 500
+
+log = logging.getLogger(__name__)
 
 UNSET = PolicyRecord(0, to_json(Policy()).decode(), 0.0, "the defaults")
 
@@ -76,18 +79,18 @@ class Policies:
             if revision := await self._store.commit(writes, {layout.POLICY: stored_at}):
                 return Applied(record, revision)
 
-    async def seed(self, seed: Seed) -> bool:
+    async def seed(self, seed: Seed) -> None:
         """Applies the file unless it is the one last applied, so a restart undoes no later change."""
         while True:
             last = await self._store.get(layout.POLICY_SEED)
             if last and layout.decode(last, SeedRecord).digest == seed.digest:
-                return False
+                return None
             current, stored_at = await self._current()
             _, writes = _succeed(current, seed.policy, "reach-control --policy")
             writes.append(Put(layout.POLICY_SEED, layout.encode(SeedRecord(seed.digest))))
             expect = {layout.POLICY: stored_at, layout.POLICY_SEED: last.revision if last else 0}
             if await self._store.commit(writes, expect):
-                return True
+                return log.info("Applied the policy file as revision %d", current.revision + 1)
 
     async def _current(self) -> tuple[PolicyRecord, int]:
         item = await self._store.get(layout.POLICY)

@@ -11,6 +11,7 @@ from pathlib import Path
 from agent_reach.control_plane.identity.authority import ROOT_FILE, Authority
 from agent_reach.control_plane.identity.own_certificate import OwnCertificate
 from agent_reach.control_plane.identity.tokens import Tokens
+from agent_reach.control_plane.indexing.models import Models
 from agent_reach.control_plane.listener import Listener, check_free
 from agent_reach.control_plane.policies import Policies, Seed
 from agent_reach.control_plane.registry.distribution import Distribution
@@ -18,6 +19,7 @@ from agent_reach.control_plane.registry.mirror import Mirror
 from agent_reach.control_plane.registry.presence import Presence
 from agent_reach.control_plane.registry.reaper import Reaper
 from agent_reach.control_plane.registry.registrar import Registrar
+from agent_reach.control_plane.routing.service import RoutingService
 from agent_reach.control_plane.services.admin import AdminService
 from agent_reach.control_plane.services.identity import IdentityService
 from agent_reach.control_plane.services.registry import RegistryService
@@ -31,6 +33,7 @@ from agent_reach.errors import Forbidden
 from agent_reach.v1.admin_pb2_grpc import add_AdminServicer_to_server
 from agent_reach.v1.identity_pb2_grpc import add_IdentityServicer_to_server
 from agent_reach.v1.registry_pb2_grpc import add_RegistryServicer_to_server
+from agent_reach.v1.routing_pb2_grpc import add_RoutingServicer_to_server
 
 TOKEN_FILE = "admin.token"
 SQLITE_FILE = "control.sqlite"
@@ -57,8 +60,8 @@ async def run_replica(settings: Settings) -> None:
     store = await _open_store(settings)
     try:
         await persist("reach the store", lambda: _claim_store(store, authority, settings.data))
-        if seed and await persist("apply --policy", lambda: Policies(store).seed(seed)):
-            log.info("Applied the policy in %s", settings.policy)
+        if seed:
+            await persist("apply --policy", lambda: Policies(store).seed(seed))
         await _serve(settings, store, authority)
     finally:
         await store.close()
@@ -67,6 +70,7 @@ async def run_replica(settings: Settings) -> None:
 async def _serve(settings: Settings, store: Store, authority: Authority) -> None:
     tokens, certificate = Tokens(authority), OwnCertificate(authority)
     mirror = Mirror()
+    models = Models(store, mirror, grace=settings.reap_after)
     registrar, presence, distribution = (
         Registrar(store, mirror),
         Presence(store, mirror),
@@ -88,14 +92,16 @@ async def _serve(settings: Settings, store: Store, authority: Authority) -> None
         registry = RegistryService(registrar, presence, distribution, certificate)
         mesh.add("Registry", add_RegistryServicer_to_server, registry)
         identity = IdentityService(authority, tokens, mesh.address)
+        routing = RoutingService(tokens, mirror, models)
         try:
             for listener in (mesh, public):
+                listener.add("Routing", add_RoutingServicer_to_server, routing)
                 listener.add("Identity", add_IdentityServicer_to_server, identity)
                 await listener.start()
             write_addresses(settings.data, listen=str(public.address), mesh_listen=str(mesh.address))
             write_private(settings.data / TOKEN_FILE, f"{tokens.admin().reveal()}\n".encode())
             log.info("Listening on %s, and for sidecars' mutual TLS on %s", public.address, mesh.address)
-            await asyncio.Future()
+            await models.run()  # only now, since its imports would slow the start
         finally:
             attending.cancel()  # first, so that the streams which end here leave no sidecar suspect
             await asyncio.gather(public.stop(), mesh.stop())

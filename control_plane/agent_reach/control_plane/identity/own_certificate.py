@@ -39,7 +39,7 @@ class OwnCertificate:
             before, served = served, self._current()
             return None if served is before else served.server
 
-        return grpc.dynamic_ssl_server_credentials(served.server, renewed, mutual)
+        return grpc.dynamic_ssl_server_credentials(served.server, renewed, mutual)  # type: ignore[arg-type]
 
     def client_context(self) -> ssl.SSLContext:
         return self._current().client

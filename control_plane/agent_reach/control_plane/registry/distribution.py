@@ -136,7 +136,7 @@ class Distribution:
         self._whole: dict[str, Route] = {}
         self._views: dict[str, _View] = {}
         self._subscribers: dict[str, set[Subscriber]] = {}
-        self._access = mirror.policy.namespace_isolation, mirror.policy.grants
+        self._access = mirror.access
         self._update(mirror.instances)
         mirror.listeners.append(self._notice)
 
@@ -174,8 +174,8 @@ class Distribution:
                 view.sight = Sight(policy, scope)
                 for subscriber in view.subscribers:
                     subscriber.stale.set()
-            if self._access != (access := (policy.namespace_isolation, policy.grants)):
-                self._access, keys = access, keys | self._whole.keys()
+            if self._access != self._mirror.access:
+                self._access, keys = self._mirror.access, keys | self._whole.keys()
         self._update(keys)
 
     def _update(self, keys: Iterable[str]) -> None:

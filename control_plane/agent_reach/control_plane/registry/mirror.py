@@ -52,6 +52,11 @@ class Mirror:
         self._leases: defaultdict[str, set[int]] = defaultdict(set)
         self._advanced = asyncio.Event()
 
+    @property
+    def access(self) -> object:
+        """The part of the policy that decides who sees what."""
+        return self.policy.namespace_isolation, self.policy.grants
+
     def hosted_by(self, sidecar_id: str) -> set[str]:
         """The keys of the sidecar's instances."""
         return self._hosted.get(sidecar_id, set())

@@ -1,0 +1,1 @@
+"""Keeps semantic routing in step with the registry and the policy, off the event loop."""

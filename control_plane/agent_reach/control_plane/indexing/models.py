@@ -1,0 +1,119 @@
+"""Loads the model that the policy names. The old one serves until the new one has embedded everything.
+
+numpy, faiss and the model's runtime take seconds to import, so they are first imported on a thread.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import importlib
+import logging
+from typing import TYPE_CHECKING
+
+from agent_reach.control_plane.indexing.threads import LOADING
+from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.store.interface import Store
+from agent_reach.errors import Unavailable
+
+if TYPE_CHECKING:
+    from agent_reach.control_plane.indexing.indexes import Indexes
+    from agent_reach.control_plane.routing.encoder import Encoder
+
+_LONGEST_RETRY = 60
+_FIRST_BACKLOG_SECONDS = 30
+
+log = logging.getLogger(__name__)
+
+
+def _load_encoder(model: str | None) -> Encoder:
+    from agent_reach.control_plane.routing.encoder import ModelUnavailable, load_encoder
+
+    try:
+        return load_encoder(model)
+    except ModelUnavailable as error:
+        raise Unavailable(str(error)) from None
+
+
+class Models:
+    def __init__(self, store: Store, mirror: Mirror, *, grace: float) -> None:
+        self._store, self._mirror, self._grace = store, mirror, grace
+        self._serving: tuple[Indexes, asyncio.Task[None]] | None = None
+        self._newest: asyncio.Task[None] | None = None
+        self._failure = ""
+        self._settled = asyncio.Event()
+
+    async def serving(self) -> Indexes:
+        """Waits while the first model loads, and raises if it cannot be had."""
+        while not self._serving:
+            if self._failure:
+                raise Unavailable(self._failure)
+            self._settled.clear()
+            await self._settled.wait()
+        return self._serving[0]
+
+    async def run(self) -> None:
+        changed = asyncio.Event()
+        self._mirror.listeners.append(lambda change: changed.set() if change.policy else None)
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                model, self._failure = self._mirror.policy.routing.model, ""
+                self._newest = newest = tasks.create_task(self._keep_serving(model))
+                while self._mirror.policy.routing.model == model:
+                    changed.clear()
+                    await changed.wait()
+                if not self._serving or self._serving[1] is not newest:
+                    newest.cancel()
+
+    async def _keep_serving(self, model: str | None) -> None:
+        task, pause = self._newest, 1
+        log.info("Loading the routing model %s; the first time, it is downloaded", model or "(the default)")
+        while task and task is self._newest:
+            try:
+                await self._serve(model, task)
+            except Exception as error:  # a model is others' code, and calls by name must outlive its faults
+                self._report(error.exceptions[0] if isinstance(error, ExceptionGroup) else error, task)
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, _LONGEST_RETRY)
+
+    async def _serve(self, model: str | None, task: asyncio.Task[None]) -> None:
+        encoder = await LOADING.run(lambda: _load_encoder(model))
+        await LOADING.run(lambda: importlib.import_module("agent_reach.control_plane.indexing.indexes"))
+        from agent_reach.control_plane.indexing.catalog import Catalog
+        from agent_reach.control_plane.indexing.indexes import Indexes
+        from agent_reach.control_plane.routing.vector_cache import VectorCache
+
+        def may_collect() -> bool:
+            # While two models are in play, each would take the other's vectors for unused.
+            return task is self._newest and self._serving is not None and self._serving[1] is task
+
+        catalog = Catalog(self._mirror, VectorCache(self._store, encoder, self._grace))
+        inherited = set(catalog.backlog.values())
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(catalog.run(tidy_every=self._grace / 4, may_collect=may_collect))
+            # With no old model to fall back on, a long backlog must not keep every caller waiting.
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(None if self._serving else _FIRST_BACKLOG_SECONDS):
+                    await catalog.drained_of(inherited.__contains__)
+            if catalog.stopped:
+                return
+            if self._serving:
+                self._serving[1].cancel()
+            self._serving, self._failure = (Indexes(self._mirror, encoder, catalog), task), ""
+            self._settled.set()
+            log.info("The routing model %s is ready", encoder.name)
+
+    def _report(self, error: Exception, task: asyncio.Task[None]) -> None:
+        if self._serving and self._serving[1] is task:
+            self._serving = None
+        expected = isinstance(error, Unavailable)
+        failure = (
+            str(error) if expected else f"The routing model failed ({type(error).__name__}). See the log."
+        )
+        if failure != self._failure:
+            meanwhile = "The previous model serves" if self._serving else "Calls by name work"
+            log.error(
+                "%s %s while it is tried again.", failure, meanwhile, exc_info=None if expected else error
+            )
+        self._failure = failure
+        self._settled.set()
