@@ -1,0 +1,124 @@
+"""A real etcd cluster on loopback, whose members can be killed, frozen and restarted."""
+
+import contextlib
+import shutil
+import signal
+import socket
+import subprocess
+
+import httpx
+import pytest
+
+from agent_reach.daemon.address import Address
+from tests.harness.programs import program
+from tests.harness.waiting import wait_for
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as stack:
+        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [listener.getsockname()[1] for listener in held]
+
+
+class Member:
+    def __init__(self, data, client_port, peer_port):
+        self.data, self.address = data, Address("127.0.0.1", client_port)
+        self.url, self.peer_url = f"http://{self.address}", f"http://127.0.0.1:{peer_port}"
+        self.process = None
+
+    def launch(self, cluster):
+        flags = {
+            "name": self.data.name,
+            "data-dir": self.data,
+            "listen-client-urls": self.url,
+            "advertise-client-urls": self.url,
+            "listen-peer-urls": self.peer_url,
+            "initial-advertise-peer-urls": self.peer_url,
+            "initial-cluster": ",".join(f"{member.data.name}={member.peer_url}" for member in cluster),
+            "heartbeat-interval": 50,
+            "election-timeout": 500,
+        }
+        command = [program("etcd"), *(f"--{name}={value}" for name, value in flags.items())]
+        with self.data.with_suffix(".log").open("ab") as log:
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, env={})
+
+    def is_healthy(self):
+        assert self.process.poll() is None, self.data.with_suffix(".log").read_text()
+        return '"true"' in self._get("/health")
+
+    def is_leader(self):
+        return "\netcd_server_is_leader 1" in self._get("/metrics")
+
+    def kill(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+
+    def _get(self, path):
+        try:
+            return httpx.get(self.url + path, timeout=1, trust_env=False, verify=False).text
+        except httpx.TransportError:
+            return ""
+
+
+class Etcd:
+    """`with Etcd(folder, 3) as etcd:` gives a running cluster; `etcd.urls` is a value for --etcd."""
+
+    def __init__(self, folder, size=1):
+        folder.mkdir(parents=True, exist_ok=True)
+        ports = free_ports(2 * size)
+        self.members = [Member(folder / f"etcd{n}", ports[2 * n], ports[2 * n + 1]) for n in range(size)]
+        self.addresses = [member.address for member in self.members]
+        self.urls = ",".join(member.url for member in self.members)
+
+    def __enter__(self):
+        try:
+            return self.start()
+        except BaseException:
+            self.kill()
+            raise
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def start(self):
+        """Starts every member that is not running, on its old ports and data."""
+        stopped = [m for m in self.members if not m.process or m.process.poll() is not None]
+        for member in stopped:
+            member.launch(self.members)
+        wait_for(lambda: all(member.is_healthy() for member in stopped), 60, "etcd")
+        return self
+
+    def leader(self):
+        return wait_for(lambda: next(filter(Member.is_leader, self.members), None), what="a leader")
+
+    def kill(self):
+        for member in self.members:
+            member.kill()
+
+    def freeze(self):
+        for member in self.members:
+            member.freeze()
+
+    def thaw(self):
+        for member in self.members:
+            member.thaw()
+
+    def restart(self, *, wipe=False):
+        self.kill()
+        for member in self.members if wipe else ():
+            shutil.rmtree(member.data)
+        return self.start()
+
+
+@pytest.fixture
+def etcd(tmp_path):
+    """A running etcd of one member."""
+    with Etcd(tmp_path / "etcd") as cluster:
+        yield cluster
