@@ -1,7 +1,9 @@
 """The default encoder: two small multilingual models on onnxruntime, their vectors joined."""
 
+import mmap
 import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +47,8 @@ class _Transformer:
             "tokens": self._tokens[ids].astype(np.float32)[None],
             "positions": np.arange(len(ids), dtype=np.int64),
         }
+        # The kernel maps far more than the rows read; left mapped, the whole table is soon resident.
+        self._tokens.base.madvise(mmap.MADV_DONTNEED)
         states = self._session.run(None, inputs)[0][0]
         vector: NDArray[np.float32] = states[0] if self._model.pooling == "first" else states.mean(axis=0)
         return vector * np.float32(self._model.share**0.5 / np.linalg.norm(vector))
@@ -52,13 +56,16 @@ class _Transformer:
 
 class OnnxEncoder:
     def __init__(self, cache: Path) -> None:
-        self._transformers = [_Transformer(model, prepare(model, cache)) for model in MODELS]
+        self._first, self._second = (_Transformer(model, prepare(model, cache)) for model in MODELS)
+        # The models take equally long, so running them side by side halves the wait.
+        self._beside = ThreadPoolExecutor(thread_name_prefix="encoder")
         self.name = "+".join([*(f"{model.name}*{model.share}" for model in MODELS), RECIPE])
-        self.dimension = sum(transformer.dimension for transformer in self._transformers)
+        self.dimension = self._first.dimension + self._second.dimension
 
     def encode(self, texts: Sequence[str]) -> NDArray[np.float32]:
         # One text a run: nothing is padded, and a vector cannot depend on its neighbours.
         vectors = np.empty((len(texts), self.dimension), np.float32)
         for vector, text in zip(vectors, map(tidy, texts), strict=True):
-            np.concatenate([transformer.encode(text) for transformer in self._transformers], out=vector)
+            second = self._beside.submit(self._second.encode, text)
+            np.concatenate([self._first.encode(text), second.result()], out=vector)
         return vectors

@@ -1,7 +1,7 @@
 """Turns a BERT or ModernBERT checkpoint into what `onnx_encoder` runs, without PyTorch.
 
 Run as `python -m … CHECKPOINT TARGET MAX_TOKENS`: a process of its own gives back the memory that it takes.
-The table of token vectors stays outside the graph, so that it can be mapped and only used rows are resident.
+The table of token vectors stays outside the graph, so that it can be read from disk a few rows at a time.
 """
 
 import json

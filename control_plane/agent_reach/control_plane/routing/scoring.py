@@ -72,7 +72,7 @@ def bar(query: Terms, nearness: NDArray[np.float64]) -> float:
     A match by chance scores higher among more capabilities, and for a wordier request. And the better
     the registry recognises its own examples, the more can be asked of a request.
     """
-    wordiness = min(math.log1p(query.counts.sum()), 5.0)
+    wordiness = min(max(math.log1p(query.counts.sum()), 2.0), 5.0)
     return 0.5 + 0.35 * math.log(len(nearness)) + 0.6 * wordiness + 1.5 * float(nearness.mean())
 
 

@@ -44,12 +44,16 @@ class _BytePairs:
     def __init__(self, path: Path) -> None:
         vocabulary = msgspec.msgpack.decode(path.read_bytes(), type=_Vocabulary)
         self.start, self.end = vocabulary.start, vocabulary.end
+        # The vocabulary lacks a few single bytes, on which tiktoken would panic. The model skips them.
+        self._size = len(vocabulary.ranks)
+        for byte in range(256):
+            vocabulary.ranks.setdefault(bytes([byte]), self._size + byte)
         self._pairs = tiktoken.Encoding(
             path.name, pat_str=vocabulary.pattern, mergeable_ranks=vocabulary.ranks, special_tokens={}
         )
 
     def ids(self, text: str) -> list[int]:
-        return self._pairs.encode_ordinary(text)
+        return [rank for rank in self._pairs.encode_ordinary(text) if rank < self._size]
 
 
 def export_tokenizer(checkpoint: Path, target: Path) -> None:
