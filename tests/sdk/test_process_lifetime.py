@@ -152,3 +152,16 @@ print(client.send(ReachRequest(target_capability="invoice_total", payload=payloa
 node.stop()
 """)
     assert process.communicate(timeout=20) == ("{'INV-7': 120}\n" * 2, "")
+
+
+def test_a_second_ctrl_c_gives_up_on_the_drain(run, client):
+    process = run(AGENT + ENDS)
+    assert process.stdout.readline() == "ready\n"
+    with ThreadPoolExecutor() as threads:
+        stuck = threads.submit(client.call, "program", "wait", timeout=30)
+        assert process.stdout.readline() == "waiting\n"
+        process.send_signal(signal.SIGINT)
+        wait_for(lambda: all(agent.status != "healthy" for agent in client.agents(name="program")))
+        process.send_signal(signal.SIGINT)
+        assert process.wait(10) == -signal.SIGINT
+        assert stuck.exception(20).outcome == "unknown"
