@@ -192,3 +192,7 @@ class AgentError(ReachError):
     """The agent answered with an error. The status is its own, and `reply` is what it said."""
 
     code, status, outcome = "agent_error", 500, "finished"
+
+    @property
+    def reply(self) -> Any:
+        return self.extra.get("reply")

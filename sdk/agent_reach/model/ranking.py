@@ -69,9 +69,8 @@ def decide(options: Sequence[Option], calibrated: float) -> Decision:
         if option in contenders:
             continue
         if option.similarity < option.needs(calibrated):
-            reason = (
-                f"does not fit: similarity {option.similarity:.2f} is under {option.needs(calibrated):.2f}"
-            )
+            shown = round(option.similarity, 4)
+            reason = f"does not fit: similarity {shown:.2f} is under {option.needs(calibrated):.2f}"
         elif option in tied:
             reason = "no healthy instance"
         else:

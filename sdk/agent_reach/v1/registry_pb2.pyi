@@ -163,12 +163,17 @@ class Hello(_message.Message):
     PEER_PORT_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     HOSTNAME_FIELD_NUMBER: _builtins.int
+    POLICY_FIELD_NUMBER: _builtins.int
     peer_host: _builtins.str
     """Where other sidecars reach this one. An empty host means the address that the stream comes from."""
     peer_port: _builtins.int
     version: _builtins.str
     """of the software"""
     hostname: _builtins.str
+    @_builtins.property
+    def policy(self) -> Global___PolicyRevision:
+        """The last policy that the sidecar was sent. If the store has lost it, it is put back from here."""
+
     def __init__(
         self,
         *,
@@ -176,10 +181,11 @@ class Hello(_message.Message):
         peer_port: _builtins.int = ...,
         version: _builtins.str = ...,
         hostname: _builtins.str = ...,
+        policy: Global___PolicyRevision | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["policy", b"policy"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hostname", b"hostname", "peer_host", b"peer_host", "peer_port", b"peer_port", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hostname", b"hostname", "peer_host", b"peer_host", "peer_port", b"peer_port", "policy", b"policy", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -195,12 +201,19 @@ class RouteUpdate(_message.Message):
     REMOVED_KEYS_FIELD_NUMBER: _builtins.int
     POLICY_FIELD_NUMBER: _builtins.int
     OWN_ADDRESS_FIELD_NUMBER: _builtins.int
+    STORE_ID_FIELD_NUMBER: _builtins.int
+    STORE_REVISION_FIELD_NUMBER: _builtins.int
     version: _builtins.int
     """Grows with each update on one stream, from 1."""
     snapshot: _builtins.bool
     """A snapshot lists everything: what it leaves out is gone."""
     own_address: _builtins.str
     """Set in a snapshot: the HOST:PORT that other sidecars are given for this one."""
+    store_id: _builtins.str
+    """Which store this comes from, and how far along it. Another id, or a lower revision than the
+    sidecar has seen, means a wiped or restored store, whose snapshot may lack instances that live.
+    """
+    store_revision: _builtins.int
     @_builtins.property
     def instances(self) -> _containers.RepeatedCompositeFieldContainer[Global___Instance]: ...
     @_builtins.property
@@ -218,10 +231,12 @@ class RouteUpdate(_message.Message):
         removed_keys: _abc.Iterable[_builtins.str] | None = ...,
         policy: Global___PolicyRevision | None = ...,
         own_address: _builtins.str = ...,
+        store_id: _builtins.str = ...,
+        store_revision: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["policy", b"policy"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["instances", b"instances", "own_address", b"own_address", "policy", b"policy", "removed_keys", b"removed_keys", "snapshot", b"snapshot", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["instances", b"instances", "own_address", b"own_address", "policy", b"policy", "removed_keys", b"removed_keys", "snapshot", b"snapshot", "store_id", b"store_id", "store_revision", b"store_revision", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -280,14 +295,17 @@ class PolicyRevision(_message.Message):
     DOCUMENT_FIELD_NUMBER: _builtins.int
     APPLIED_AT_FIELD_NUMBER: _builtins.int
     NOTE_FIELD_NUMBER: _builtins.int
+    SEAL_FIELD_NUMBER: _builtins.int
     revision: _builtins.int
     """0 until a policy is first applied"""
     document: _builtins.str
     """JSON, with every default filled in"""
     applied_at: _builtins.float
-    """Unix seconds"""
+    """Unix seconds; each policy's is later than that of the one it replaced"""
     note: _builtins.str
     """who applied it, and how"""
+    seal: _builtins.bytes
+    """on the route stream: lets the control plane recognise the revision as its own"""
     def __init__(
         self,
         *,
@@ -295,10 +313,11 @@ class PolicyRevision(_message.Message):
         document: _builtins.str = ...,
         applied_at: _builtins.float = ...,
         note: _builtins.str = ...,
+        seal: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["applied_at", b"applied_at", "document", b"document", "note", b"note", "revision", b"revision"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["applied_at", b"applied_at", "document", b"document", "note", b"note", "revision", b"revision", "seal", b"seal"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import socket
 import time
@@ -15,11 +16,16 @@ from msgspec import Meta, Struct
 
 from agent_reach.daemon.address import Address
 from agent_reach.errors import Unavailable
+from agent_reach.model.names import SidecarIdentity
 from agent_reach.sidecar.accounts import Accounts
 from agent_reach.sidecar.control import ControlConnection
 from agent_reach.sidecar.credentials import Credentials
 from agent_reach.sidecar.endpoints import EndpointRules
 from agent_reach.sidecar.inbound import Inbound
+from agent_reach.sidecar.keys.claims import Claims
+from agent_reach.sidecar.keys.keeper import Keeper
+from agent_reach.sidecar.keys.pins import Pins
+from agent_reach.sidecar.keys.results import Results
 from agent_reach.sidecar.ledger import Ledger
 from agent_reach.sidecar.link.listener import Listener
 from agent_reach.sidecar.link.peers import Peers
@@ -36,6 +42,9 @@ from agent_reach.sidecar.timer import Timers
 from agent_reach.v1.registry_pb2 import Hello
 
 log = logging.getLogger(__name__)
+
+_NOT_JOINED = SidecarIdentity("bypass", "")
+_CHORE_SECONDS = 1
 
 
 class Readiness(Struct):
@@ -67,8 +76,7 @@ class Core:
     def __init__(
         self, folder: Path, credentials: Credentials, control: ControlConnection, rules: EndpointRules
     ) -> None:
-        assert credentials.identity
-        self.identity = identity = credentials.identity
+        self.identity = identity = credentials.identity or _NOT_JOINED
         self._folder, self._credentials, self._control = folder, credentials, control
         self.table = table = RouteTable()
         self._ledger, timers = Ledger(), Timers()
@@ -76,34 +84,46 @@ class Core:
         self.registrations = Registrations(folder / "agents", identity, rules, table, self._publisher)
         self.routes = RouteSync(folder / "routes.json", identity, table, self.registrations, self._publisher)
 
-        self.inbound = Inbound(self.registrations.hosted, self._ledger, timers)
+        self._claims, self._results = Claims(control), Results(folder / "results.sqlite")
+        keeper = Keeper(self._claims, self._results)
+        self.inbound = Inbound(identity.id, self.registrations.hosted, self._ledger, keeper, timers)
         self._listener = Listener(self.inbound)
         self.registrations.on_load = self._listener.announce_load
 
-        self._peers = Peers(identity, credentials.client_tls, self._listener, timers, table.set_loads)
-        self.accounts = Accounts(self._ledger, self._peers, table, identity.id)
-        self.resolver = Resolver(
-            table, Lookup(table, identity.home), Matcher(table, control, self._publisher)
+        self._peers = keeper.peers = Peers(
+            identity, credentials.client_tls, self._listener, timers, table.set_loads
         )
-        self.outbound = Outbound(self.resolver, self.accounts, self._peers)
+        self.accounts = Accounts(self._ledger, self._peers, table, identity.id)
+        lookup = Lookup(table, identity.home)
+        self.resolver = Resolver(table, lookup, Matcher(table, control, self._publisher))
+        pins = Pins(self._claims, lookup, identity.home)
+        self.outbound = Outbound(self.resolver, pins, self.accounts, self._peers)
 
     async def start(self, peer: Address, tasks: asyncio.TaskGroup) -> None:
         """Starts from what is on disk, so that it needs no control plane."""
         self.routes.restore()
         self.registrations.restore()
+        tasks.create_task(self._keep_tidying())
+        if self.identity is _NOT_JOINED:
+            log.warning("Serving only the --bypass routes. Restart this sidecar to join the mesh.")
+            return
         port = await self._listen(peer)
         if not peer.is_wildcard:
             self.table.own_address = str(Address(peer.host, port))
-        hello = Hello(
-            peer_host="" if peer.is_wildcard else peer.host,
-            peer_port=port,
-            version=metadata.version("agent-reach-mesh"),
-            hostname=socket.gethostname(),
-        )
+
+        def hello() -> Hello:
+            return Hello(
+                peer_host="" if peer.is_wildcard else peer.host,
+                peer_port=port,
+                version=metadata.version("agent-reach-mesh"),
+                hostname=socket.gethostname(),
+                policy=self.routes.policy,
+            )
+
         tasks.create_task(self._control.follow(hello, self.routes.apply))
+        tasks.create_task(self._claims.keep_releasing())
         tasks.create_task(self._publisher.run())
         tasks.create_task(self.routes.keep_saving())
-        tasks.create_task(self._keep_expiring_accounts())
 
     async def drain(self, seconds: float) -> None:
         """Leaves the routes, then waits for running calls. They can still call on meanwhile."""
@@ -111,11 +131,11 @@ class Core:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self.registrations.withdraw_all()
-                while self.inbound.visits or self.status().queued_calls:  # noqa: ASYNC110
+                while any(one.running for one in self.registrations.hosted.values()) or self.inbound.visits:  # noqa: ASYNC110
                     await asyncio.sleep(0.01)
 
     async def close(self) -> None:
-        await self._listener.close(grace=1)
+        await asyncio.gather(self._listener.close(grace=1), self._claims.release_all())
 
     def readiness(self) -> Readiness:
         if self.inbound.draining:
@@ -123,7 +143,7 @@ class Core:
         connection: Literal["connected", "disconnected"] = (
             "connected" if self._control.session else "disconnected"
         )
-        return Readiness(True, self.identity.id, self.identity.scope, connection, self.routes.policy_revision)
+        return Readiness(True, self.identity.id, self.identity.scope, connection, self.routes.policy.revision)
 
     def status(self) -> Status:
         hosted = self.registrations.hosted.values()
@@ -149,7 +169,11 @@ class Core:
         save_state(file, _PeerPort(port))
         return port
 
-    async def _keep_expiring_accounts(self) -> None:
-        while True:
-            await asyncio.sleep(1)
+    async def _keep_tidying(self) -> None:
+        for count in itertools.count(1):
+            await asyncio.sleep(_CHORE_SECONDS)
             self._ledger.expire(time.monotonic())
+            if self._control.session:
+                self.routes.drop_orphans(time.monotonic())
+            if count % 60 == 0:
+                await self._results.expire()

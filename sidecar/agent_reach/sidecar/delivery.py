@@ -88,7 +88,8 @@ class Delivery:
             breaker.end(probe=probe, failed=failed, settings=target.policy.circuit_breaker, now=now)
         if failed is not None:
             instance.history.record(failed=failed, seconds=now - started, now=now)
-        self.tokens += reply.input_tokens + reply.output_tokens
+        if not reply.replayed:
+            self.tokens += reply.input_tokens + reply.output_tokens
         return reply
 
     async def _send(self, instance: Instance, call: Call, now: float) -> Reply:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import logging
 import time
 
@@ -12,24 +13,25 @@ from agent_reach.sidecar.accounts import answer_for_account
 from agent_reach.sidecar.chain import check_path
 from agent_reach.sidecar.deadline import timed_out
 from agent_reach.sidecar.hosted import Hosted, Offer
+from agent_reach.sidecar.keys.keeper import Keeper
 from agent_reach.sidecar.ledger import Ledger
 from agent_reach.sidecar.link.execution import Execution
-from agent_reach.sidecar.link.messages import AccountQuery, Call, Charge, Reply, Settle, ToCallee
+from agent_reach.sidecar.link.messages import AccountQuery, Call, Charge, Fetch, Reply, Settle
 from agent_reach.sidecar.replies import read_reply, relay_stream
 from agent_reach.sidecar.timer import Timers
 from agent_reach.sidecar.visit import Visit
 
 log = logging.getLogger(__name__)
 
-# A call leaves the queue this much before its deadline, so that its caller hears "not started" in time.
-_REFUSAL_TRANSIT_SECONDS = 0.05
-
 
 class Inbound:
-    def __init__(self, hosted: dict[str, Hosted], ledger: Ledger, timers: Timers) -> None:
+    def __init__(
+        self, own_id: str, hosted: dict[str, Hosted], ledger: Ledger, keeper: Keeper, timers: Timers
+    ) -> None:
         self.visits: dict[str, Visit] = {}
         self.draining = False
-        self._hosted, self._ledger, self._timers = hosted, ledger, timers
+        self._own_id, self._hosted, self._timers = own_id, hosted, timers
+        self._ledger, self._keeper = ledger, keeper
 
     async def serve(self, peer: SidecarIdentity, call: Call, execution: Execution) -> None:
         """Runs one call from a sidecar that the link has authenticated, and always answers it."""
@@ -54,8 +56,10 @@ class Inbound:
             slot.pop(execution, None)
         execution.finish(reply)
 
-    def answer(self, message: ToCallee) -> Reply | None:
-        assert isinstance(message, Charge | Settle | AccountQuery)
+    async def fetch(self, peer: SidecarIdentity, fetch: Fetch, execution: Execution) -> None:
+        execution.finish(await self._keeper.answer(peer, fetch))
+
+    def answer(self, message: Charge | Settle | AccountQuery) -> Reply | None:
         return answer_for_account(self._ledger, message)
 
     async def _run(self, peer: SidecarIdentity, call: Call, execution: Execution, arrived: float) -> Reply:
@@ -64,24 +68,31 @@ class Inbound:
         if call.path:
             check_path(call, offer.qualified_name, allow_reentry=offer.policy.chain.allow_reentry)
         visit = Visit(call, call.caller or call.caller_namespace or peer.home, offer, execution, arrived)
-
         hosted.running += 1
         try:
-            # Admit. The slot is held to the end of a stream, and of unsafe work whose caller has left.
-            if not offer.gate.enter():
-                await _wait_for_slot(visit)
-            with offer.gate:
-                self.visits[visit.handle] = visit
-                try:
-                    reply = await hosted.adapter.deliver(visit)
-                except ReachError as error:
-                    hosted.health.doubt()
-                    return Reply.of(error, faulty=error.status >= 500)
+            # Keys come before admission, so that a repeat takes no slot.
+            if call.idempotency_key:
+                return await self._keeper.once(visit, functools.partial(self._deliver, hosted, visit))
+            return await self._deliver(hosted, visit)
+        finally:
+            hosted.running -= 1
+
+    async def _deliver(self, hosted: Hosted, visit: Visit) -> Reply:
+        # The slot is held to the end of a stream, and of unsafe work whose caller has left.
+        gate = visit.offer.gate
+        if not gate.enter():
+            await _wait_for_slot(visit)
+        with gate:
+            self.visits[visit.handle] = visit
+            try:
+                reply = await hosted.adapter.deliver(visit)
                 hosted.health.answered = True
                 return await relay_stream(visit, reply) if reply.stream else read_reply(visit, reply)
-        finally:
-            self.visits.pop(visit.handle, None)
-            hosted.running -= 1
+            except ReachError as error:
+                hosted.health.doubt()
+                return Reply.of(error, faulty=error.status >= 500)
+            finally:
+                del self.visits[visit.handle]
 
     def _authorise(self, peer: SidecarIdentity, call: Call) -> tuple[Hosted, Offer]:
         if not within(call.caller_namespace, peer.scope) or peer.agent not in ("", call.caller):
@@ -92,7 +103,9 @@ class Inbound:
         ):
             raise Forbidden(f"`{call.caller_namespace}` may not call this. Ask for a grant in the policy.")
         offer = hosted.offer(call.capability) if hosted else None
-        if hosted is None or offer is None or self.draining:
+        # A draining sidecar still lets its own agents finish their chains with each other.
+        leaving = self.draining and not (call.path and peer.id == self._own_id)
+        if hosted is None or offer is None or leaving:
             raise Unavailable(f"`{call.instance}` is shutting down, or no longer offers this. Try again.")
         if hosted.health.check_problem:
             raise Unavailable(hosted.health.check_problem)
@@ -103,7 +116,7 @@ class Inbound:
 
 async def _wait_for_slot(visit: Visit) -> None:
     call, name, queue_wait = visit.call, visit.offer.agent.name, visit.offer.policy.concurrency.queue_wait
-    time_left = call.time_left - min(_REFUSAL_TRANSIT_SECONDS, call.time_left / 4)
+    time_left = visit.time_to_answer()
     if await visit.offer.gate.wait(call.priority, min(queue_wait, time_left)):
         return
     if time_left < queue_wait:

@@ -10,7 +10,7 @@ from agent_reach.sidecar.history import History
 class Instance:
     __slots__ = (
         "address", "agent", "breaker", "capabilities", "healthy", "history",
-        "inflight", "key", "load", "sidecar_id", "suspect",
+        "inflight", "key", "load", "sidecar_id", "static", "suspect",
     )  # fmt: skip
 
     def __init__(
@@ -21,6 +21,7 @@ class Instance:
         self.capabilities = {capability.name: capability for capability in agent.capabilities}
         self.sidecar_id, self.address = sidecar_id, address
         self.healthy, self.suspect = healthy, suspect
+        self.static = False  # given by --bypass
         self.inflight = 0
         self.load = 0.0  # as the agent reports it
         self.history = History()

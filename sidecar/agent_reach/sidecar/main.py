@@ -57,6 +57,7 @@ def main() -> None:
     flag(
         "--allow-endpoint", "HOST", "another host, *.pattern or network that agents may be on", repeated=True
     )
+    flag("--bypass", "FILE", "agents to call directly, with or without the mesh", parse=Path, repeated=True)
     flag(
         "--drain",
         "DURATION",
@@ -69,6 +70,7 @@ def main() -> None:
 
 async def _serve(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
     agents = [agent for file in flags.agent for agent in _read_agents(file)]
+    static = [agent for file in flags.bypass for agent in _read_agents(file)]
     token = Token.read(flags.token_file)
     open_folder(flags.data, exclusive=True)
     credentials = Credentials(flags.data, token)
@@ -85,13 +87,16 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
 
     async def start(tasks: asyncio.TaskGroup) -> None:
         nonlocal core
-        await control.join()
+        await control.join(once=bool(static))
         joined = Core(flags.data, credentials, control, EndpointRules(flags.allow_endpoint, server.port))
         await joined.start(flags.peer, tasks)
         core = joined
         for agent in agents:
             tasks.create_task(_keep_trying(core.registrations, core.registrations.complete(agent)))
-        await core.routes.has_routes.wait()
+        for agent in static:
+            core.registrations.add_static(agent)
+        if not static:
+            await core.routes.has_routes.wait()
         gateway.open(core)
         gc.freeze()  # what lives for ever need not be scanned again
         log.info("Sidecar %s is ready at %s", core.identity.id, url)

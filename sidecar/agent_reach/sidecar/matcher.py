@@ -7,11 +7,8 @@ import hashlib
 import time
 from collections import OrderedDict
 
-import grpc
-
 from agent_reach.errors import DeadlineExceeded, Unavailable
-from agent_reach.rpc.status import from_rpc_error
-from agent_reach.sidecar.control import ControlConnection
+from agent_reach.sidecar.control import ControlConnection, call
 from agent_reach.sidecar.publisher import Publisher
 from agent_reach.sidecar.routes import RouteTable
 from agent_reach.v1.routing_pb2 import MatchRequest, MatchResponse
@@ -67,7 +64,4 @@ class Matcher:
                 f"Routing by words needs the control plane. {self._control.problem} "
                 "Calls by name, and queries that were routed before, still work."
             )
-        try:
-            return await session.routing.Match(question)
-        except grpc.aio.AioRpcError as error:
-            raise from_rpc_error(error) from None
+        return await call(session.routing.Match(question))

@@ -11,6 +11,7 @@ from agent_reach.sidecar.accounts import Accounts
 from agent_reach.sidecar.chain import new_call
 from agent_reach.sidecar.deadline import Deadline
 from agent_reach.sidecar.delivery import Delivery
+from agent_reach.sidecar.keys.pins import Pins
 from agent_reach.sidecar.link.messages import Reply
 from agent_reach.sidecar.link.peers import Peers
 from agent_reach.sidecar.origin import Origin
@@ -18,8 +19,8 @@ from agent_reach.sidecar.resolve import Resolver
 
 
 class Outbound:
-    def __init__(self, resolver: Resolver, accounts: Accounts, peers: Peers) -> None:
-        self._resolver, self._accounts, self._peers = resolver, accounts, peers
+    def __init__(self, resolver: Resolver, pins: Pins, accounts: Accounts, peers: Peers) -> None:
+        self._resolver, self._pins, self._accounts, self._peers = resolver, pins, accounts, peers
 
     async def call(
         self, origin: Origin, request: ReachRequest, content_type: bytes, body: bytes
@@ -28,12 +29,15 @@ class Outbound:
         now = time.monotonic()
         own_deadline = now + request.timeout if request.timeout else None
 
-        # Resolve. Only words can make it wait on the control plane.
+        # Resolve. Only words and keys can make it wait on the control plane.
         named = self._resolver.named(origin.namespace, request)
         if len(named) == 1:
             target, score = named[0], None
         else:
             target, score = await self._resolver.choose(origin, request, named)
+            now = time.monotonic()
+        if origin.idempotency_key:
+            target = await self._pins.first_target(origin, request, target)
             now = time.monotonic()
 
         # Validate and check the chain before charging, so that a refused call costs nothing.

@@ -6,16 +6,13 @@ import asyncio
 import contextlib
 import itertools
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
-
-import grpc
 
 from agent_reach.errors import ReachError
 from agent_reach.model.agent import Agent
 from agent_reach.model.codec import to_json
-from agent_reach.rpc.status import from_rpc_error
-from agent_reach.sidecar.control import RPC_SECONDS, ControlConnection, Session
+from agent_reach.sidecar.control import RPC_SECONDS, ControlConnection, Session, call
 from agent_reach.v1 import registry_pb2
 
 log = logging.getLogger(__name__)
@@ -76,7 +73,7 @@ class Publisher:
                         await asyncio.wait_for(self._wake.wait(), _RETRY_SECONDS)
                     self._wake.clear()
                     keys = list(itertools.islice(self._unsure, _AT_ONCE))
-                await asyncio.gather(*(self._publish(session, key) for key in keys), return_exceptions=True)
+                await asyncio.gather(*(self._publish(session, key) for key in keys))
                 async with self._progress:
                     self._progress.notify_all()
 
@@ -96,23 +93,11 @@ class Publisher:
 
     async def _publish(self, session: Session, key: str) -> None:
         wanted, recorded = self._wanted.get(key), self._recorded.get(key)
-        registry = session.registry
+        in_doubt = key in self._failures  # a call that failed may still have landed
         try:
-            if wanted == recorded and key not in self._failures:  # a call that failed may still have landed
-                pass
-            elif wanted is None:
-                await registry.Deregister(registry_pb2.DeregisterRequest(key=key), timeout=RPC_SECONDS)
-            elif recorded and recorded.agent == wanted.agent and key not in self._failures:
-                await registry.ReportHealth(
-                    registry_pb2.HealthReport(key=key, healthy=wanted.healthy), timeout=RPC_SECONDS
-                )
-            else:
-                request = registry_pb2.RegisterRequest(
-                    document=to_json(wanted.agent).decode(), healthy=wanted.healthy
-                )
-                await registry.Register(request, timeout=RPC_SECONDS)
-        except grpc.aio.AioRpcError as error:
-            failure = from_rpc_error(error)
+            if wanted != recorded or in_doubt:
+                await call(_correction(session, key, wanted, None if in_doubt else recorded))
+        except ReachError as failure:
             if key not in self._failures:
                 log.warning("The control plane does not know the latest of `%s` yet. %s", key, failure.detail)
             if self._wanted.get(key) is wanted:
@@ -124,3 +109,15 @@ class Publisher:
             self.observe(key, wanted)
         if self._wanted.get(key) == self._recorded.get(key):
             del self._unsure[key]
+
+
+def _correction(
+    session: Session, key: str, wanted: Listing | None, recorded: Listing | None
+) -> Awaitable[object]:
+    if wanted is None:
+        return session.registry.Deregister(registry_pb2.DeregisterRequest(key=key), timeout=RPC_SECONDS)
+    if recorded and recorded.agent == wanted.agent:
+        report = registry_pb2.HealthReport(key=key, healthy=wanted.healthy)
+        return session.registry.ReportHealth(report, timeout=RPC_SECONDS)
+    request = registry_pb2.RegisterRequest(document=to_json(wanted.agent).decode(), healthy=wanted.healthy)
+    return session.registry.Register(request, timeout=RPC_SECONDS)

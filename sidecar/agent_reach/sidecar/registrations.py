@@ -105,6 +105,16 @@ class Registrations:
             raise refusal
         return agent
 
+    def add_static(self, agent: Agent) -> None:
+        """A route that the operator gave. It is called directly, and the mesh is not told of it."""
+        agent_id = f"bypass-{_digest(agent.name, agent.endpoint)[:10]}"
+        agent = replace(agent, namespace=agent.namespace or self._identity.home, agent_id=agent_id)
+        self.hosted[agent.key] = self._prepare(agent)
+        instance = Instance(agent, self._identity.id, "", healthy=True)
+        instance.static = True
+        self._table.put(agent.key, instance, own=True)
+        log.warning("Bypassing the mesh: calls to `%s` go straight to %s", agent.name, agent.endpoint)
+
     async def deregister(self, agent_id: str, namespace: str | None) -> Agent:
         agents = [
             hosted.agent for hosted in self.hosted.values() if namespace in (None, hosted.agent.namespace)
@@ -140,7 +150,7 @@ class Registrations:
         self._withdrawn = True
         for key, hosted in self.hosted.items():
             hosted.health.stop()
-            self._table.put(key, None, own=True)
+            self._table.instances[key].healthy = False  # the last resort of the chains that are finishing
             self._publisher.want(key, None)
         await self._publisher.caught_up()
 

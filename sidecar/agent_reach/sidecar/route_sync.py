@@ -12,7 +12,7 @@ import msgspec
 from agent_reach.errors import ReachError
 from agent_reach.model.agent import AGENT, Agent
 from agent_reach.model.names import SidecarIdentity
-from agent_reach.model.policy import POLICY, Policy
+from agent_reach.model.policy import POLICY
 from agent_reach.sidecar.instance import Instance
 from agent_reach.sidecar.publisher import Listing, Publisher
 from agent_reach.sidecar.registrations import Registrations
@@ -21,6 +21,8 @@ from agent_reach.sidecar.state_file import State, load_state, save_state
 from agent_reach.v1 import registry_pb2
 
 log = logging.getLogger(__name__)
+
+ORPHAN_SECONDS = 60
 
 
 class _SavedInstance(msgspec.Struct):
@@ -33,9 +35,9 @@ class _SavedInstance(msgspec.Struct):
 
 class _SavedRoutes(State):
     spiffe_id: str
-    policy: Policy
-    policy_revision: int
+    policy: bytes  # a PolicyRevision as it was sent, seal included
     own_address: str
+    store: tuple[str, int]
     instances: list[_SavedInstance]
 
 
@@ -49,11 +51,14 @@ class RouteSync:
         publisher: Publisher,
     ) -> None:
         self.has_routes = asyncio.Event()
-        self.policy_revision = 0
+        self.policy = registry_pb2.PolicyRevision()
         self._file, self._identity, self._table = file, identity, table
         self._registrations, self._publisher = registrations, publisher
         self._own: dict[str, Agent] = {}
         self._unsaved = asyncio.Event()
+        self._store = "", 0  # the id and revision of the store that the table reflects
+        self._orphans: set[str] = set()
+        self._orphans_expire = 0.0
 
     def restore(self) -> None:
         try:
@@ -62,8 +67,8 @@ class RouteSync:
             log.warning("Starting with no routes. %s", error.detail)
             return
         if saved and saved.spiffe_id == self._identity.spiffe_id:
-            self._table.set_policy(saved.policy)
-            self.policy_revision, self._table.own_address = saved.policy_revision, saved.own_address
+            self._apply_policy(registry_pb2.PolicyRevision.FromString(saved.policy))
+            self._store, self._table.own_address = saved.store, saved.own_address
             for one in saved.instances:
                 instance = Instance(
                     one.agent, one.sidecar_id, one.address, healthy=one.healthy, suspect=one.suspect
@@ -72,12 +77,19 @@ class RouteSync:
             self.has_routes.set()
 
     def apply(self, update: registry_pb2.RouteUpdate) -> None:
-        removed = set(update.removed_keys)
+        removed, listed = set(update.removed_keys), {pushed.key for pushed in update.instances}
         if update.snapshot:
             self._publisher.observe_nothing()
             self._table.own_address = update.own_address or self._table.own_address
-            removed = {*self._table.pushed, *self._own} - {pushed.key for pushed in update.instances}
-        if update.HasField("policy"):
+            self._orphans = self._orphaned_by(update) - listed
+            self._orphans_expire = time.monotonic() + ORPHAN_SECONDS
+            removed = {*self._table.pushed, *self._own} - listed - self._orphans
+            for key in self._orphans:
+                self._table.pushed[key].suspect = True
+        self._orphans -= listed
+        if not self._orphans:
+            self._store = update.store_id, update.store_revision
+        if update.HasField("policy") and update.policy.applied_at >= self.policy.applied_at:
             self._apply_policy(update.policy)
         for key in removed:
             self._forget_own(key)
@@ -92,6 +104,13 @@ class RouteSync:
         self.has_routes.set()
         self._unsaved.set()
 
+    def drop_orphans(self, now: float) -> None:
+        """To be called while the control plane is connected."""
+        if self._orphans and now > self._orphans_expire:
+            while self._orphans:
+                self._table.put(self._orphans.pop(), None, own=False)
+            self._unsaved.set()
+
     async def keep_saving(self) -> None:
         while True:
             await self._unsaved.wait()
@@ -103,9 +122,9 @@ class RouteSync:
             ]
             saved = _SavedRoutes(
                 self._identity.spiffe_id,
-                self._table.policy,
-                self.policy_revision,
+                self.policy.SerializeToString(),
                 self._table.own_address,
+                self._store,
                 instances,
             )
             try:
@@ -115,6 +134,12 @@ class RouteSync:
             # However large the table, saving it takes a small share of the time.
             await asyncio.sleep(min(20 * (time.monotonic() - started), 5))
 
+    def _orphaned_by(self, snapshot: registry_pb2.RouteUpdate) -> set[str]:
+        """A wiped or restored store lacks instances that live, until their sidecars register them again."""
+        store_id, revision = self._store
+        continuous = snapshot.store_id == store_id and snapshot.store_revision >= revision
+        return set() if continuous else set(self._table.pushed)
+
     def _apply_policy(self, pushed: registry_pb2.PolicyRevision) -> None:
         try:
             policy = POLICY.from_json(pushed.document.encode())
@@ -123,7 +148,9 @@ class RouteSync:
             return
         if policy != self._table.policy:
             self._table.set_policy(policy)
-        self.policy_revision = pushed.revision
+        self.policy = registry_pb2.PolicyRevision.FromString(
+            pushed.SerializeToString()
+        )  # not the whole update
 
     def _apply_instance(self, pushed: registry_pb2.Instance) -> None:
         key, table = pushed.key, self._table

@@ -83,6 +83,7 @@ class RouteTable:
             offering = [
                 i for i in replicas.instances.values() if not capability or capability in i.capabilities
             ]
+            offering = [instance for instance in offering if instance.static] or offering
             replicas.targets[capability] = Target(offering, capability, self.policy, replicas.retries)
         return replicas.targets[capability]
 

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import asyncio
+import time
+
 from agent_reach.sidecar.hosted import Offer
 from agent_reach.sidecar.ids import new_id
 from agent_reach.sidecar.link.execution import Execution
 from agent_reach.sidecar.link.messages import Call
+
+_TRANSIT_SECONDS = 0.05
 
 
 class Visit:
@@ -26,6 +31,14 @@ class Visit:
     def path(self) -> tuple[str, ...]:
         return (*self.call.path, self.offer.qualified_name)
 
+    def time_to_answer(self) -> float:
+        """How long the call may wait, and its caller still hear why before it gives up."""
+        return max(self.deadline - time.monotonic() - min(_TRANSIT_SECONDS, self.call.time_left / 4), 0)
+
     def sending(self) -> None:
+        """Marks the point after which the work may run."""
+        if self.execution.reply or self.execution.expired:
+            # A library swallowed the cancellation, and the caller may have been told "not started".
+            raise asyncio.CancelledError
         self.execution.sent = True
         self.execution.protected = self.offer.unsafe

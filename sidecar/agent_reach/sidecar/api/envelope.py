@@ -12,7 +12,7 @@ from urllib.parse import quote
 import msgspec
 
 from agent_reach.errors import AgentError, InvalidResponse, ReachError, TooLarge
-from agent_reach.http.events import Event, parse_events
+from agent_reach.http.events import USAGE_EVENT, Event, parse_events
 from agent_reach.http.message import EVENT_STREAM_HEADERS, Response, Stream, is_json
 from agent_reach.model.call import ReachReply, Usage
 from agent_reach.model.limits import MAX_BODY, check_json_depth
@@ -29,17 +29,18 @@ def enveloped(delivery: Delivery, reply: Reply) -> Response:
     """For /v1/send: the result, and who gave it."""
     call, agent = delivery.call, delivery.instance.agent
     spent = reply.input_tokens or reply.output_tokens
+    message_id, instance = reply.replayed or (call.message_id, agent.agent_id)
     envelope = ReachReply(
         result=_result(delivery, reply),
         agent=agent.name,
-        instance=agent.agent_id,
+        instance=instance,
         capability=call.capability,
         score=call.score,
-        message_id=call.message_id,
+        message_id=message_id,
         trace_id=call.trace_id,
         context_lifecycle_id=call.lifecycle_id,
         usage=Usage(reply.input_tokens, reply.output_tokens) if spent else _NO_USAGE,
-        replayed=reply.replayed,
+        replayed=bool(reply.replayed),
     )
     return Response(200, _encode(envelope))
 
@@ -78,7 +79,8 @@ async def collected(head: Reply) -> Reply:
                 )
             for event in parse_events(events):
                 value = event.value()  # raises the error that an event carries
-                values.append(value if isinstance(value, str) else msgspec.Raw(event.data))
+                if event.name != USAGE_EVENT:
+                    values.append(value if isinstance(value, str) else msgspec.Raw(event.data))
     except ReachError as error:
         error.outcome = "finished" if error.outcome == "not_started" else error.outcome
         raise
@@ -164,7 +166,7 @@ def _text(reply: Reply) -> str:
 def _about(delivery: Delivery, reply: Reply) -> bytes:
     call, agent = delivery.call, delivery.instance.agent
     head = b"%breach-trace-id: %b\r\n" % (
-        _names(agent.name, agent.agent_id, call.capability),
+        _names(agent.name, reply.replayed[1] if reply.replayed else agent.agent_id, call.capability),
         call.trace_id.encode(),
     )
     return head + b"reach-replayed: true\r\n" if reply.replayed else head

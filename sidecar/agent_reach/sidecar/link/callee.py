@@ -16,15 +16,19 @@ from agent_reach.model.names import SidecarIdentity
 from agent_reach.sidecar.ids import new_id
 from agent_reach.sidecar.link.execution import Execution
 from agent_reach.sidecar.link.messages import (
+    AccountQuery,
     Again,
     Call,
     Cancel,
+    Charge,
     Credit,
+    Fetch,
     Forget,
     Ping,
     Pong,
     Reply,
     Send,
+    Settle,
     ToCallee,
     Welcome,
 )
@@ -36,7 +40,10 @@ class Service(Protocol):
     """What a sidecar offers its peers."""
 
     def serve(self, peer: SidecarIdentity, call: Call, execution: Execution) -> Coroutine[Any, Any, None]: ...
-    def answer(self, message: ToCallee) -> Reply | None: ...
+    def fetch(
+        self, peer: SidecarIdentity, fetch: Fetch, execution: Execution
+    ) -> Coroutine[Any, Any, None]: ...
+    def answer(self, message: Charge | Settle | AccountQuery) -> Reply | None: ...
 
 
 class Callee:
@@ -77,6 +84,9 @@ class Callee:
             self.send(0, Pong(), 0)
         elif isinstance(message, Again):
             self._ask_again(call_id, message)
+        elif isinstance(message, Fetch):
+            self.executions[call_id] = execution = Execution(self.send, call_id)
+            execution.task = self._loop.create_task(self._service.fetch(self.peer, message, execution))
         elif reply := self._service.answer(message):
             self.send(call_id, reply, 0)
 

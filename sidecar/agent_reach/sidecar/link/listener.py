@@ -25,6 +25,7 @@ class Listener:
         self._links: dict[str, Callee] = {}
         self._wires: dict[Wire, Callee] = {}
         self._loads: dict[str, float] = {}
+        self._server: asyncio.Server | None = None
 
     @property
     def results_kept(self) -> int:
@@ -54,7 +55,8 @@ class Listener:
 
     async def close(self, grace: float) -> None:
         """Lets callers close their links, so that no call is caught on one as it goes."""
-        self._server.close()
+        if self._server:
+            self._server.close()
         for wire in self._wires:
             wire.send(0, GoAway(), 0)
         with contextlib.suppress(TimeoutError):
@@ -70,7 +72,7 @@ class Listener:
             (peer,) = (SidecarIdentity.from_spiffe_id(name) for kind, name in names if kind == "URI")
         except ValueError:
             return None  # the control plane, which only checks that it can connect
-        if not self._server.is_serving():
+        if not (self._server and self._server.is_serving()):
             return None
         self._wires[wire] = link = Callee(peer, wire.send, wire.abort, self._service, self._links)
         wire.heard = True

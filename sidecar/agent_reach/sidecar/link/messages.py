@@ -96,6 +96,16 @@ class AccountQuery(Message, tag=9):
     account_id: str
 
 
+class Fetch(Message, tag=10):
+    """Asks the owner of an idempotency key's claim for the result."""
+
+    namespace: str
+    agent: str
+    key: str
+    nonce: str
+    wait: float  # seconds, if the work is still running
+
+
 class Reply(Message, tag=20):
     """How an attempt ended: the agent's answer, or the mesh's own error with its problem as the body."""
 
@@ -109,7 +119,7 @@ class Reply(Message, tag=20):
     retry_after: float | None = None
     input_tokens: int = 0
     output_tokens: int = 0
-    replayed: bool = False
+    replayed: tuple[str, str] | None = None  # the first call's message id and instance
     stream: Any = None  # True on the wire when pieces follow; the caller's end puts the stream here
 
     @classmethod
@@ -151,7 +161,7 @@ class GoAway(Message, tag=25):
     """Send nothing new on this link, and close it once its calls have ended."""
 
 
-ToCallee = Call | Again | Cancel | Credit | Forget | Ping | Charge | Settle | AccountQuery
+ToCallee = Call | Again | Cancel | Credit | Forget | Ping | Charge | Settle | AccountQuery | Fetch
 ToCaller = Reply | Piece | Welcome | Loads | Pong | GoAway
 
 # Takes the id of the call that the message is about (0 for none), the message, and its rough size.

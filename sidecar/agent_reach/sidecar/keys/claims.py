@@ -1,0 +1,84 @@
+"""Takes and frees claims at the control plane."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import hashlib
+import time
+from collections import OrderedDict
+
+from agent_reach.errors import ReachError, Unavailable
+from agent_reach.sidecar.control import ControlConnection, call
+from agent_reach.sidecar.ids import new_id
+from agent_reach.v1.claims_pb2 import AcquireRequest, Claim, ClaimId
+
+_RPC_SECONDS = 2
+_DOUBT_SECONDS = 5
+_MOST_UNUSED = 10_000
+
+
+def claim_id(namespace: str, agent: str, *scope: str) -> ClaimId:
+    key = hashlib.sha256("\0".join(scope).encode()).hexdigest()[:32]
+    return ClaimId(namespace=namespace, agent=agent, key=key, nonce=new_id())
+
+
+class Claims:
+    def __init__(self, control: ControlConnection) -> None:
+        self._control = control
+        self._failed_at = -_DOUBT_SECONDS - 1.0
+        # Nonces under which nothing ran. A release can fail, or overtake its own claim, so they are kept.
+        self._unused: OrderedDict[str, None] = OrderedDict()
+        self._unreleased: OrderedDict[str, ClaimId] = OrderedDict()
+        self._to_release = asyncio.Event()
+
+    @property
+    def seem_available(self) -> bool:
+        return bool(self._control.session) and time.monotonic() > self._failed_at + _DOUBT_SECONDS
+
+    async def acquire(self, claim: ClaimId, subject: str, *, replaces: str = "") -> Claim:
+        """The claim that holds. Raises a `not_started` error if the store cannot say."""
+        session = await self._control.current_session()
+        reason = self._control.problem
+        if session:
+            try:
+                request = AcquireRequest(id=claim, subject=subject, replaces=replaces)
+                return await call(session.claims.Acquire(request, timeout=_RPC_SECONDS))
+            except ReachError as error:
+                if error.code in ("overloaded", "forbidden"):
+                    raise
+                self._failed_at, reason = time.monotonic(), error.detail
+        raise Unavailable(f"A call with an Idempotency-Key cannot start until the key is recorded. {reason}")
+
+    async def finish(self, claim: ClaimId) -> None:
+        """Best effort: without it, a repeat that cannot reach this sidecar is told `unknown`."""
+        if session := self._control.session:
+            with contextlib.suppress(ReachError):
+                await call(session.claims.Finish(claim, timeout=_RPC_SECONDS / 4))
+
+    def abandon(self, claim: ClaimId) -> None:
+        """Notes that nothing ran under `claim`, and never will."""
+        self._unused[claim.nonce], self._unreleased[claim.nonce] = None, claim
+        for kept in (self._unused, self._unreleased):
+            if len(kept) > _MOST_UNUSED:
+                kept.popitem(last=False)
+        self._to_release.set()
+
+    def was_abandoned(self, nonce: str) -> bool:
+        return nonce in self._unused
+
+    async def keep_releasing(self) -> None:
+        """So that the keys are free even if this sidecar is lost later."""
+        while await self._to_release.wait():
+            self._to_release.clear()
+            while not await self.release_all():  # noqa: ASYNC110
+                await asyncio.sleep(0.5)
+
+    async def release_all(self) -> bool:
+        """Returns whether none is left."""
+        with contextlib.suppress(ReachError):
+            while self._unreleased and (session := self._control.session):
+                claim = next(iter(self._unreleased.values()))
+                await call(session.claims.Release(claim, timeout=_RPC_SECONDS))
+                self._unreleased.pop(claim.nonce, None)
+        return not self._unreleased
