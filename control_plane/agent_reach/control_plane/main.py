@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
+from agent_reach.control_plane.claims.quota import DEFAULT_MAX_CLAIMS
 from agent_reach.control_plane.replica import Settings, run_replica
 from agent_reach.daemon.address import Address
 from agent_reach.daemon.program import Program
@@ -44,6 +45,13 @@ def main() -> None:
         parse=_duration,
         default="5m",
     )
+    program.flag(
+        "--max-claims",
+        "COUNT",
+        "how many idempotency keys the store may hold; one top-level namespace gets at most half",
+        parse=_count,
+        default=str(DEFAULT_MAX_CLAIMS),
+    )
     # A thread that is downloading or embedding cannot be stopped, and Python would wait for it.
     try:
         program.run(_serve)
@@ -65,6 +73,7 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
         etcd=flags.etcd or (),
         policy=flags.policy,
         reap_after=flags.reap_after,
+        max_claims=flags.max_claims,
     )
     try:
         async with asyncio.TaskGroup() as tasks:
@@ -86,6 +95,12 @@ def _etcd_endpoints(text: str) -> list[Address]:
         raise InvalidRequest(
             f"--etcd takes URLs such as http://127.0.0.1:2379, with commas between them, got {text!r}."
         ) from None
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise InvalidRequest(f"--max-claims takes a whole number above 0, such as 100000, got {text!r}.")
+    return int(text)
 
 
 def _duration(text: str) -> Duration:

@@ -8,6 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from agent_reach.control_plane.claims.ledger import Ledger
+from agent_reach.control_plane.claims.quota import DEFAULT_MAX_CLAIMS, Quota
+from agent_reach.control_plane.claims.retention import Retention
 from agent_reach.control_plane.identity.authority import ROOT_FILE, Authority
 from agent_reach.control_plane.identity.own_certificate import OwnCertificate
 from agent_reach.control_plane.identity.tokens import Tokens
@@ -21,6 +24,7 @@ from agent_reach.control_plane.registry.reaper import Reaper
 from agent_reach.control_plane.registry.registrar import Registrar
 from agent_reach.control_plane.routing.service import RoutingService
 from agent_reach.control_plane.services.admin import AdminService
+from agent_reach.control_plane.services.claims import ClaimsService
 from agent_reach.control_plane.services.identity import IdentityService
 from agent_reach.control_plane.services.registry import RegistryService
 from agent_reach.control_plane.store import layout
@@ -31,6 +35,7 @@ from agent_reach.daemon.address import Address
 from agent_reach.daemon.data_folder import open_folder, write_addresses, write_private
 from agent_reach.errors import Forbidden
 from agent_reach.v1.admin_pb2_grpc import add_AdminServicer_to_server
+from agent_reach.v1.claims_pb2_grpc import add_ClaimsServicer_to_server
 from agent_reach.v1.identity_pb2_grpc import add_IdentityServicer_to_server
 from agent_reach.v1.registry_pb2_grpc import add_RegistryServicer_to_server
 from agent_reach.v1.routing_pb2_grpc import add_RoutingServicer_to_server
@@ -49,6 +54,7 @@ class Settings:
     etcd: Sequence[Address]
     policy: Path | None
     reap_after: float
+    max_claims: int = DEFAULT_MAX_CLAIMS
 
 
 async def run_replica(settings: Settings) -> None:
@@ -69,7 +75,7 @@ async def run_replica(settings: Settings) -> None:
 
 async def _serve(settings: Settings, store: Store, authority: Authority) -> None:
     tokens, certificate = Tokens(authority), OwnCertificate(authority)
-    mirror = Mirror()
+    mirror, retention = Mirror(), Retention(store)
     models = Models(store, mirror, grace=settings.reap_after)
     registrar, presence, distribution = (
         Registrar(store, mirror),
@@ -84,6 +90,7 @@ async def _serve(settings: Settings, store: Store, authority: Authority) -> None
         attending = tasks.create_task(presence.run())
         tasks.create_task(Reaper(store, mirror, settings.reap_after).run())
         tasks.create_task(compact_for_ever(store))
+        tasks.create_task(retention.run())
 
         public = Listener(settings.listen, "--listen", certificate.server_credentials(mutual=False))
         mesh = Listener(settings.mesh_listen, "--mesh-listen", certificate.server_credentials(mutual=True))
@@ -91,6 +98,8 @@ async def _serve(settings: Settings, store: Store, authority: Authority) -> None
         public.add("Admin", add_AdminServicer_to_server, admin)
         registry = RegistryService(registrar, presence, distribution, certificate)
         mesh.add("Registry", add_RegistryServicer_to_server, registry)
+        ledger = Ledger(store, Quota(store, settings.max_claims), retention)
+        mesh.add("Claims", add_ClaimsServicer_to_server, ClaimsService(ledger, mirror))
         identity = IdentityService(authority, tokens, mesh.address)
         routing = RoutingService(tokens, mirror, models)
         try:

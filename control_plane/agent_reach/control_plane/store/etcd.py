@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from agent_reach.control_plane.store.interface import (
     Changes,
     Compacted,
     Item,
+    LeaseExpired,
     Listing,
     Put,
     Store,
@@ -76,6 +78,9 @@ class EtcdStore(Store):
                 return Listing(items, request.revision)
             request.key = page.kvs[-1].key + b"\0"
 
+    async def count(self, prefix: str) -> int:
+        return int((await self._kv("Range", rpc_pb2.RangeRequest(**_range(prefix), count_only=True))).count)
+
     async def _commit(self, writes: Sequence[Write], expect: Mapping[str, int]) -> int | None:
         request = rpc_pb2.TxnRequest(
             compare=[
@@ -134,6 +139,11 @@ class EtcdStore(Store):
             return any([reply.TTL > 0 async for reply in call])
 
         return bool(await self._ask(keep_alive))
+
+    async def revoke(self, lease: int) -> None:
+        request = rpc_pb2.LeaseRevokeRequest(ID=lease)
+        with contextlib.suppress(LeaseExpired):
+            await self._ask(lambda member: member.leases.LeaseRevoke(request, **self._call))
 
     async def compact(self, revision: int) -> None:
         try:

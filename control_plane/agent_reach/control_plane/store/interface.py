@@ -21,6 +21,10 @@ class Compacted(StoreUnavailable):
     """The changes that a watch asked for are no longer kept. List again."""
 
 
+class LeaseExpired(StoreUnavailable):
+    """The write named a lease that the store does not have, and was not made."""
+
+
 class Item(NamedTuple):
     key: str
     value: bytes
@@ -90,6 +94,10 @@ class Store(ABC):
         """Every item under `prefix`, in key order, as of one revision."""
 
     @abstractmethod
+    async def count(self, prefix: str) -> int:
+        """How many keys are under `prefix`."""
+
+    @abstractmethod
     def watch(self, prefix: str, after: int) -> AsyncGenerator[Changes]:
         """Every change under `prefix` after a revision, in order. Ends only by raising."""
 
@@ -100,6 +108,10 @@ class Store(ABC):
     @abstractmethod
     async def refresh(self, lease: int) -> bool:
         """False if the lease has already expired."""
+
+    @abstractmethod
+    async def revoke(self, lease: int) -> None:
+        """Ends a lease now, if it has not ended."""
 
     @abstractmethod
     async def compact(self, revision: int) -> None:
@@ -114,5 +126,5 @@ def prefix_end(prefix: str) -> str:
     return prefix[:-1] + chr(ord(prefix[-1]) + 1)
 
 
-def lease_expired() -> StoreUnavailable:
-    return StoreUnavailable("The store's lease has expired. Try again.")
+def lease_expired() -> LeaseExpired:
+    return LeaseExpired("The store's lease has expired. Try again.")

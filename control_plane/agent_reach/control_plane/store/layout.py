@@ -20,6 +20,8 @@ ROOT = "/agent-reach/root"  # RootRecord
 POLICY_SEED = "/agent-reach/policy-seed"  # SeedRecord
 POLICY_HISTORY = "/agent-reach/policy-history/"  # + REVISION, 20 digits: PolicyRecord
 VECTORS = "/agent-reach/vectors/"  # + ENCODER/TEXT_DIGEST: little-endian float32s
+CLAIMS = "/agent-reach/claims/"  # + TENANT_DIGEST/CLAIM_DIGEST: ClaimRecord, under a claim lease
+CLAIM_LEASES = "/agent-reach/claim-leases/"  # + LEASE: ClaimLeaseRecord, under that lease
 
 # Each replica holds all of this prefix in memory, and follows it with one watch.
 MIRRORED = "/agent-reach/mesh/"
@@ -74,6 +76,19 @@ class InstanceRecord(Record, frozen=True):
     @property
     def part_keys(self) -> list[str]:
         return [f"{DOCUMENTS}{self.upload}/{part}" for part in range(self.parts)]
+
+
+class ClaimRecord(Record, frozen=True):
+    nonce: str
+    subject: bytes  # as text, escapes could make it six times its size
+    sidecar_id: str
+    lease: int
+    finished: bool = False
+
+
+class ClaimLeaseRecord(Record, frozen=True):
+    lease: int
+    ends_at: float  # Unix seconds
 
 
 R = TypeVar("R", bound=Record)

@@ -76,6 +76,12 @@ class SqliteStore(Store):
 
         return await self._run(read)
 
+    async def count(self, prefix: str) -> int:
+        query = "SELECT count(*) FROM items WHERE key >= ? AND key < ?"
+        return int(
+            await self._run(lambda: self._db.execute(query, (prefix, prefix_end(prefix))).fetchone()[0])
+        )
+
     async def _commit(self, writes: Sequence[Write], expect: Mapping[str, int]) -> int | None:
         def transact() -> int | None:
             for key, revision in expect.items():
@@ -114,6 +120,9 @@ class SqliteStore(Store):
             return lease in self._refreshed_at
 
         return await self._run(touch)
+
+    async def revoke(self, lease: int) -> None:
+        await self._run(lambda: self._revoke(lease))
 
     async def compact(self, revision: int) -> None:
         while self._history and self._history[0].revision < revision:
@@ -184,8 +193,11 @@ class SqliteStore(Store):
     def _expire(self) -> None:
         for lease, ttl in self._db.execute("SELECT id, ttl FROM leases").fetchall():
             if time.monotonic() - self._refreshed_at[lease] > ttl:
-                keys = self._db.execute("SELECT key FROM items WHERE lease = ? AND lease != 0", (lease,))
-                deletes = [Delete(key) for (key,) in keys]
-                self._db.execute("DELETE FROM leases WHERE id = ?", (lease,))
-                self._write(deletes)
-                del self._refreshed_at[lease]
+                self._revoke(lease)
+
+    def _revoke(self, lease: int) -> None:
+        keys = self._db.execute("SELECT key FROM items WHERE lease = ? AND lease != 0", (lease,))
+        deletes = [Delete(key) for (key,) in keys]
+        self._db.execute("DELETE FROM leases WHERE id = ?", (lease,))
+        self._write(deletes)
+        self._refreshed_at.pop(lease, None)

@@ -1,0 +1,37 @@
+"""The Claims service."""
+
+from __future__ import annotations
+
+from agent_reach.control_plane.claims.ledger import Ledger
+from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.services.calls import Context, calling_sidecar, typed_errors
+from agent_reach.v1 import claims_pb2 as pb
+from agent_reach.v1.claims_pb2_grpc import ClaimsServicer
+
+
+class ClaimsService(ClaimsServicer):
+    def __init__(self, ledger: Ledger, mirror: Mirror) -> None:
+        self._ledger, self._mirror = ledger, mirror
+
+    @typed_errors
+    async def Acquire(self, request: pb.AcquireRequest, context: Context) -> pb.Claim:
+        sidecar = calling_sidecar(context)
+        held = await self._ledger.acquire(sidecar, request.id, request.subject, request.replaces)
+        owner = self._mirror.sidecars.get(held.sidecar_id)
+        return pb.Claim(
+            nonce=held.nonce,
+            subject=held.subject.decode(),
+            sidecar_id=held.sidecar_id,
+            sidecar_address=owner.address if owner else "",
+            finished=held.finished,
+        )
+
+    @typed_errors
+    async def Finish(self, request: pb.ClaimId, context: Context) -> pb.FinishResponse:
+        await self._ledger.finish(calling_sidecar(context), request)
+        return pb.FinishResponse()
+
+    @typed_errors
+    async def Release(self, request: pb.ClaimId, context: Context) -> pb.ReleaseResponse:
+        await self._ledger.release(calling_sidecar(context), request)
+        return pb.ReleaseResponse()
