@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections import OrderedDict
+from collections.abc import Callable
 
 from agent_reach.errors import Overloaded
 from agent_reach.model.policy import Concurrency
@@ -16,9 +17,11 @@ AGEING_SECONDS = 1.0
 class Gate:
     """Take a slot with `enter`, or else `wait`; then `with gate:` gives it back, however the call ends."""
 
-    def __init__(self, name: str, limits: Concurrency) -> None:
+    def __init__(
+        self, name: str, limits: Concurrency, *, clock: Callable[[], float] = time.monotonic
+    ) -> None:
         self.inflight = 0
-        self._name, self._limits = name, limits
+        self._name, self._limits, self._clock = name, limits, clock
         # For each priority, its waiters in order of arrival.
         self._queues: dict[int, OrderedDict[asyncio.Future[bool], float]] = {}
 
@@ -42,7 +45,7 @@ class Gate:
             raise self._full()
         loop = asyncio.get_running_loop()
         waiter: asyncio.Future[bool] = loop.create_future()
-        self._queues.setdefault(priority, OrderedDict())[waiter] = time.monotonic()
+        self._queues.setdefault(priority, OrderedDict())[waiter] = self._clock()
         timer = loop.call_later(longest, lambda: None if waiter.done() else waiter.set_result(False))
         try:
             return await waiter

@@ -9,6 +9,7 @@ import time
 
 from agent_reach.errors import CircuitOpen, OutcomeUnknown, ReachError
 from agent_reach.sidecar import balancer
+from agent_reach.sidecar.accounts import Accounts
 from agent_reach.sidecar.deadline import Deadline, timed_out
 from agent_reach.sidecar.instance import Instance
 from agent_reach.sidecar.link.caller import LinkLost
@@ -23,11 +24,14 @@ _ASK_AGAIN_PAUSES = (0, 0.1, 0.5, 1)
 class Delivery:
     """One call's attempts. Afterwards `instance` is the one that the reply came from."""
 
-    __slots__ = ("_peers", "call", "deadline", "instance", "may_be_running", "target", "tokens")
+    __slots__ = ("_accounts", "_peers", "call", "deadline", "instance", "may_be_running", "target", "tokens")
 
     instance: Instance
 
-    def __init__(self, peers: Peers, call: Call, target: Target, deadline: Deadline) -> None:
+    def __init__(
+        self, peers: Peers, accounts: Accounts, call: Call, target: Target, deadline: Deadline
+    ) -> None:
+        self._accounts = accounts
         self._peers, self.call, self.target, self.deadline = peers, call, target, deadline
         self.tokens = 0
         self.may_be_running = False
@@ -109,18 +113,24 @@ class Delivery:
         if link is None or call.time_left <= 0:
             return Reply.of(timed_out(target, call.limit, 0, "not_started"))
 
-        was_running, self.may_be_running = self.may_be_running, True
+        self.may_be_running = not target.repeatable  # other work is cancelled when its caller leaves
+        late = self._settle_late if self.may_be_running else None
         try:
             try:
-                reply = await link.request(call, len(call.body) + len(call.context), now + call.time_left)
+                reply = await link.request(
+                    call, len(call.body) + len(call.context), now + call.time_left, late
+                )
             except LinkLost as lost:
-                reply = await self._ask_again(instance, lost.again, now + call.time_left)
+                return await self._ask_again(instance, lost.again, now + call.time_left)
         except TimeoutError:
             # A caller that allowed less than the agent is entitled to says nothing about its health.
             entitled = call.time_left >= target.process_timeout
             return Reply.of(timed_out(target, call.limit, call.time_left, "unknown"), faulty=entitled)
-        self.may_be_running = was_running or reply.outcome == "unknown"
+        self.may_be_running = False
         return reply
+
+    def _settle_late(self, reply: Reply) -> None:
+        self._accounts.settle(self.call.accounts, reply.input_tokens + reply.output_tokens, ended=True)
 
     async def _ask_again(self, instance: Instance, again: Again, deadline: float) -> Reply:
         """Only the process that was sent unsafe work can say what became of it."""
@@ -133,9 +143,11 @@ class Delivery:
                 link = peers.ready(instance.sidecar_id) or await peers.connect(
                     instance.sidecar_id, instance.address, allowed
                 )
-                return await link.request(again, 0, deadline)
+                reply = await link.request(again, 0, deadline, self._settle_late)
             except (LinkLost, ReachError):
                 continue
+            self.may_be_running = False
+            return reply
         lost = OutcomeUnknown(
             f"The link to the sidecar of `{self.target}` broke after the call was sent. "
             "Check whether the work was done before sending again."

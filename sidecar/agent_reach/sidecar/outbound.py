@@ -48,7 +48,7 @@ class Outbound:
             await self._accounts.charge(call.accounts, target.policy.timeout.connect)
 
         # Retries sit inside the charge: they are one call to the chain.
-        delivery = Delivery(self._peers, call, target, deadline)
+        delivery = Delivery(self._peers, self._accounts, call, target, deadline)
         reply = None
         try:
             if not call.accounts or request.token_budget is not None:

@@ -79,7 +79,7 @@ class Callee:
                 self.executions[call_id].credit(message.size)
         elif isinstance(message, Cancel):
             if call_id in self.executions:
-                self.executions.pop(call_id).leave()
+                self.executions[call_id].cancel()
         elif isinstance(message, Ping):
             self.send(0, Pong(), 0)
         elif isinstance(message, Again):

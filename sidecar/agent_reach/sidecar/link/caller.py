@@ -71,15 +71,21 @@ class Caller:
         self._link_id = new_id()
         self._waiting: dict[int, asyncio.Future[Reply]] = {}
         self._streams: dict[int, ReplyStream] = {}
+        self._abandoned: dict[int, Callable[[Reply], None]] = {}
         self._received: list[int] = []
         self._received_size = 0
 
     @property
     def pending(self) -> int:
-        return len(self._waiting) + len(self._streams)
+        return len(self._waiting) + len(self._streams) + len(self._abandoned)
 
-    async def request(self, message: Message, size: int, deadline: float) -> Reply:
-        """Raises `LinkLost`, or TimeoutError at `deadline`. The link must be `usable`."""
+    async def request(
+        self, message: Message, size: int, deadline: float, late: Callable[[Reply], None] | None = None
+    ) -> Reply:
+        """Raises `LinkLost`, or TimeoutError at `deadline`. The link must be `usable`.
+
+        If this times out or is cancelled, `late` gets the reply once the work has really ended.
+        """
         self.last_id = call_id = self.last_id + 1
         reply: asyncio.Future[Reply] = self._loop.create_future()
         self._waiting[call_id] = reply
@@ -88,6 +94,8 @@ class Caller:
         try:
             return await reply
         except (TimeoutError, asyncio.CancelledError):
+            if late and (call_id in self._waiting or call_id in self._streams):
+                self._abandoned[call_id] = late
             self.cancel(call_id)
             raise
         finally:
@@ -116,6 +124,7 @@ class Caller:
 
     def lost(self) -> None:
         self.usable = False
+        self._abandoned.clear()
         if not self.welcomed.done():
             self.welcomed.set_result(False)
         while self._waiting:
@@ -139,14 +148,20 @@ class Caller:
             self.send(0, Forget(received), 0)
 
     def _on_reply(self, call_id: int, reply: Reply) -> None:
-        waiter = self._waiting.pop(call_id, None)
-        if waiter is None:
-            if stream := self._streams.pop(call_id, None):
-                stream.end(reply)
-        elif not waiter.done():
+        waiter = self._waiting.get(call_id)
+        if waiter and not waiter.done():
+            del self._waiting[call_id]
             if reply.stream:
                 reply.stream = self._streams[call_id] = ReplyStream(self, call_id)
             waiter.set_result(reply)
+        elif stream := self._streams.pop(call_id, None):
+            stream.end(reply)
+        elif waiter:
+            # Its task has given up, and has yet to run and say what is to be done with a late reply.
+            self._loop.call_soon(self._on_reply, call_id, reply)
+            return
+        elif not reply.stream and (late := self._abandoned.pop(call_id, None)):
+            late(reply)
         if not reply.stream:
             self._received.append(call_id)
             self._received_size += len(reply.body)

@@ -9,7 +9,18 @@ from agent_reach.sidecar.link.messages import STREAM_WINDOW, Piece, Reply, Send
 
 
 class Execution:
-    __slots__ = ("_call_id", "_credited", "_send", "_window", "expired", "protected", "reply", "sent", "task")
+    __slots__ = (
+        "_call_id",
+        "_credited",
+        "_send",
+        "_wanted",
+        "_window",
+        "expired",
+        "protected",
+        "reply",
+        "sent",
+        "task",
+    )
 
     task: asyncio.Task[None]
 
@@ -18,6 +29,7 @@ class Execution:
         self.sent = False  # the agent may have the request
         self.protected = False  # the work goes on when its caller leaves
         self.expired = False
+        self._wanted = True
         self._send: Send | None = send
         self._call_id = call_id
         self._window: int | None = None
@@ -35,7 +47,8 @@ class Execution:
     def begin_stream(self, head: Reply) -> None:
         """From here on the call ends when its caller leaves, since nobody could be given the events."""
         self.protected, self._window = False, STREAM_WINDOW
-        if self._send is None:
+        if self._send is None or not self._wanted:
+            self.cancel()
             raise asyncio.CancelledError
         self._send(self._call_id, head, 0)
 
@@ -59,20 +72,26 @@ class Execution:
         self.expired = True
         self.task.cancel()
 
-    def leave(self) -> None:
-        """The caller gave up, or its link broke."""
-        self._send = None
+    def cancel(self) -> None:
+        """The caller gave up. It still gets a reply, which tells it that the work has ended."""
+        self._wanted = False
         if self.reply is None and not self.protected:
             self.task.cancel()
-            self.reply = Reply.of(
+            ending = (
                 OutcomeUnknown("The call was cancelled after it reached the agent.")
                 if self.sent
                 else Unavailable("The link to the agent's sidecar broke before the call started. Try again.")
             )
+            self.finish(Reply.of(ending))
+
+    def leave(self) -> None:
+        """The link broke."""
+        self._send = None
+        self.cancel()
 
     def rejoin(self, send: Send, call_id: int) -> None:
         """Gives the result, now or when it comes, to a caller that came back on another link."""
-        self._send, self._call_id = send, call_id
+        self._send, self._call_id, self._wanted = send, call_id, True
         if self.streaming:
             self.reply = Reply.of(
                 OutcomeUnknown("The link to the agent's sidecar broke as its stream began.")
