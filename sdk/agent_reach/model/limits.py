@@ -10,9 +10,10 @@ MAX_HEADERS = 64 * 1024
 MAX_JSON_DEPTH = 128
 MAX_CAPABILITIES = 10_000
 
-_ESCAPE = re.compile(rb"\\.", re.DOTALL)
+_ESCAPE = re.compile(rb'\\[\\"]')
+_ONE_KIND_OF_BRACKET = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
-_STEP = [(byte in b"[{") - (byte in b"]}") for byte in range(256)]
+_STEP = [(byte in b"[") - (byte in b"]") for byte in range(256)]
 
 
 def body_too_large() -> TooLarge:
@@ -31,9 +32,14 @@ def too_deep() -> TooLarge:
 
 def check_json_depth(text: bytes, *, wrapping: int = 0) -> None:
     """Refuses deep JSON before a recursive parser sees it. `wrapping` levels do not count."""
-    if text.count(b"[") + text.count(b"{") <= MAX_JSON_DEPTH:
+    unescaped = _ESCAPE.sub(b"", text) if b"\\" in text else text
+    structure = unescaped.translate(_ONE_KIND_OF_BRACKET, _NOT_STRUCTURE)
+    if structure.count(b"[") <= MAX_JSON_DEPTH:
         return
-    structure = _ESCAPE.sub(b"", text).translate(None, _NOT_STRUCTURE).replace(b'""', b"")
-    outside_strings = b"".join(structure.split(b'"')[::2])
-    if MAX_JSON_DEPTH + wrapping + 1 in accumulate(map(_STEP.__getitem__, outside_strings)):
+    brackets = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
+    # Most brackets close at once. Taking those out a level at a time leaves few to walk.
+    peeled = brackets.replace(b"[]", b"").replace(b"[]", b"").replace(b"[]", b"")
+    if peeled.count(b"[") + 3 <= MAX_JSON_DEPTH:
+        return
+    if MAX_JSON_DEPTH + wrapping + 1 in accumulate(map(_STEP.__getitem__, brackets)):
         raise too_deep()

@@ -53,6 +53,12 @@ def main() -> None:
         parse=Address.parse,
         default="127.0.0.1:0",
     )
+    flag(
+        "--advertise",
+        "HOST:PORT",
+        "what other sidecars dial, if NAT or a proxy stands before --peer",
+        parse=_dialable,
+    )
     flag("--agent", "FILE", "an agent document to register; may be repeated", parse=Path, repeated=True)
     flag(
         "--allow-endpoint", "HOST", "another host, *.pattern or network that agents may be on", repeated=True
@@ -89,7 +95,7 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
         nonlocal core
         await control.join(once=bool(static))
         joined = Core(flags.data, credentials, control, EndpointRules(flags.allow_endpoint, server.port))
-        await joined.start(flags.peer, tasks)
+        await joined.start(flags.peer, flags.advertise, tasks)
         core = joined
         for agent in agents:
             tasks.create_task(_keep_trying(core.registrations, core.registrations.complete(agent)))
@@ -98,7 +104,9 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
         if not static:
             await core.routes.has_routes.wait()
         gateway.open(core)
-        gc.freeze()  # what lives for ever need not be scanned again
+        # Calls leave no cycles, so frequent collections would only scan what is in flight or lives for ever.
+        gc.freeze()
+        gc.set_threshold(10_000)
         log.info("Sidecar %s is ready at %s", core.identity.id, url)
 
     try:
@@ -148,6 +156,13 @@ def _read_agents(file: Path) -> list[Agent]:
         check_schemas(agent)
         adapter_for(agent).close()
     return agents
+
+
+def _dialable(text: str) -> Address:
+    address = Address.parse(text)
+    if address.is_wildcard or not address.port:
+        raise InvalidRequest(f"--advertise needs a host and a port that others can dial, got {text!r}.")
+    return address
 
 
 def _port(text: str) -> int:

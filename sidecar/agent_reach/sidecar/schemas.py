@@ -11,6 +11,8 @@ import msgspec
 from agent_reach.errors import InvalidRequest
 from agent_reach.model.agent import Agent, Schema
 
+_decode = msgspec.json.Decoder().decode
+
 
 class Mismatch(NamedTuple):
     field: str  # a dotted path; empty for the whole value
@@ -26,7 +28,9 @@ class Validator:
 
     def mismatch(self, text: bytes) -> Mismatch | None:
         try:
-            self._compiled.validate(msgspec.json.decode(text))
+            value = _decode(text)
+            if not self._compiled.is_valid(value):  # quicker, as it keeps no track of where it is
+                self._compiled.validate(value)
         except jsonschema_rs.ValidationError as error:
             path = list(error.instance_path)
             if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Required):
@@ -34,7 +38,7 @@ class Validator:
             elif isinstance(error.kind, jsonschema_rs.ValidationErrorKind.AdditionalProperties):
                 path.append(error.kind.unexpected[0])
             return Mismatch(".".join(map(str, path))[:300], _shorten(error.message))
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             return Mismatch("", f"it is not valid JSON ({error})")
         return None
 

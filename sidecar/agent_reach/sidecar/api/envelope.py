@@ -11,11 +11,11 @@ from urllib.parse import quote
 
 import msgspec
 
-from agent_reach.errors import AgentError, InvalidResponse, ReachError, TooLarge
+from agent_reach.errors import AgentError, InvalidResponse, ReachError
 from agent_reach.http.events import USAGE_EVENT, Event, parse_events
 from agent_reach.http.message import EVENT_STREAM_HEADERS, Response, Stream, is_json
 from agent_reach.model.call import ReachReply, Usage
-from agent_reach.model.limits import MAX_BODY, check_json_depth
+from agent_reach.model.limits import MAX_BODY
 from agent_reach.sidecar.delivery import Delivery
 from agent_reach.sidecar.link.messages import Reply
 
@@ -123,7 +123,7 @@ class _EndsWithError:
 def _result(delivery: Delivery, reply: Reply) -> object:
     try:
         value = _value(reply)
-    except (ValueError, LookupError, TooLarge) as error:
+    except (ValueError, LookupError, RecursionError) as error:
         value = reply.body[:1_000_000].decode(errors="replace")
         if reply.ok:
             raise InvalidResponse(
@@ -154,7 +154,6 @@ def _value(reply: Reply) -> object:
         return _text(reply)
     if not body.isascii():
         body = _text(reply).encode().removeprefix(codecs.BOM_UTF8)
-    check_json_depth(body)
     return _scan(body)
 
 
