@@ -194,3 +194,13 @@ def test_redaction_covers_context_payloads_results_and_errors(pair):
         "result"
     ]
     assert (seen["user"], seen["fields"]) == (None, {"k": 2})
+
+
+def test_a_field_to_redact_does_not_slip_through_in_broken_json(pair):
+    pair.policy(redact=["ssn"])
+    agent = pair.host("a", lambda call: call.reply({"ssn": "078-05", "score": float("nan")}))
+    problem(pair.near.http.post("/v1/call/a/work", content=b'{"ssn": 1, "x": NaN}'), 400, "invalid_request")
+    assert agent.requests == []
+    response = pair.near.http.post("/v1/call/a/work", content=b"[plain] text")
+    problem(response, 502, "invalid_response", "finished")
+    assert "078" not in response.text

@@ -10,6 +10,7 @@ from typing import Literal
 
 import msgspec
 
+from agent_reach.errors import InvalidRequest
 from agent_reach.http.events import Event, parse_events
 from agent_reach.model.limits import check_json_depth
 
@@ -38,10 +39,18 @@ def paths_for(rules: tuple[str, ...], part: Part) -> Paths:
 def redact(text: bytes, paths: Paths) -> bytes:
     """`text` without those fields. `*` is any key, and a list stands for each of its items."""
     check_json_depth(text)
+    stripped = text.removeprefix(codecs.BOM_UTF8).lstrip()
+    if not stripped.startswith((b"{", b"[")):
+        return text  # it has no fields
     try:
-        return _without(text.removeprefix(codecs.BOM_UTF8), paths) or text
-    except ValueError:
-        return text  # not JSON, so it has no fields
+        return _without(stripped, paths) or text
+    except ValueError as error:
+        # Other parsers take NaN, or a reply that was cut off, and would find the field.
+        if any(path[-1] == "*" or path[-1].encode() in text for path in paths):
+            raise InvalidRequest(
+                f"The body may hold a field that the policy redacts, and is not valid JSON ({error})."
+            ) from None
+        return text
 
 
 def redact_events(events: bytes, paths: Paths) -> bytes:

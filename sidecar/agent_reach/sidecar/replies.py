@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 
-from agent_reach.errors import InvalidResponse, OutcomeUnknown, ReachError, TooLarge
+from agent_reach.errors import InvalidResponse, OutcomeUnknown, ReachError
 from agent_reach.http.client import ReplyLost
 from agent_reach.http.events import EventSplitter, parse_events
 from agent_reach.http.message import JSON, Stream
@@ -30,7 +30,7 @@ def read_reply(visit: Visit, reply: Reply) -> Reply:
     if offer.result_redactions:
         try:
             reply.body = redact(reply.body, offer.result_redactions)
-        except TooLarge as error:
+        except ReachError as error:
             return _instead(
                 reply, InvalidResponse(f"The reply of `{offer.agent.name}` was dropped. {error.detail}")
             )

@@ -100,7 +100,7 @@ def _payload(request: _SendBody) -> bytes:
     return payload
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=256)
 def _request_in(target: bytes) -> ReachRequest:
     """Reads /v1/call/AGENT/CAPABILITY?namespace=…&timeout=…&priority=…"""
     agent, _, capability = target.partition(b"?")[0].removeprefix(b"/v1/call/").partition(b"/")

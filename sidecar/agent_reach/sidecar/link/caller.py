@@ -19,6 +19,7 @@ from agent_reach.sidecar.link.messages import (
     Loads,
     Message,
     Piece,
+    Ping,
     Reply,
     Send,
     ToCaller,
@@ -136,7 +137,10 @@ class Caller:
             self._streams.popitem()[1].end(Reply.of(cut))
 
     def keep_streams_alive(self) -> None:
-        """Pieces are whole events, so a comment can go between any two."""
+        """Shows both the readers and the other end that a quiet stream is still wanted."""
+        if self._streams:
+            self.send(0, Ping(), 0)
+        # Pieces are whole events, so a comment can go between any two.
         for stream in self._streams.values():
             if not stream.buffered:
                 stream.feed(KEEP_ALIVE)

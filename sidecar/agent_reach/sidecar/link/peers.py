@@ -125,7 +125,7 @@ class Peers:
     def _tick(self, count: int = 0) -> None:
         self._local.acknowledge()
         if count % _KEEP_ALIVE_TICKS == 0:
-            for link in self._links.values():
+            for link in (self._local, *(watched.link for watched in self._watched)):
                 link.keep_streams_alive()
         self._watched = [watched for watched in self._watched if watched.tick()]
         self._links = {sidecar_id: link for sidecar_id, link in self._links.items() if link.usable}
