@@ -99,7 +99,7 @@ class Core:
         pins = Pins(self._claims, lookup, identity.home)
         self.outbound = Outbound(self.resolver, pins, self.accounts, self._peers)
 
-    async def start(self, peer: Address, tasks: asyncio.TaskGroup) -> None:
+    async def start(self, peer: Address, advertise: Address | None, tasks: asyncio.TaskGroup) -> None:
         """Starts from what is on disk, so that it needs no control plane."""
         self.routes.restore()
         self.registrations.restore()
@@ -108,13 +108,14 @@ class Core:
             log.warning("Serving only the --bypass routes. Restart this sidecar to join the mesh.")
             return
         port = await self._listen(peer)
-        if not peer.is_wildcard:
-            self.table.own_address = str(Address(peer.host, port))
+        public = advertise or Address(peer.host, port)
+        if not public.is_wildcard:
+            self.table.own_address = str(public)
 
         def hello() -> Hello:
             return Hello(
-                peer_host="" if peer.is_wildcard else peer.host,
-                peer_port=port,
+                peer_host="" if public.is_wildcard else public.host,
+                peer_port=public.port,
                 version=metadata.version("agent-reach-mesh"),
                 hostname=socket.gethostname(),
                 policy=self.routes.policy,
