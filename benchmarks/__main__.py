@@ -1,4 +1,5 @@
-"""Measures sidecars beside Envoy (`calls`), and how fast the mesh learns of agents (`registry`).
+"""Measures sidecars beside Envoy (`calls`), how fast the mesh learns of agents (`registry`), and what a
+hung agent does to its callers and its neighbour (`overload`).
 
 For a quick look at one case: make bench ARGS="calls --paths call --cases cpu --rounds 1"
 """
@@ -13,12 +14,12 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import calls, registry
+from benchmarks import calls, overload, registry
 from benchmarks.cases import CASES
 from benchmarks.load import BenchmarkFailed
 from benchmarks.paths import TITLES
 
-SCENARIOS = {"calls": calls.run, "registry": registry.run}
+SCENARIOS = {"calls": calls.run, "registry": registry.run, "overload": overload.run}
 
 
 def positive(text: str) -> int:
@@ -32,7 +33,7 @@ def parse_options() -> argparse.Namespace:
         prog="python -m benchmarks", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("scenario", nargs="?", choices=SCENARIOS, help="default: both")
+    add("scenario", nargs="?", choices=SCENARIOS, help="default: all")
     add("--paths", nargs="+", choices=TITLES, default=list(TITLES), help="what carries the calls")
     add("--cases", nargs="+", choices=CASES, default=list(CASES), help="which loads to send")
     add("--rounds", type=positive, default=5, help="turns that each path gets in each case (default: 5)")
