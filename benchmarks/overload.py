@@ -13,7 +13,6 @@ import functools
 import itertools
 import json
 import multiprocessing
-import resource
 import time
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
@@ -23,6 +22,7 @@ from statistics import median, quantiles
 
 import uvloop
 
+from agent_reach.daemon.program import allow_many_sockets
 from agent_reach.http.client import Pool
 from agent_reach.http.message import JSON_HEADER, Request, Response
 from agent_reach.http.server import HttpServer
@@ -34,6 +34,7 @@ from benchmarks.table import print_table
 from benchmarks.workload import AGENT, CAPABILITY, SMALL, agent_document
 from tests.harness.mesh import Mesh
 from tests.harness.waiting import until
+from tests.robustness.no_model import without_a_model
 
 SLOTS = Concurrency().max_inflight
 OFFERED = 10 * SLOTS
@@ -79,12 +80,9 @@ class _Flood:
 
 
 def run(folder: Path, options: Namespace) -> None:
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # a socket for each waiting call
-    (no_model := folder / "no-model").mkdir()
-    (policy := folder / "policy.json").write_text(json.dumps({"routing": {"model": str(no_model)}}))
+    allow_many_sockets()
     with echo_backend() as port, Mesh(folder) as mesh:
-        mesh.add_control("--policy", policy)
+        mesh.add_control(*without_a_model(folder))
         rounds = uvloop.run(_take_rounds(mesh, port, options))
     rows = {
         figure: {"median": f"{median(values):,.2f}", "worst": f"{max(values):,.2f}"}

@@ -6,14 +6,15 @@ The harness blocks, so it runs in threads while the proxies keep the event loop.
 
 import asyncio
 import contextlib
-import json
 import subprocess
 import sys
 from pathlib import Path
 
+from agent_reach.daemon.program import allow_many_sockets
 from tests.harness.etcd import Etcd, free_ports
 from tests.harness.mesh import Mesh
 from tests.robustness.client import Client
+from tests.robustness.no_model import without_a_model
 from tests.robustness.proxy import Proxy
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -99,16 +100,15 @@ class Cluster:
         return self._closing(Client(name, (await asyncio.to_thread(self.mesh.add_sidecar)).url))
 
     async def _start(self):
+        allow_many_sockets()
         await asyncio.to_thread(self._cleanup.enter_context, self.etcd)
         self._cleanup.enter_context(self.mesh)
-        no_model, policy = self.mesh.folder / "no-model", self.mesh.folder / "policy.json"
-        no_model.mkdir()
-        policy.write_text(json.dumps({**self._policy, "routing": {"model": str(no_model)}}))
+        policy = without_a_model(self.mesh.folder, **self._policy)
         for _ in range(self._controls):
             links = [self._closing(await Proxy(address.port).open()) for address in self.etcd.addresses]
             self.store_links.append(links)
             urls = ",".join(f"http://127.0.0.1:{link.port}" for link in links)
-            await asyncio.to_thread(self.mesh.add_control, "--etcd", urls, "--policy", policy)
+            await asyncio.to_thread(self.mesh.add_control, "--etcd", urls, *policy)
         self.edge = await self.add_bare_sidecar("edge")
         for number in range(self._replicas):
             await self._add_host(f"host{number}")

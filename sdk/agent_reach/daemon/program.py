@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import argparse
 import asyncio
+import contextlib
 import os
+import resource
 import signal
 import sys
 from collections.abc import Callable, Coroutine
@@ -64,10 +66,18 @@ class Program:
             for name, (parse, values) in self._repeated.items():
                 setattr(flags, name, getattr(flags, name) or [parse(v) for v in values.split(",") if v])
             configure_logging(flags.log_level)
+            allow_many_sockets()
             uvloop.run(main(flags))
         except ReachError as error:
             print(f"{self._parser.prog}: {printable(error.detail)}", file=sys.stderr)
             sys.exit(2 if isinstance(error, InvalidRequest | TooLarge) else 1)
+
+
+def allow_many_sockets() -> None:
+    """Each waiting call holds one, and the usual limit of 1,024 files is less than one agent's queue."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):  # macOS may refuse its own "unlimited"
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def _log_level(text: str) -> str:
