@@ -8,6 +8,7 @@ from agent_reach.control_plane.registry.distribution import Distribution
 from agent_reach.control_plane.registry.mirror import Mirror
 from agent_reach.control_plane.registry.registrar import Registrar
 from agent_reach.control_plane.store import layout
+from agent_reach.control_plane.store.epochs import begin_epoch
 from agent_reach.model.policy import POLICY
 
 
@@ -29,7 +30,7 @@ class Parts:
         self.registrar, self.distribution = Registrar(store, self.mirror), Distribution(self.mirror)
 
     async def __aenter__(self):
-        self.run(self.mirror.follow(self.store))
+        self.run(self.mirror.follow(self.store, lambda: begin_epoch(self.store)))
         await self.mirror.loaded.wait()
         return self
 
@@ -64,7 +65,9 @@ class Table:
     def apply(self, update):
         self.updates.append(update)
         assert update.version == len(self.updates)
-        assert update.snapshot == (update.version == 1)
+        assert update.snapshot or update.version > 1
+        if update.snapshot:
+            self.instances = {}
         for key in update.removed_keys:
             del self.instances[key]
         for instance in update.instances:

@@ -141,9 +141,9 @@ class LightSidecar:
         await self.stream.write(registry_pb2.WatchRequest(hello={"peer_port": self.port} | hello))
         return self.stream
 
-    async def attach(self, control):
+    async def attach(self, control, **hello):
         """Opens the stream and keeps `table` up to date."""
-        stream, self.table = await self.greet(control), Table()
+        stream, self.table = await self.greet(control, **hello), Table()
         control.cleanup.callback(asyncio.create_task(self._follow(stream, self.table)).cancel)
         await until(lambda: self.table.updates)
         return self

@@ -31,6 +31,9 @@ async def test_replicas_share_registrations_and_record_sidecars_again_after_a_wi
 
     await asyncio.to_thread(etcd.restart, wipe=True)
     await until(lambda: not host.table.instances)
+    assert not any(update.removed_keys for update in other.table.updates)
+    assert '"process":"5s"' in host.table.policy.document
+    assert (await first.admin("GetPolicy")).document == host.table.policy.document
     await register_once_possible(host, document("again"))
     await until(lambda: (again := other.table.instances.get("shop/again")) and not again.suspect)
 

@@ -10,6 +10,7 @@ from agent_reach.control_plane.policies import Policies, Seed
 from agent_reach.control_plane.registry.mirror import Mirror
 from agent_reach.control_plane.routing.vector_cache import VectorCache
 from agent_reach.control_plane.store import layout
+from agent_reach.control_plane.store.epochs import begin_epoch
 from agent_reach.control_plane.store.sqlite import SqliteStore
 from agent_reach.model.policy import Policy
 from tests.control_plane.parts import Parts
@@ -46,4 +47,4 @@ async def test_a_store_of_format_1_opens(tmp_path, hub):
 async def test_a_record_that_cannot_be_read_stops_the_replica_and_says_why(store, value, advice):
     await store.put(layout.SIDECARS + "one", value)
     with pytest.raises(layout.UnreadableRecord, match=f"sidecars/one.*{advice}"):
-        await Mirror().follow(store)
+        await Mirror().follow(store, lambda: begin_epoch(store))

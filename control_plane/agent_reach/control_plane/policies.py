@@ -8,9 +8,11 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Delete, Put, Store, Write
-from agent_reach.control_plane.store.layout import PolicyRecord, SeedRecord
+from agent_reach.control_plane.store.layout import PolicyRecord, Provenance
 from agent_reach.errors import Conflict, NotFound, TooLarge
 from agent_reach.model.codec import to_json
 from agent_reach.model.policy import Policy, read_policy_file
@@ -75,22 +77,41 @@ class Policies:
                     f"The policy is now at revision {current.revision}, not {based_on}. "
                     "Look at `reachctl policy diff`, then apply it again."
                 )
-            record, writes = _succeed(current, policy, note)
-            if revision := await self._store.commit(writes, {layout.POLICY: stored_at}):
+            record = _successor(current, policy, note)
+            if revision := await self._replace(current, stored_at, record):
                 return Applied(record, revision)
 
     async def seed(self, seed: Seed) -> None:
         """Applies the file unless it is the one last applied, so a restart undoes no later change."""
         while True:
-            last = await self._store.get(layout.POLICY_SEED)
-            if last and layout.decode(last, SeedRecord).digest == seed.digest:
-                return None
             current, stored_at = await self._current()
-            _, writes = _succeed(current, seed.policy, "reach-control --policy")
-            writes.append(Put(layout.POLICY_SEED, layout.encode(SeedRecord(seed.digest))))
-            expect = {layout.POLICY: stored_at, layout.POLICY_SEED: last.revision if last else 0}
-            if await self._store.commit(writes, expect):
-                return log.info("Applied the policy file as revision %d", current.revision + 1)
+            if current.provenance.file_digest == seed.digest:
+                return None
+            record = _successor(current, seed.policy, "reach-control --policy")
+            provenance = Provenance(seed.digest, record.applied_at, _after(current.provenance.rank))
+            if await self._replace(current, stored_at, replace(record, provenance=provenance)):
+                return log.info("Applied the policy file as revision %d", record.revision)
+
+    async def put_back(self, copy: PolicyRecord) -> int:
+        """Restores a policy if the store has lost it. Returns the store revision of the policy that holds."""
+        while True:
+            current, stored_at = await self._current()
+            if not (record := to_restore(current, copy)):
+                return stored_at
+            if revision := await self._replace(current, stored_at, record):
+                log.warning("The store had lost a policy. Revision %d now holds.", record.revision)
+                return revision
+
+    async def _replace(self, current: PolicyRecord, stored_at: int, record: PolicyRecord) -> int | None:
+        writes: list[Write] = [Put(layout.POLICY, layout.encode(record))]
+        if current.revision:
+            writes.append(Put(_history_key(current.revision), layout.encode(current)))
+        # A policy that is put back may skip revisions, and so push several out.
+        expired = range(
+            max(1, current.revision - KEPT + 1), min(current.revision, record.revision - KEPT + 1)
+        )
+        writes += [Delete(_history_key(revision)) for revision in expired]
+        return await self._store.commit(writes, {layout.POLICY: stored_at})
 
     async def _current(self) -> tuple[PolicyRecord, int]:
         item = await self._store.get(layout.POLICY)
@@ -103,17 +124,33 @@ def to_message(record: PolicyRecord) -> PolicyRevision:
     )
 
 
-def _succeed(current: PolicyRecord, policy: Policy, note: str) -> tuple[PolicyRecord, list[Write]]:
+def to_restore(current: PolicyRecord, copy: PolicyRecord) -> PolicyRecord | None:
+    """What must replace `current`, given that `copy` was once in force. None if nothing was lost."""
+    ours, theirs = current.provenance, copy.provenance
+    lost = (
+        theirs.rank > ours.rank if theirs.file_digest == ours.file_digest else theirs.made_at > ours.made_at
+    )
+    # Whoever holds the copy takes no policy with an earlier time, so even one that stands may need a new one.
+    if not lost and copy.applied_at <= current.applied_at:
+        return None
+    return replace(
+        copy if lost else current,
+        revision=max(copy.revision, current.revision + 1),
+        applied_at=_after(max(copy.applied_at, current.applied_at)),
+    )
+
+
+def _successor(current: PolicyRecord, policy: Policy, note: str) -> PolicyRecord:
     document = to_json(policy)
     if len(document) > MAX_POLICY:
         raise TooLarge(f"The policy is over the limit of {MAX_POLICY >> 10} KiB. Merge grants or overrides.")
-    record = PolicyRecord(current.revision + 1, document.decode(), time.time(), note[:_LONGEST_NOTE])
-    writes: list[Write] = [Put(layout.POLICY, layout.encode(record))]
-    if current.revision:
-        writes.append(Put(_history_key(current.revision), layout.encode(current)))
-    if record.revision > KEPT:
-        writes.append(Delete(_history_key(record.revision - KEPT)))
-    return record, writes
+    now = max(time.time(), _after(current.applied_at))  # replicas' clocks differ
+    provenance = Provenance(current.provenance.file_digest, now, now)
+    return PolicyRecord(current.revision + 1, document.decode(), now, note[:_LONGEST_NOTE], provenance)
+
+
+def _after(moment: float) -> float:
+    return moment + 0.001
 
 
 def _history_key(revision: int) -> str:

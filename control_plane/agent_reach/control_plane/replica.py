@@ -17,6 +17,7 @@ from agent_reach.control_plane.identity.tokens import Tokens
 from agent_reach.control_plane.indexing.models import Models
 from agent_reach.control_plane.listener import Listener, check_free
 from agent_reach.control_plane.policies import Policies, Seed
+from agent_reach.control_plane.policy_copies import PolicyCopies
 from agent_reach.control_plane.registry.distribution import Distribution
 from agent_reach.control_plane.registry.mirror import Mirror
 from agent_reach.control_plane.registry.presence import Presence
@@ -28,9 +29,10 @@ from agent_reach.control_plane.services.claims import ClaimsService
 from agent_reach.control_plane.services.identity import IdentityService
 from agent_reach.control_plane.services.registry import RegistryService
 from agent_reach.control_plane.store import layout
+from agent_reach.control_plane.store.epochs import begin_epoch
 from agent_reach.control_plane.store.interface import Put, Store
 from agent_reach.control_plane.store.sqlite import SqliteStore
-from agent_reach.control_plane.store.upkeep import compact_for_ever, persist
+from agent_reach.control_plane.store.upkeep import compact_for_ever
 from agent_reach.daemon.address import Address
 from agent_reach.daemon.data_folder import open_folder, write_addresses, write_private
 from agent_reach.errors import Forbidden
@@ -65,26 +67,30 @@ async def run_replica(settings: Settings) -> None:
     authority = Authority.open(settings.data)
     store = await _open_store(settings)
     try:
-        await persist("reach the store", lambda: _claim_store(store, authority, settings.data))
-        if seed:
-            await persist("apply --policy", lambda: Policies(store).seed(seed))
-        await _serve(settings, store, authority)
+        await _serve(settings, store, authority, seed)
     finally:
         await store.close()
 
 
-async def _serve(settings: Settings, store: Store, authority: Authority) -> None:
+async def _serve(settings: Settings, store: Store, authority: Authority, seed: Seed | None) -> None:
     tokens, certificate = Tokens(authority), OwnCertificate(authority)
     mirror, retention = Mirror(), Retention(store)
     models = Models(store, mirror, grace=settings.reap_after)
-    registrar, presence, distribution = (
-        Registrar(store, mirror),
-        Presence(store, mirror),
-        Distribution(mirror),
-    )
+    policies = Policies(store)
+    policy_copies = PolicyCopies(authority, policies, mirror)
+    registrar, presence = Registrar(store, mirror), Presence(store, mirror)
+    distribution = Distribution(mirror, policy_copies.sealed)
+
+    async def prepare_store() -> None:
+        await _claim_store(store, authority, settings.data)
+        await begin_epoch(store)
+        if mirror.loaded.is_set():
+            await policies.put_back(mirror.policy_record)
+        elif seed:
+            await policies.seed(seed)
 
     async with asyncio.TaskGroup() as tasks:
-        tasks.create_task(mirror.follow(store))
+        tasks.create_task(mirror.follow(store, prepare_store))
         # Nothing listens before the mirror has loaded, so no caller can be shown an empty mesh.
         await mirror.loaded.wait()
         attending = tasks.create_task(presence.run())
@@ -94,9 +100,9 @@ async def _serve(settings: Settings, store: Store, authority: Authority) -> None
 
         public = Listener(settings.listen, "--listen", certificate.server_credentials(mutual=False))
         mesh = Listener(settings.mesh_listen, "--mesh-listen", certificate.server_credentials(mutual=True))
-        admin = AdminService(tokens, mirror, distribution, registrar, Policies(store))
+        admin = AdminService(tokens, mirror, distribution, registrar, policies)
         public.add("Admin", add_AdminServicer_to_server, admin)
-        registry = RegistryService(registrar, presence, distribution, certificate)
+        registry = RegistryService(registrar, presence, distribution, certificate, policy_copies)
         mesh.add("Registry", add_RegistryServicer_to_server, registry)
         ledger = Ledger(store, Quota(store, settings.max_claims), retention)
         mesh.add("Claims", add_ClaimsServicer_to_server, ClaimsService(ledger, mirror))

@@ -56,7 +56,7 @@ class RouteSync:
         self._registrations, self._publisher = registrations, publisher
         self._own: dict[str, Agent] = {}
         self._unsaved = asyncio.Event()
-        self._store = "", 0  # the id and revision of the store that the table reflects
+        self._store = "", 0  # the epoch and revision of the store that the table reflects
         self._orphans: set[str] = set()
         self._orphans_expire = 0.0
 
@@ -78,17 +78,19 @@ class RouteSync:
 
     def apply(self, update: registry_pb2.RouteUpdate) -> None:
         removed, listed = set(update.removed_keys), {pushed.key for pushed in update.instances}
+        behind = update.snapshot and not self._is_continued_by(update)
         if update.snapshot:
             self._publisher.observe_nothing()
             self._table.own_address = update.own_address or self._table.own_address
-            self._orphans = self._orphaned_by(update) - listed
+            # A wiped or restored store lacks instances that live, until their sidecars register them again.
+            self._orphans = self._table.pushed.keys() - listed if behind else set()
             self._orphans_expire = time.monotonic() + ORPHAN_SECONDS
             removed = {*self._table.pushed, *self._own} - listed - self._orphans
             for key in self._orphans:
                 self._table.pushed[key].suspect = True
         self._orphans -= listed
         if not self._orphans:
-            self._store = update.store_id, update.store_revision
+            self._store = update.store_id.partition(" ")[0], update.store_revision
         if update.HasField("policy") and update.policy.applied_at >= self.policy.applied_at:
             self._apply_policy(update.policy)
         for key in removed:
@@ -96,7 +98,7 @@ class RouteSync:
             self._table.put(key, None, own=False)
         for pushed in update.instances:
             try:
-                self._apply_instance(pushed)
+                self._apply_instance(pushed, outdated=behind)
             except ReachError as error:
                 log.error(
                     "Cannot route to `%s`; this sidecar may need an upgrade. %s", pushed.key, error.detail
@@ -134,11 +136,12 @@ class RouteSync:
             # However large the table, saving it takes a small share of the time.
             await asyncio.sleep(min(20 * (time.monotonic() - started), 5))
 
-    def _orphaned_by(self, snapshot: registry_pb2.RouteUpdate) -> set[str]:
-        """A wiped or restored store lacks instances that live, until their sidecars register them again."""
-        store_id, revision = self._store
-        continuous = snapshot.store_id == store_id and snapshot.store_revision >= revision
-        return set() if continuous else set(self._table.pushed)
+    def _is_continued_by(self, snapshot: registry_pb2.RouteUpdate) -> bool:
+        """Whether the snapshot's store has every write that the table reflects."""
+        epoch, revision = self._store
+        current, *earlier = snapshot.store_id.split(" ")
+        ends = dict(each.split("@") for each in earlier) | {current: str(snapshot.store_revision)}
+        return not epoch or int(ends.get(epoch, -1)) >= revision
 
     def _apply_policy(self, pushed: registry_pb2.PolicyRevision) -> None:
         try:
@@ -152,7 +155,7 @@ class RouteSync:
             pushed.SerializeToString()
         )  # not the whole update
 
-    def _apply_instance(self, pushed: registry_pb2.Instance) -> None:
+    def _apply_instance(self, pushed: registry_pb2.Instance, *, outdated: bool) -> None:
         key, table = pushed.key, self._table
         known = table.pushed.get(key)
         agent = AGENT.from_json(pushed.document.encode()) if pushed.document else None
@@ -165,7 +168,7 @@ class RouteSync:
             self._publisher.observe(key, Listing(agent, pushed.healthy))
             self._registrations.confirm(key, evicted=pushed.evicted)
             return
-        if not pushed.suspect:
+        if not (pushed.suspect or outdated):
             self._registrations.yield_to(key, pushed.sidecar_id)
         self._forget_own(key)
         if known and known.agent == agent and known.sidecar_id == pushed.sidecar_id:

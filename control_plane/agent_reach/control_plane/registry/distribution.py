@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,8 +16,12 @@ from agent_reach.control_plane.policies import to_message
 from agent_reach.control_plane.registry.documents import AgentDocument
 from agent_reach.control_plane.registry.mirror import Changed, Mirror
 from agent_reach.control_plane.registry.visibility import Sight
+from agent_reach.control_plane.store.epochs import lineage
+from agent_reach.control_plane.store.layout import PolicyRecord
 from agent_reach.model.names import SidecarIdentity
-from agent_reach.v1.registry_pb2 import Instance, RouteUpdate
+from agent_reach.v1.registry_pb2 import Instance, PolicyRevision, RouteUpdate
+
+Presenter = Callable[[PolicyRecord], PolicyRevision]
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,10 @@ class _View:
 
 
 class Subscriber:
-    def __init__(self, sidecar_id: str, view: _View, whole: dict[str, Route], mirror: Mirror) -> None:
+    def __init__(
+        self, sidecar_id: str, view: _View, whole: dict[str, Route], mirror: Mirror, present: Presenter
+    ) -> None:
+        self._present, self._snapshot_due = present, True
         self._sidecar_id, self._view, self._whole, self._mirror = sidecar_id, view, whole, mirror
         self._version = 0
         self._policy = mirror.policy_record
@@ -91,14 +98,21 @@ class Subscriber:
     def take_update(self) -> RouteUpdate | None:
         told, self._last_told = self._last_told, {}
         self.stale.clear()
-        update = self._delta(told) if self._version else self._snapshot()
+        update = self._snapshot() if self._snapshot_due else self._delta(told)
+        self._snapshot_due = False
         if update.snapshot or self._policy != self._mirror.policy_record:
             self._policy = self._mirror.policy_record
-            update.policy.CopyFrom(to_message(self._policy))
+            update.policy.CopyFrom(self._present(self._policy))
         elif not (update.instances or update.removed_keys):
             return None
         update.version = self._version = self._version + 1
+        update.store_id = lineage(self._mirror.epoch) if update.snapshot else self._mirror.epoch.id
+        update.store_revision = self._mirror.revision
         return update
+
+    def start_afresh(self) -> None:
+        self._snapshot_due = True
+        self.stale.set()
 
     def expect_change(self, key: str) -> None:
         """Must be called before the route changes, while what the sidecar holds can still be seen."""
@@ -131,8 +145,8 @@ class Subscriber:
 
 
 class Distribution:
-    def __init__(self, mirror: Mirror) -> None:
-        self._mirror = mirror
+    def __init__(self, mirror: Mirror, present: Presenter = to_message) -> None:
+        self._mirror, self._present = mirror, present
         self._whole: dict[str, Route] = {}
         self._views: dict[str, _View] = {}
         self._subscribers: dict[str, set[Subscriber]] = {}
@@ -146,7 +160,7 @@ class Distribution:
     @contextlib.contextmanager
     def subscribe(self, sidecar: SidecarIdentity) -> Iterator[Subscriber]:
         view = self._views[sidecar.scope] = self._view_of(sidecar.scope)
-        subscriber = Subscriber(sidecar.id, view, self._whole, self._mirror)
+        subscriber = Subscriber(sidecar.id, view, self._whole, self._mirror, self._present)
         view.subscribers.add(subscriber)
         namesakes = self._subscribers.setdefault(sidecar.id, set())
         namesakes.add(subscriber)
@@ -169,6 +183,11 @@ class Distribution:
 
     def _notice(self, changed: Changed) -> None:
         keys, policy = changed.instances, self._mirror.policy
+        if changed.relisted and keys:
+            # A delta's removals are obeyed. From a snapshot, a sidecar can tell that the store lost them.
+            for view in self._views.values():
+                for subscriber in view.subscribers:
+                    subscriber.start_afresh()
         if changed.policy:
             for scope, view in self._views.items():
                 view.sight = Sight(policy, scope)

@@ -6,7 +6,7 @@ import asyncio
 import time
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
@@ -15,7 +15,7 @@ from agent_reach.control_plane.policies import UNSET
 from agent_reach.control_plane.registry.documents import AgentDocument
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Changes, Item, Listing, Store, StoreUnavailable
-from agent_reach.control_plane.store.layout import InstanceRecord, PolicyRecord, SidecarRecord
+from agent_reach.control_plane.store.layout import EpochRecord, InstanceRecord, PolicyRecord, SidecarRecord
 from agent_reach.control_plane.store.upkeep import persist
 from agent_reach.errors import InvalidRequest
 from agent_reach.model.policy import POLICY, Policy
@@ -35,6 +35,7 @@ class Changed:
     instances: set[str] = field(default_factory=set)  # also those whose sidecar changed
     sidecars: set[str] = field(default_factory=set)
     policy: bool = False
+    relisted: bool = False  # found by listing again, so perhaps lost by the store and not removed
 
 
 class Mirror:
@@ -44,6 +45,7 @@ class Mirror:
         self.sidecars: dict[str, SidecarRecord] = {}
         self.policy_record: PolicyRecord = UNSET
         self.policy = Policy()
+        self.epoch = EpochRecord("", [])
         self.revision = 0
         self.loaded = asyncio.Event()
         self.connected_since: float | None = None  # on the monotonic clock
@@ -68,24 +70,38 @@ class Mirror:
     def revision_of(self, key: str) -> int:
         return item.revision if (item := self.items.get(key)) else 0
 
-    async def follow(self, store: Store) -> None:
+    async def follow(self, store: Store, prepare: Callable[[], Awaitable[None]]) -> None:
+        """`prepare` runs before each listing, since the store may have been wiped or restored meanwhile."""
+
         async def list_then_watch() -> None:
+            await prepare()
             self.load(await store.scan(layout.MIRRORED))
             self.connected_since = time.monotonic()
+            self._announce()
             try:
                 async with aclosing(store.watch(layout.MIRRORED, self.revision)) as stream:
                     async for changes in stream:
+                        if layout.EPOCH in changes.items and not changes.items[layout.EPOCH]:
+                            raise StoreUnavailable("The mesh's keys were deleted from the store.")
                         self.apply(changes)
             finally:
                 self.connected_since = None
 
         await persist("follow the store", list_then_watch)
 
+    async def following(self) -> None:
+        """Waits until the store may be written: after a break, its new epoch must come first."""
+        if self.connected_since is None:
+            await self._wait_until(lambda: self.connected_since is not None)
+
     async def reach(self, revision: int) -> None:
         """Waits until a commit to the mirrored keys shows here."""
+        await self._wait_until(lambda: self.revision >= revision)
+
+    async def _wait_until(self, done: Callable[[], bool]) -> None:
         try:
             async with asyncio.timeout(_LONGEST_LAG):
-                while self.revision < revision:
+                while not done():
                     await self._advanced.wait()
         except TimeoutError:
             raise StoreUnavailable("This replica has fallen behind its store. Check the store.") from None
@@ -93,19 +109,23 @@ class Mirror:
     def load(self, listing: Listing) -> None:
         listed = {item.key: item for item in listing.items}
         differing = {key: item for key, item in listed.items() if self.items.get(key) != item}
-        self.apply(Changes(dict.fromkeys(self.items.keys() - listed.keys()) | differing, listing.revision))
+        gone = dict.fromkeys(self.items.keys() - listed.keys())
+        self.apply(Changes(gone | differing, listing.revision), relisted=True)
         self.loaded.set()
 
-    def apply(self, changes: Changes) -> None:
+    def apply(self, changes: Changes, *, relisted: bool = False) -> None:
         for key, item in changes.items.items():
             if item:
                 self.items[key] = item
             else:
                 self.items.pop(key, None)
         changed = self._interpret(changes.items)
-        self.revision = changes.revision
+        self.revision, changed.relisted = changes.revision, relisted
         for listener in self.listeners:
             listener(changed)
+        self._announce()
+
+    def _announce(self) -> None:
         self._advanced.set()
         self._advanced.clear()
 
@@ -127,6 +147,8 @@ class Mirror:
                     self._leases[sidecar_id].add(int(lease))
                 else:
                     _discard(self._leases, sidecar_id, int(lease))
+            elif key == layout.EPOCH and item:
+                self.epoch = layout.decode(item, EpochRecord)
             elif key == layout.POLICY:
                 changed.policy = True
                 self._set_policy(layout.decode(item, PolicyRecord) if item else UNSET)

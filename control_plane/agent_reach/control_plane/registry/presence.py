@@ -14,7 +14,14 @@ from itertools import islice
 
 from agent_reach.control_plane.registry.mirror import Changed, Mirror
 from agent_reach.control_plane.store import layout
-from agent_reach.control_plane.store.interface import MAX_COMMIT_WRITES, Delete, Put, Store, Write
+from agent_reach.control_plane.store.interface import (
+    MAX_COMMIT_WRITES,
+    Delete,
+    LeaseExpired,
+    Put,
+    Store,
+    Write,
+)
 from agent_reach.control_plane.store.layout import SidecarRecord
 from agent_reach.control_plane.store.upkeep import persist, repeat
 
@@ -73,14 +80,17 @@ class Presence:
             self._check(set(self._streams))
 
     async def _reconcile_some(self) -> None:
+        await self._mirror.following()
         batch = set(islice(self._unchecked, MAX_COMMIT_WRITES // 2))
         self._unchecked -= batch
         streams = [stream for sidecar_id in batch for stream in self._streams.get(sidecar_id, ())]
         try:
             if writes := [write for sidecar_id in batch for write in self._corrections(sidecar_id)]:
                 await self._mirror.reach(await self._store.commit(writes) or 0)
-        except BaseException:
+        except BaseException as error:
             self._unchecked |= batch
+            if isinstance(error, LeaseExpired):
+                await self._keep_lease()
             raise
         for stream in streams:
             stream.recorded.set()

@@ -29,6 +29,7 @@ class Registrar:
         document = await asyncio.to_thread(_accept, sidecar, text.encode())
         agent, digest = document.agent, document.digest()
         key, sidecar_key = layout.INSTANCES + agent.key, layout.SIDECARS + sidecar.id
+        await self._mirror.following()
         while True:
             item, host = await self._store.get_many([key, sidecar_key])
             if not host:
@@ -76,6 +77,7 @@ class Registrar:
 
     async def _change(self, key: str, change: Callable[[InstanceRecord], InstanceRecord | None]) -> bool:
         """Rewrites a record, or removes it where `change` gives None. False if there is none."""
+        await self._mirror.following()
         while item := await self._store.get(layout.INSTANCES + key):
             old = layout.decode(item, InstanceRecord)
             revision: int | None = item.revision

@@ -82,6 +82,7 @@ class AdminService(AdminServicer):
     async def ApplyPolicy(self, request: pb.ApplyPolicyRequest, context: Context) -> PolicyRevision:
         self._require_admin(context)
         based_on = request.based_on if request.HasField("based_on") else None
+        await self._mirror.following()
         applied = await self._policies.apply(
             POLICY.from_json(request.document.encode()), request.note, based_on
         )

@@ -16,6 +16,7 @@ class ClaimsService(ClaimsServicer):
     @typed_errors
     async def Acquire(self, request: pb.AcquireRequest, context: Context) -> pb.Claim:
         sidecar = calling_sidecar(context)
+        await self._mirror.following()
         held = await self._ledger.acquire(sidecar, request.id, request.subject, request.replaces)
         owner = self._mirror.sidecars.get(held.sidecar_id)
         return pb.Claim(
@@ -28,10 +29,12 @@ class ClaimsService(ClaimsServicer):
 
     @typed_errors
     async def Finish(self, request: pb.ClaimId, context: Context) -> pb.FinishResponse:
+        await self._mirror.following()
         await self._ledger.finish(calling_sidecar(context), request)
         return pb.FinishResponse()
 
     @typed_errors
     async def Release(self, request: pb.ClaimId, context: Context) -> pb.ReleaseResponse:
+        await self._mirror.following()
         await self._ledger.release(calling_sidecar(context), request)
         return pb.ReleaseResponse()

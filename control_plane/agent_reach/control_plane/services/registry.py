@@ -8,6 +8,7 @@ import contextlib
 import grpc
 
 from agent_reach.control_plane.identity.own_certificate import OwnCertificate
+from agent_reach.control_plane.policy_copies import PolicyCopies
 from agent_reach.control_plane.registry.distribution import Distribution
 from agent_reach.control_plane.registry.presence import Presence, Stream
 from agent_reach.control_plane.registry.registrar import Registrar
@@ -30,11 +31,13 @@ class RegistryService(RegistryServicer):
         presence: Presence,
         distribution: Distribution,
         certificate: OwnCertificate,
+        policy_copies: PolicyCopies,
         *,
         silence: float = SILENCE_SECONDS,
     ) -> None:
         self._registrar, self._presence, self._distribution = registrar, presence, distribution
         self._certificate, self._silence = certificate, silence
+        self._policy_copies = policy_copies
 
     @typed_errors
     async def Register(self, request: pb.RegisterRequest, context: Context) -> pb.RegisterResponse:
@@ -64,13 +67,15 @@ class RegistryService(RegistryServicer):
         )
         acknowledged = _Acknowledged()
         with self._presence.attend(sidecar.id, record) as stream:
-            pushing = asyncio.create_task(self._push(sidecar, stream, acknowledged, context))
+            restoring = asyncio.create_task(self._policy_copies.take_back(hello.policy))
+            pushing = asyncio.create_task(self._push(sidecar, stream, restoring, acknowledged, context))
             try:
                 while (message := await self._read(context)) and not pushing.done():
                     acknowledged.advance(message.acknowledged)
             finally:
-                if not pushing.cancel() and not pushing.cancelled():
-                    pushing.result()
+                for task in [task for task in (restoring, pushing) if not task.cancel()]:
+                    if not task.cancelled():
+                        task.result()
 
     async def _read(self, context: Context) -> pb.WatchRequest | None:
         try:
@@ -81,17 +86,26 @@ class RegistryService(RegistryServicer):
         return message if isinstance(message, pb.WatchRequest) else None
 
     async def _push(
-        self, sidecar: SidecarIdentity, stream: Stream, acknowledged: _Acknowledged, context: Context
+        self,
+        sidecar: SidecarIdentity,
+        stream: Stream,
+        restoring: asyncio.Task[None],
+        acknowledged: _Acknowledged,
+        context: Context,
     ) -> None:
-        # The snapshot should show the sidecar's own arrival, but routes must flow with the store down too.
+        # The snapshot should show the sidecar's arrival and policy, but must flow with the store down too.
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(stream.recorded.wait(), _RECORDING_SECONDS)
+            async with asyncio.timeout(_RECORDING_SECONDS):
+                await asyncio.wait([restoring])
+                await stream.recorded.wait()
         with self._distribution.subscribe(sidecar) as subscriber, contextlib.suppress(grpc.aio.InternalError):
             while True:
-                await acknowledged.reach(await _send(context, await subscriber.next_update()))
+                await acknowledged.reach(await _send(context, await subscriber.next_update(), stream))
 
 
-async def _send(context: Context, update: pb.RouteUpdate) -> int:
+async def _send(context: Context, update: pb.RouteUpdate, stream: Stream) -> int:
+    if update.snapshot:
+        update.own_address = stream.record.address
     await context.write(update)
     return update.version
 

@@ -12,12 +12,11 @@ from typing import TypeVar
 import msgspec
 
 from agent_reach.control_plane.store.interface import Item
-from agent_reach.errors import ReachError
+from agent_reach.errors import Unavailable
 
 FORMAT = 1
 
 ROOT = "/agent-reach/root"  # RootRecord
-POLICY_SEED = "/agent-reach/policy-seed"  # SeedRecord
 POLICY_HISTORY = "/agent-reach/policy-history/"  # + REVISION, 20 digits: PolicyRecord
 VECTORS = "/agent-reach/vectors/"  # + ENCODER/TEXT_DIGEST: little-endian float32s
 CLAIMS = "/agent-reach/claims/"  # + TENANT_DIGEST/CLAIM_DIGEST: ClaimRecord, under a claim lease
@@ -25,6 +24,7 @@ CLAIM_LEASES = "/agent-reach/claim-leases/"  # + LEASE: ClaimLeaseRecord, under 
 
 # Each replica holds all of this prefix in memory, and follows it with one watch.
 MIRRORED = "/agent-reach/mesh/"
+EPOCH = MIRRORED + "epoch"  # EpochRecord
 POLICY = MIRRORED + "policy"  # PolicyRecord
 INSTANCES = MIRRORED + "instances/"  # + NAMESPACE/AGENT_ID: InstanceRecord
 DOCUMENTS = MIRRORED + "documents/"  # + UPLOAD/PART: a piece of a document compressed with zlib
@@ -32,7 +32,7 @@ SIDECARS = MIRRORED + "sidecars/"  # + SIDECAR_ID: SidecarRecord
 LIVE = MIRRORED + "live/"  # + SIDECAR_ID/LEASE: empty, under the lease of the replica that has its stream
 
 
-class UnreadableRecord(ReachError):
+class UnreadableRecord(Unavailable):
     """Going on without the record could drop routes or grants, so the replica stops."""
 
 
@@ -44,8 +44,19 @@ class RootRecord(Record, frozen=True):
     fingerprint: str
 
 
-class SeedRecord(Record, frozen=True):
-    digest: str  # of the --policy file that was last applied
+class EpochRecord(Record, frozen=True):
+    id: str
+    ended: list[tuple[str, int]]  # earlier epochs and their last revisions, newest first
+
+
+class Provenance(msgspec.Struct, frozen=True):
+    """Decides between two policies when the store has lost one. Putting a policy back leaves it as it is."""
+
+    file_digest: str = ""  # of the --policy file that was last applied
+    made_at: float = 0.0
+    # Orders those with one digest. The file ranks just above what it replaced, so that applying it
+    # again to a store that lost later changes does not undo them.
+    rank: float = 0.0
 
 
 class PolicyRecord(Record, frozen=True):
@@ -53,6 +64,7 @@ class PolicyRecord(Record, frozen=True):
     document: str
     applied_at: float
     note: str
+    provenance: Provenance = Provenance()
 
 
 class SidecarRecord(Record, frozen=True):

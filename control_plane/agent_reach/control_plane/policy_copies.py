@@ -1,0 +1,41 @@
+"""The copies of the policy that sidecars hold: sealed on the way out, and put back if the store lost them."""
+
+from __future__ import annotations
+
+import msgspec
+
+from agent_reach.control_plane.identity.authority import Authority
+from agent_reach.control_plane.identity.seals import Seals
+from agent_reach.control_plane.policies import Policies, to_message, to_restore
+from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.store.layout import PolicyRecord, Provenance
+from agent_reach.control_plane.store.upkeep import persist
+from agent_reach.v1.registry_pb2 import PolicyRevision
+
+
+class PolicyCopies:
+    def __init__(self, authority: Authority, policies: Policies, mirror: Mirror) -> None:
+        self._seals, self._policies, self._mirror = Seals(authority, b"policy"), policies, mirror
+
+    def sealed(self, record: PolicyRecord) -> PolicyRevision:
+        message = to_message(record)
+        message.seal = self._seals.seal(_content(record), msgspec.json.encode(record.provenance))
+        return message
+
+    async def take_back(self, offered: PolicyRevision) -> None:
+        """Returns once the mirror has this policy or a later one. Asks the store only if it lacks it."""
+        if not (enclosure := self._seals.open(_content(offered), offered.seal)):
+            return
+        provenance = msgspec.json.decode(enclosure, type=Provenance)
+        copy = PolicyRecord(offered.revision, offered.document, offered.applied_at, offered.note, provenance)
+
+        async def put_back() -> None:
+            if to_restore(self._mirror.policy_record, copy):
+                await self._mirror.following()
+                await self._mirror.reach(await self._policies.put_back(copy))
+
+        await persist("put the policy back", put_back)
+
+
+def _content(policy: PolicyRecord | PolicyRevision) -> bytes:
+    return msgspec.msgpack.encode((policy.revision, policy.document, policy.applied_at, policy.note))
