@@ -23,6 +23,7 @@ T = TypeVar("T")
 # Far below the ten minutes after which a sidecar closes an idle connection.
 _IDLE_SECONDS = 60
 _MAX_IDLE = 64
+_FRAMING = {b"content-length", b"transfer-encoding"}
 _LOST = (OSError, ReplyLost, TooLarge, httptools.HttpParserError, httptools.HttpParserUpgrade)
 
 
@@ -124,9 +125,13 @@ class _Connection(MessageReader):
         return self._reply
 
     def receive(self) -> None:
-        if not (data := self._socket.recv(65536)):
+        if data := self._socket.recv(65536):
+            self.feed(data)
+        elif self._reply.status >= 200 and not self._reply.headers.keys() & _FRAMING:
+            self.on_message_complete()  # such a body ends with its connection
+            self.reusable = False
+        else:
             raise ReplyLost("the connection closed")
-        self.feed(data)
 
     def close(self) -> None:
         self._socket.close()

@@ -31,6 +31,10 @@ _GRACE_SECONDS = 3.0
 _HEADER_VALUE = re.compile(r"(?! )[^\x00-\x1f\x7f\ud800-\udfff]+(?<! )")
 
 
+class SidecarAway(Unavailable):
+    """No connection was made, so the sidecar cannot have the request."""
+
+
 class Gateway:
     """Where the sidecar is, and the errors for failing to talk to it."""
 
@@ -55,7 +59,7 @@ class Gateway:
         reason = (
             os.strerror(error.errno) if isinstance(error, ConnectionError) and error.errno else str(error)
         )
-        return Unavailable(
+        return SidecarAway(
             f"No sidecar answers at {self.url} ({reason or 'timed out'}). "
             "Start one with `reachctl up`, or set REACH_URL to where yours listens."
         )
@@ -115,6 +119,20 @@ def agents(filters: Mapping[str, object]) -> Operation[list[ListedAgent]]:
     query = urlencode({name: value for name, value in filters.items() if value})
     line = f"GET /v1/agents?{query}".rstrip("?").encode()
     return Operation(line, lambda body: _LISTING.from_json(body).agents, inherited_header_lines())
+
+
+class _Presence(msgspec.Struct):
+    status: str
+
+
+def is_routed_to(agent: Agent) -> Operation[bool]:
+    """Reads no more of the listing than it needs, as a node asks every few seconds."""
+    query = urlencode({"agent_id": agent.agent_id, "namespace": agent.namespace})
+
+    def read(body: bytes) -> bool:
+        return _Presence("healthy") in msgspec.json.decode(body, type=dict[str, list[_Presence]])["agents"]
+
+    return Operation(f"GET /v1/agents?{query}".encode(), read)
 
 
 def context(handle: str | None) -> Operation[CallInfo]:

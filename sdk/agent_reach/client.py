@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Mapping
+from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypedDict
 
@@ -15,6 +16,7 @@ from msgspec.structs import replace
 
 from agent_reach import _operations as operations
 from agent_reach._blocking import BlockingPool
+from agent_reach._bypass import Bypass
 from agent_reach._nonblocking import LoopPools
 from agent_reach._streams import AsyncStream, Stream
 from agent_reach.model.agent import ListedAgent
@@ -53,9 +55,12 @@ class ReachClient:
     """A blocking client, which any number of threads may share.
 
     `gateway_url` is the sidecar: by default `REACH_URL`, else http://127.0.0.1:8899.
+    `direct` maps agents' names to their endpoints (by default `REACH_DIRECT`, else none). While the sidecar
+    takes no connection, unkeyed calls to them go straight there, with none of the mesh's checks.
     """
 
-    def __init__(self, gateway_url: str | None = None) -> None:
+    def __init__(self, gateway_url: str | None = None, *, direct: Mapping[str, str] | None = None) -> None:
+        self._bypass = Bypass(direct)
         gateway = operations.Gateway(gateway_url)
         self.gateway_url, self._pool = gateway.url, BlockingPool(gateway)
 
@@ -69,12 +74,15 @@ class ReachClient:
         **options: Unpack[CallOptions],
     ) -> ReachReply:
         """Calls by name, by `query`, or both. Repeats with one `idempotency_key` run at most once."""
-        return self._pool.perform(
-            operations.send(_call(agent, capability, payload, options), idempotency_key)
-        )
+        return self.send(_call(agent, capability, payload, options), idempotency_key=idempotency_key)
 
     def send(self, request: ReachRequest, *, idempotency_key: str | None = None) -> ReachReply:
-        return self._pool.perform(operations.send(request, idempotency_key))
+        try:
+            return self._pool.perform(operations.send(request, idempotency_key))
+        except operations.SidecarAway as away:
+            agent, operation = self._bypass.around(away, request, idempotency_key)
+        with closing(BlockingPool(agent)) as pool:
+            return pool.perform(operation)
 
     def stream(
         self,
@@ -115,7 +123,8 @@ class ReachClient:
 class AsyncReachClient:
     """`ReachClient` for asyncio. Any number of tasks, and of event loops, may share one."""
 
-    def __init__(self, gateway_url: str | None = None) -> None:
+    def __init__(self, gateway_url: str | None = None, *, direct: Mapping[str, str] | None = None) -> None:
+        self._bypass = Bypass(direct)
         gateway = operations.Gateway(gateway_url)
         self.gateway_url, self._pool = gateway.url, LoopPools(gateway)
 
@@ -128,12 +137,15 @@ class AsyncReachClient:
         idempotency_key: str | None = None,
         **options: Unpack[CallOptions],
     ) -> ReachReply:
-        return await self._pool.perform(
-            operations.send(_call(agent, capability, payload, options), idempotency_key)
-        )
+        return await self.send(_call(agent, capability, payload, options), idempotency_key=idempotency_key)
 
     async def send(self, request: ReachRequest, *, idempotency_key: str | None = None) -> ReachReply:
-        return await self._pool.perform(operations.send(request, idempotency_key))
+        try:
+            return await self._pool.perform(operations.send(request, idempotency_key))
+        except operations.SidecarAway as away:
+            agent, operation = self._bypass.around(away, request, idempotency_key)
+        with closing(LoopPools(agent)) as pool:
+            return await pool.perform(operation)
 
     def stream(
         self,
