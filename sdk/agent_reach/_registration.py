@@ -74,7 +74,8 @@ class Registration:
             with self._turn:
                 if self._put and self.stored and not self._ended.is_set():
                     try:
-                        self.stored = self._pool.perform(self._put)
+                        if not self._pool.perform(operations.is_routed_to(self.stored)):
+                            self.stored = self._pool.perform(self._put)
                         self._note_success(self.stored.name)
                     except ReachError as error:
                         self._note_failure(self.stored.name, error)

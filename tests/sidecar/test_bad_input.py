@@ -148,3 +148,14 @@ def test_a_missing_control_plane_is_named_and_waited_for(pair, tmp_path):
         assert sidecar.http.get("/healthz").status_code == 200
     finally:
         assert sidecar.stop() == 0
+
+
+def test_a_payload_of_very_many_values_is_checked_and_redacted_like_any_other(pair):
+    pair.policy(redact=["rows.secret"])
+    schema = {"properties": {"rows": {"items": {"required": ["n"]}}}}
+    pair.host("a", capability={"input_schema": schema, "output_schema": schema})
+    rows = [{"n": n, "secret": 0} for n in range(60_000)]
+    result = pair.near.send({"Idempotency-Key": "many"}, agent="a", payload={"rows": rows}).json()["result"]
+    assert result == {"rows": [{"n": n} for n in range(60_000)]}
+    refused = pair.near.send(agent="a", payload={"rows": [*rows, {}]})
+    assert problem(refused, 422, "invalid_payload")["field"] == "rows.60000.n"

@@ -137,3 +137,20 @@ def test_sidecars_of_different_replicas_meet_through_etcd(tmp_path, etcd):
         wait_for(lambda: other.send(agent="a").is_success)
         one.http.delete("/v1/agents/a1")
         wait_for(lambda: other.agents() == [])
+
+
+def test_a_new_version_at_the_same_endpoint_replaces_the_old_whatever_its_id(pair):
+    agent = pair.host("a", agent_id="a-1", version="1")
+    pair.far.register(name="a", agent_id="a-2", version="2", endpoint=agent.endpoint)
+    assert [listed["agent_id"] for listed in pair.far.agents()] == ["a-2"]
+
+
+def test_a_retry_finds_a_replica_that_came_after_the_call_began(pair):
+    release = threading.Event()
+    refuses = pair.host("a", lambda call: (release.wait(), call.reply({}, 503, headers={"Retry-After": 60})))
+    with ThreadPoolExecutor() as pool:
+        calling = pool.submit(pair.near.send, agent="a")
+        wait_for(lambda: refuses.requests)
+        pair.host("a", agent_id="new")
+        release.set()
+    assert calling.result().json()["instance"] == "new"

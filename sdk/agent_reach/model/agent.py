@@ -47,9 +47,7 @@ class AgentCapability(Document, kw_only=True, frozen=True):
 class HealthCheck(Document, kw_only=True, frozen=True):
     """An HTTP check, on top of the TCP check that every agent gets."""
 
-    path: Annotated[str, Meta(pattern=r"\A/[!-~]*\Z", description="Must answer GET with a 2xx status.")] = (
-        "/health"
-    )
+    path: Annotated[str, Meta(pattern="^/", description="Must answer GET with a 2xx status.")] = "/health"
     interval_seconds: Annotated[float, Meta(ge=0.05, le=86400, description="Time between checks.")] = 30
     timeout_seconds: Annotated[float, Meta(gt=0, le=600, description="Time allowed for a check.")] = 3
 
@@ -144,7 +142,9 @@ class AgentList(Struct):
 def _check_endpoint(endpoint: str) -> None:
     try:
         url = urlsplit(endpoint)
-        well_formed = url.scheme and url.hostname and url.port != 0 and endpoint.isprintable()
+        well_formed = (
+            url.scheme and (url.hostname or "").encode("idna") and url.port != 0 and endpoint.isprintable()
+        )
     except ValueError:
         well_formed = False
     if "@" in endpoint.partition("//")[2].partition("/")[0]:

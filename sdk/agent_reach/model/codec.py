@@ -80,6 +80,8 @@ class Reader(Generic[T]):
             known = _keys_at(inspect.type_info(self._kind), re.findall(r"\w+", re.sub(r"\[.*?]", "", field)))
             hint = suggestion(near_names(unknown[1], known)[:1]) or f" The keys are: {', '.join(known)}."
             problem, field = "unknown key", f"{field}.{unknown[1][:200]}".lstrip(".")
+        elif problem in ("Expected `str`, got `int`", "Expected `str`, got `float`"):
+            hint = " Put it in quotes."
         where = f" at `{field}`" if field else ""
         return InvalidRequest(f"The {self._noun} is invalid{where}: {problem}.{hint}", field=field)
 

@@ -30,9 +30,9 @@ def pick(instances: list[Instance], tried: Collection[Instance], now: float) -> 
 
 def _preferred(pool: list[Instance], tried: Collection[Instance], now: float) -> list[Instance]:
     # The last resort is an unhealthy one: its own sidecar knows better than a table that may be old.
+    pool = [instance for instance in pool if instance.healthy] or pool
     if tried:
         pool = [instance for instance in pool if instance not in tried] or pool
-    pool = [instance for instance in pool if instance.healthy] or pool
     live = [instance for instance in pool if not instance.suspect]
     if 2 * len(live) >= len(pool):  # with most of them silent, the fault is more likely the control plane's
         pool = live

@@ -32,7 +32,7 @@ def new_call(
         new_id(),
         target.capability,
         content_type,
-        redact(body, target.payload_redactions) if target.payload_redactions else body,
+        body,
         origin.namespace,
         origin.name,
         origin.idempotency_key,

@@ -6,6 +6,7 @@ import asyncio
 import copy
 import math
 import time
+from collections.abc import Awaitable, Callable
 
 from agent_reach.errors import CircuitOpen, OutcomeUnknown, ReachError
 from agent_reach.sidecar import balancer
@@ -36,38 +37,33 @@ class Delivery:
         self.tokens = 0
         self.may_be_running = False
 
-    async def run(self, instances: list[Instance]) -> Reply:
-        """The first success, or else the failure that says most about whether the work ran."""
+    async def first_attempt(self, instances: list[Instance]) -> Reply:
         now = time.monotonic()
         instance = balancer.pick(instances, (), now)
         if instance is None:
             raise self._all_open(instances, now)
         self.instance = instance
         self.target.retries.calls += 1
-        reply = await self._attempt(instance, self.call, now)
-        return reply if reply.ok else await self._retry(instances, reply)
+        return await self._attempt(instance, self.call, now)
 
-    async def _retry(self, instances: list[Instance], reply: Reply) -> Reply:
+    async def retry(self, reply: Reply, current: Callable[[], Awaitable[list[Instance]]]) -> Reply:
+        """The first success, or else the failure that says most about whether the work ran."""
         target, settings, verdict = self.target, self.target.policy.retry_policy, reply
         tried = [self.instance]
         while len(tried) < settings.max_attempts and may_retry(
             reply, repeatable=target.repeatable, settings=settings
         ):
-            now = time.monotonic()
-            instance = balancer.pick(instances, tried, now)
-            if instance and not instance.healthy and any(other.healthy for other in tried):
-                instance = balancer.pick(tried, (), now) or instance
-            if instance is None or now >= self.deadline.at:
-                break
+            instance, now = balancer.pick(await current(), tried, time.monotonic()), time.monotonic()
             pause = backoff(len(tried), reply, settings) if instance in tried else 0
-            if pause is None or now + pause >= self.deadline.at:
+            if instance is None or pause is None or now + pause >= self.deadline.at:
                 break
             # Taking work that never started to another instance adds no load, so it is free.
             if (instance in tried or reply.outcome != "not_started") and not target.retries.withdraw(now):
                 break
             if pause:
                 await asyncio.sleep(pause)
-                if (instance := balancer.pick(instances, (), now := time.monotonic())) is None:
+                instance, now = balancer.pick(await current(), tried, time.monotonic()), time.monotonic()
+                if instance is None:
                     break
             tried.append(instance)
             reply = await self._attempt(instance, copy.copy(self.call), now)

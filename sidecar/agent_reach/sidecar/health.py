@@ -23,6 +23,7 @@ class Health:
         self.check_problem: str | None = None
         self.load = 0.0
         self.answered = False  # a call got through since the last look, which proves the port
+        self.has_been_down = False
         self.check = check
         self._adapter = adapter
         self._check_due = 0.0
@@ -33,14 +34,17 @@ class Health:
     def problem(self) -> str | None:
         return self.port_problem or self.check_problem
 
-    async def look(self, *, everything: bool = False) -> None:
-        answered, self.answered = self.answered, False
+    async def port_answers(self) -> bool:
         try:
-            if everything or not answered or self.port_problem:
-                await self._adapter.check_port()
+            await self._adapter.check_port()
             self.port_problem = None
         except Unreachable as error:
-            self.port_problem, self._check_due = error.detail, 0
+            self.port_problem, self._check_due, self.has_been_down = error.detail, 0, True
+        return not self.port_problem
+
+    async def look(self, *, everything: bool = False) -> None:
+        proven, self.answered = self.answered and not (everything or self.port_problem), False
+        if not proven and not await self.port_answers():
             return
         if self.check is None:
             self.check_problem, self.load = None, 0

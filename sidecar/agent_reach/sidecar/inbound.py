@@ -87,7 +87,7 @@ class Inbound:
             try:
                 reply = await hosted.adapter.deliver(visit)
                 hosted.health.answered = True
-                return await relay_stream(visit, reply) if reply.stream else read_reply(visit, reply)
+                return await (relay_stream if reply.stream else read_reply)(visit, reply)
             except ReachError as error:
                 hosted.health.doubt()
                 return Reply.of(error, faulty=error.status >= 500)

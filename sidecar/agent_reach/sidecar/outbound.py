@@ -6,16 +6,21 @@ import asyncio
 import functools
 import time
 
+from agent_reach.errors import ReachError
 from agent_reach.model.call import ReachRequest
 from agent_reach.sidecar.accounts import Accounts
 from agent_reach.sidecar.chain import new_call
 from agent_reach.sidecar.deadline import Deadline
 from agent_reach.sidecar.delivery import Delivery
+from agent_reach.sidecar.heavy import parse_with
+from agent_reach.sidecar.instance import Instance
 from agent_reach.sidecar.keys.pins import Pins
 from agent_reach.sidecar.link.messages import Reply
 from agent_reach.sidecar.link.peers import Peers
 from agent_reach.sidecar.origin import Origin
+from agent_reach.sidecar.redact import redact
 from agent_reach.sidecar.resolve import Resolver
+from agent_reach.sidecar.target import Target
 
 
 class Outbound:
@@ -41,8 +46,10 @@ class Outbound:
             now = time.monotonic()
 
         # Validate and check the chain before charging, so that a refused call costs nothing.
-        instances = target.accepting(body)
+        instances = await target.accepting(body)
         call = new_call(origin, request, target, score, content_type, body)
+        if target.payload_redactions:
+            call.body = await parse_with(redact, body, target.payload_redactions)
         deadline = Deadline(target, origin.parent, own_deadline, now)
         if call.accounts:
             await self._accounts.charge(call.accounts, target.policy.timeout.connect)
@@ -53,7 +60,10 @@ class Outbound:
         try:
             if not call.accounts or request.token_budget is not None:
                 self._accounts.open(call, target.policy, request.token_budget, deadline.at)
-            reply = await delivery.run(instances)
+            reply = await delivery.first_attempt(instances)
+            if not reply.ok:
+                current = functools.partial(self._instances_now, origin, request, target, body)
+                reply = await delivery.retry(reply, current)
         finally:
             if reply and reply.stream:
                 delivery.instance.inflight += 1
@@ -64,6 +74,16 @@ class Outbound:
             raise reply.error()
         origin.succeeded = reply.ok
         return delivery, reply
+
+    async def _instances_now(
+        self, origin: Origin, request: ReachRequest, target: Target, body: bytes
+    ) -> list[Instance]:
+        """Replicas may have come or gone since the call was routed."""
+        try:
+            current = self._resolver.current(origin, request, target)
+            return await current.accepting(body) if current.repeatable >= target.repeatable else []
+        except ReachError:
+            return []
 
     def _end_stream(self, delivery: Delivery, ending: asyncio.Future[Reply]) -> None:
         delivery.instance.inflight -= 1

@@ -8,6 +8,7 @@ import hashlib
 import logging
 from collections.abc import Callable
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
@@ -82,26 +83,14 @@ class Registrations:
     async def register(self, agent: Agent, *, keep: bool = True) -> Agent:
         """Returns once the agent can be called here. With `keep`, it is hosted after a restart too."""
         agent = self.complete(agent)
-        check_schemas(agent)
+        if agent.key not in self.hosted or self.hosted[agent.key].agent != agent:
+            check_schemas(agent)
         candidate = self._prepare(agent)
         await candidate.health.look(everything=True)
         if problem := candidate.health.problem:
             raise Unreachable(problem)
-
-        async with self._writing:
-            previous = self.hosted[agent.key].agent if agent.key in self.hosted else None
-            if keep and (agent != previous or not self._file(agent.key).exists()):
-                await asyncio.to_thread(save_state, self._file(agent.key), _Saved(agent))
-            self._install(candidate)
-        if agent != previous:
-            self._confirmed.discard(agent.key)
-            log.info("Registered `%s` as `%s` in `%s`", agent.name, agent.agent_id, agent.namespace)
-            await self._remove_predecessors(agent)
-        if refusal := await self._publisher.published(agent.key):
-            if previous and previous != agent:
-                await self.register(previous, keep=keep)
-            elif not previous:
-                self._remove(agent.key, "the control plane refused it")
+        # A client that leaves now must not part the file on disk from the agent in the table.
+        if refusal := await asyncio.shield(self._commit(candidate, keep)):
             raise refusal
         return agent
 
@@ -154,6 +143,24 @@ class Registrations:
             self._publisher.want(key, None)
         await self._publisher.caught_up()
 
+    async def _commit(self, candidate: Hosted, keep: bool) -> ReachError | None:
+        agent = candidate.agent
+        async with self._writing:
+            previous = self.hosted[agent.key].agent if agent.key in self.hosted else None
+            if keep and (agent != previous or not self._file(agent.key).exists()):
+                await asyncio.to_thread(save_state, self._file(agent.key), _Saved(agent))
+            self._install(candidate)
+        if agent != previous:
+            self._confirmed.discard(agent.key)
+            log.info("Registered `%s` as `%s` in `%s`", agent.name, agent.agent_id, agent.namespace)
+            await self._remove_predecessors(agent)
+        refusal = await self._publisher.published(agent.key)
+        if refusal and not previous:
+            self._remove(agent.key, "the control plane refused it")
+        elif refusal and previous and previous != agent:
+            await self._commit(self._prepare(previous), keep)
+        return refusal
+
     def _prepare(self, agent: Agent) -> Hosted:
         adapter = adapter_for(agent)
         return Hosted(agent, adapter, Health(adapter, agent.health_check), self._policy)
@@ -195,15 +202,20 @@ class Registrations:
             self.on_load(agent.key, health.load)
 
     async def _remove_predecessors(self, agent: Agent) -> None:
-        """An agent that restarts on another port gets another id, and its old self must not linger."""
+        """An agent that restarts may come back under another id, and its old self must not linger."""
         for hosted in list(self.hosted.values()):
             old = hosted.agent
-            sibling = (old.namespace, old.name) == (agent.namespace, agent.name) and old.key != agent.key
-            if sibling and (old.ephemeral or old.version != agent.version):
-                try:
-                    await hosted.adapter.check_port()
-                except Unreachable:
-                    self._remove(old.key, f"`{agent.agent_id}` took its place")
+            if (old.namespace, old.name) != (agent.namespace, agent.name) or old.key == agent.key:
+                continue
+            if old.version == agent.version and not (
+                old.ephemeral and old.capabilities != agent.capabilities
+            ):
+                continue
+            # Where the new one has taken the old one's port, a check would reach the new one.
+            same_port = urlsplit(old.endpoint).netloc == urlsplit(agent.endpoint).netloc
+            replaced = old.endpoint == agent.endpoint or (same_port and hosted.health.has_been_down)
+            if replaced or not await hosted.health.port_answers():
+                self._remove(old.key, f"`{agent.agent_id}` took its place")
 
     def _remove(self, key: str, reason: str) -> asyncio.Task[None] | None:
         hosted = self.hosted.pop(key, None)

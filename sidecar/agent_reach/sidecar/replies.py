@@ -10,34 +10,34 @@ from agent_reach.http.client import ReplyLost
 from agent_reach.http.events import EventSplitter, parse_events
 from agent_reach.http.message import JSON, Stream
 from agent_reach.sidecar.deadline import timed_out
+from agent_reach.sidecar.heavy import parse_with
 from agent_reach.sidecar.link.messages import Reply
 from agent_reach.sidecar.redact import redact, redact_events
+from agent_reach.sidecar.schemas import find_mismatch
 from agent_reach.sidecar.usage import usage_in_json
 from agent_reach.sidecar.visit import Visit
 
 _MESH_PROBLEM = b'"urn:agent-reach:error:'
 
 
-def read_reply(visit: Visit, reply: Reply) -> Reply:
-    offer = visit.offer
+async def read_reply(visit: Visit, reply: Reply) -> Reply:
+    offer, mismatch = visit.offer, None
     if not (reply.input_tokens or reply.output_tokens) and (usage := usage_in_json(reply.body)):
         reply.input_tokens, reply.output_tokens = usage
-    mismatch = None
-    if not reply.ok:
-        _assign_blame(visit, reply)
-    elif offer.output and not (mismatch := offer.output.mismatch(reply.body)):
-        reply.content_type = JSON
-    if offer.result_redactions:
-        try:
-            reply.body = redact(reply.body, offer.result_redactions)
-        except ReachError as error:
-            return _instead(
-                reply, InvalidResponse(f"The reply of `{offer.agent.name}` was dropped. {error.detail}")
-            )
+    try:
+        if not reply.ok:
+            _assign_blame(visit, reply)
+        elif offer.output and not (mismatch := await parse_with(find_mismatch, reply.body, offer.output)):
+            reply.content_type = JSON
+        if offer.result_redactions:
+            reply.body = await parse_with(redact, reply.body, offer.result_redactions)
+    except ReachError as error:
+        return _instead(
+            reply, InvalidResponse(f"The reply of `{offer.agent.name}` was dropped. {error.detail}")
+        )
     if mismatch:
-        # The validator quotes the value at fault, which may be one to redact.
-        problem = f"`{mismatch.field}`" if offer.result_redactions else mismatch
-        detail = f"`{offer.agent.name}` did the work, but its reply does not match its schema: {problem}."
+        detail = f"`{offer.agent.name}` did the work, but its reply does not match its schema: {mismatch}."
+        # Redaction cannot find fields in text.
         raw = "" if offer.result_redactions else reply.body[:1_000_000].decode(errors="replace")
         return _instead(reply, InvalidResponse(detail, field=mismatch.field, raw=raw))
     return reply
@@ -58,7 +58,7 @@ async def relay_stream(visit: Visit, head: Reply) -> Reply:
                     if offer.result_redactions
                     else head.body
                 )
-                return read_reply(visit, head)
+                return await read_reply(visit, head)
             head.stream = True
             visit.execution.begin_stream(head)
             async for piece in stream:

@@ -37,6 +37,12 @@ class Resolver:
             )
         return ()
 
+    def current(self, origin: Origin, request: ReachRequest, target: Target) -> Target:
+        """`target` as the table has it now. The request's `agent` may name one instance of it."""
+        return self._lookup.find(
+            origin.namespace, target.namespace, request.agent or target.agent, target.capability
+        )[0]
+
     async def choose(
         self, origin: Origin, request: ReachRequest, named: Sequence[Target]
     ) -> tuple[Target, float | None]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import functools
 from typing import NamedTuple, NoReturn
 
@@ -23,24 +24,33 @@ class Mismatch(NamedTuple):
 
 
 class Validator:
-    def __init__(self, schema: Schema) -> None:
-        self._compiled = jsonschema_rs.validator_for(schema, retriever=_refuse_to_fetch)
+    def __init__(self, schema: bytes) -> None:
+        self._schema = schema
+        # Masked, because a message that quotes the value at fault could be huge, or hold a secret.
+        self.compiled = jsonschema_rs.validator_for(
+            _decode(schema), retriever=_refuse_to_fetch, mask="the value"
+        )
 
-    def mismatch(self, text: bytes) -> Mismatch | None:
-        try:
-            value = _decode(text)
-            if not self._compiled.is_valid(value):  # quicker, as it keeps no track of where it is
-                self._compiled.validate(value)
-        except jsonschema_rs.ValidationError as error:
-            path = list(error.instance_path)
-            if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Required):
-                path.append(error.kind.property)
-            elif isinstance(error.kind, jsonschema_rs.ValidationErrorKind.AdditionalProperties):
-                path.append(error.kind.unexpected[0])
-            return Mismatch(".".join(map(str, path))[:300], _shorten(error.message))
-        except (ValueError, RecursionError) as error:
-            return Mismatch("", f"it is not valid JSON ({error})")
-        return None
+    def __reduce__(self) -> tuple[type[Validator], tuple[bytes]]:
+        return Validator, (self._schema,)
+
+
+def find_mismatch(text: bytes, validator: Validator) -> Mismatch | None:
+    compiled = validator.compiled
+    try:
+        value = _decode(text.removeprefix(codecs.BOM_UTF8))
+        if not compiled.is_valid(value):  # quicker, as it keeps no track of where it is
+            compiled.validate(value)
+    except jsonschema_rs.ValidationError as error:
+        path = list(error.instance_path)
+        if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Required):
+            path.append(error.kind.property)
+        elif isinstance(error.kind, jsonschema_rs.ValidationErrorKind.AdditionalProperties):
+            path.append(error.kind.unexpected[0])
+        return Mismatch(".".join(map(str, path))[:300], _shorten(error.message))
+    except (ValueError, RecursionError) as error:
+        return Mismatch("", f"it is not valid JSON ({error})")
+    return None
 
 
 def validator_for(schema: Schema | None) -> Validator | None:
@@ -67,7 +77,7 @@ def check_schemas(agent: Agent) -> None:
 
 @functools.lru_cache(maxsize=1024)
 def _compile(schema: bytes) -> Validator:
-    return Validator(msgspec.json.decode(schema))
+    return Validator(schema)
 
 
 def _refuse_to_fetch(uri: str) -> NoReturn:

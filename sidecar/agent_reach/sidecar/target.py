@@ -5,10 +5,11 @@ from __future__ import annotations
 from agent_reach.errors import InvalidPayload
 from agent_reach.model.agent import AgentCapability
 from agent_reach.model.policy import Policy
+from agent_reach.sidecar.heavy import parse_with
 from agent_reach.sidecar.instance import Instance
 from agent_reach.sidecar.redact import paths_for
 from agent_reach.sidecar.retry import RetryBudget
-from agent_reach.sidecar.schemas import Validator, validator_for
+from agent_reach.sidecar.schemas import Validator, find_mismatch, validator_for
 
 
 class Target:
@@ -38,11 +39,11 @@ class Target:
             )
             self._by_schema.setdefault(validator_for(schema), []).append(instance)
 
-    def accepting(self, payload: bytes) -> list[Instance]:
+    async def accepting(self, payload: bytes) -> list[Instance]:
         """The instances whose input schema `payload` matches. Raises `InvalidPayload` if there are none."""
         accepted: list[Instance] = []
         for validator, instances in self._by_schema.items():
-            mismatch = validator.mismatch(payload) if validator else None
+            mismatch = await parse_with(find_mismatch, payload, validator) if validator else None
             if mismatch is None:
                 accepted += instances
         if mismatch and not accepted:

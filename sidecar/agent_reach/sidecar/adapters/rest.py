@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import email.utils
 import functools
+import string
 import time
 from typing import TYPE_CHECKING
 from urllib.parse import quote
@@ -88,7 +89,10 @@ class RestAdapter:
         try:
             async with asyncio.timeout(check.timeout_seconds):
                 connection = await self._pool.connect(check.timeout_seconds)
-                head = self._pool.start_of(b"GET", check.path.encode()) + b"connection: close\r\n"
+                head = (
+                    self._pool.start_of(b"GET", quote(check.path, safe=string.punctuation).encode())
+                    + b"connection: close\r\n"
+                )
                 received = await connection.exchange(head)
                 connection.transport.abort()
         except (OSError, ReplyLost, TooLarge) as error:
@@ -156,8 +160,8 @@ def _seconds_from_now(retry_after: str) -> float | None:
     try:
         seconds = float(retry_after)
     except ValueError:
-        date = email.utils.parsedate_tz(retry_after)
-        if date is None:
+        try:
+            seconds = email.utils.parsedate_to_datetime(retry_after).timestamp() - time.time()
+        except (ValueError, OverflowError):
             return None
-        seconds = email.utils.mktime_tz(date) - time.time()
     return min(max(0.0, seconds), 86400)

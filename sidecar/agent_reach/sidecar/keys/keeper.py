@@ -21,6 +21,7 @@ from agent_reach.errors import (
     Unavailable,
 )
 from agent_reach.model.names import SidecarIdentity
+from agent_reach.sidecar.heavy import parse_with
 from agent_reach.sidecar.keys.claims import Claims, claim_id
 from agent_reach.sidecar.keys.results import Result, Results
 from agent_reach.sidecar.link.caller import LinkLost
@@ -46,7 +47,10 @@ class Keeper:
         """Calls `run` unless this key has been used, and then gives that call's result."""
         call, agent, unsafe = visit.call, visit.offer.agent, visit.offer.unsafe
         scope = call.caller_namespace, call.caller, call.capability, call.idempotency_key
-        claim, digest = claim_id(agent.namespace, agent.name, *scope), _payload_digest(call.body)
+        claim, digest = (
+            claim_id(agent.namespace, agent.name, *scope),
+            await parse_with(_payload_digest, call.body),
+        )
         if stored := await self._results.get(_name(claim.namespace, claim.agent, claim.key)):
             _check_same(stored.payload_digest, digest)
             return _replay(stored)
