@@ -100,12 +100,11 @@ class EtcdStore(Store):
 
     async def watch(self, prefix: str, after: int) -> AsyncGenerator[Changes]:
         member = self._members[0]
-        call = member.watcher.Watch(metadata=_WITH_LEADER)
+        request = rpc_pb2.WatchRequest(create_request=_range(prefix) | {"start_revision": after + 1})
+        # Not `call.write`, which never returns if the call is cancelled while it opens.
+        call = member.watcher.Watch([request], metadata=_WITH_LEADER)
         member.watches.add(call)
         try:
-            await call.write(
-                rpc_pb2.WatchRequest(create_request=_range(prefix) | {"start_revision": after + 1})
-            )
             async for reply in call:
                 if reply.compact_revision:
                     raise Compacted("etcd has compacted the changes to watch.")
@@ -119,8 +118,6 @@ class EtcdStore(Store):
                     yield Changes(items, reply.events[-1].kv.mod_revision)
         except grpc.aio.AioRpcError as error:
             raise self._failed(member, error) from None
-        except asyncio.InvalidStateError:
-            pass  # the call ended before the request was written
         except asyncio.CancelledError:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
