@@ -136,6 +136,7 @@ def test_a_replica_serves_snapshots_while_etcd_is_frozen(site):
 @pytest.mark.parametrize("loss", ["wiped", "restored"])
 def test_a_store_that_lost_writes_costs_no_route_and_no_policy(site, tmp_path, loss, replicas):
     site.start(replicas=2 if replicas == "running" else 1)
+    own_replica = site.mesh.add_control()  # before the backup, so that the epoch alone gives nothing away
     [member] = site.etcd.members
     member.freeze()
     shutil.copytree(member.data, tmp_path / "backup")
@@ -143,7 +144,6 @@ def test_a_store_that_lost_writes_costs_no_route_and_no_policy(site, tmp_path, l
     site.mesh.apply_policy(**site.no_model, timeout={"process": "7s"})
     policy = site.controls[0].admin("GetPolicy", admin_pb2.GetPolicyRequest()).document
     # Its sidecar is cut off from the control plane, so only `near` remembers that it lives.
-    own_replica = site.mesh.add_control()
     cut_off = site.mesh.add_sidecar(controls=[own_replica])
     site.host("late", cut_off)
     own_replica.kill()
