@@ -115,6 +115,8 @@ class Connection(MessageReader):
             if self._reply is reply or self._stream:
                 self.transport.abort()
             raise
+        finally:
+            del reply  # its error refers to this frame, and that cycle would keep the body
 
     def give_up(self) -> None:
         """Fails the exchange that is under way, for a caller's timer."""

@@ -46,7 +46,7 @@ class Gate:
         loop = asyncio.get_running_loop()
         waiter: asyncio.Future[bool] = loop.create_future()
         self._queues.setdefault(priority, OrderedDict())[waiter] = self._clock()
-        timer = loop.call_later(longest, lambda: None if waiter.done() else waiter.set_result(False))
+        timer = loop.call_later(longest, _give_up, waiter)
         try:
             return await waiter
         except asyncio.CancelledError:
@@ -56,6 +56,7 @@ class Gate:
         finally:
             timer.cancel()
             self._unqueue(priority, waiter)
+            del waiter  # its error refers to this frame, and that cycle would keep the payload
 
     def __enter__(self) -> None:
         pass
@@ -98,3 +99,8 @@ class Gate:
             "Try again later, add a replica, or raise `concurrency` in the policy.",
             limit="max_queued",
         )
+
+
+def _give_up(waiter: asyncio.Future[bool]) -> None:
+    if not waiter.done():
+        waiter.set_result(False)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import gc
 import itertools
 import logging
 import socket
@@ -178,3 +179,4 @@ class Core:
                 self.routes.drop_orphans(time.monotonic())
             if count % 60 == 0:
                 await self._results.expire()
+                gc.collect()  # broken links leave cycles: too few to set off a collection, but large

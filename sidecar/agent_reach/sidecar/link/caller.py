@@ -101,6 +101,7 @@ class Caller:
             raise
         finally:
             slot.pop(reply, None)
+            del reply  # its error refers to this frame, and that cycle would keep the payload
 
     def cancel(self, call_id: int) -> None:
         self._waiting.pop(call_id, None)

@@ -63,6 +63,7 @@ class Wire(asyncio.Protocol):
         if self._open:
             self._open = False
             self.transport.abort()
+            del self.transport  # a lost link is remembered for minutes, and its TLS buffers are large
             self.end.lost()
 
     def send(self, call_id: int, message: Any, size: int) -> None:
