@@ -26,7 +26,7 @@ test-install: $(VENV)/.has-dev-tools ## Slow: run the demo from a wheel and from
 test-torch: $(TORCH_VENV)/.has-torch ## Slow: compare the embeddings with sentence-transformers
 	$(TORCH_VENV)/bin/pytest -m slow tests/routing $(ARGS)
 
-soak: $(VENV)/.has-dev-tools ## Slow: 100,000 calls under 200 faults, and outages; SOAK_SEED repeats a run
+soak: $(VENV)/.has-dev-tools ## Slow: 100,000 calls under 320 faults, and outages; SOAK_SEED repeats a run
 	$(BIN)/pytest -m slow tests/robustness $(ARGS)
 
 lint: $(VENV)/.has-dev-tools ## Check style and types

@@ -33,13 +33,14 @@ async def test_a_short_run_with_every_kind_of_fault(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.timeout(1500)
-async def test_a_hundred_thousand_calls_under_two_hundred_faults(tmp_path, capsys):
+async def test_a_hundred_thousand_calls_under_hundreds_of_faults(tmp_path, capsys):
     seed = chosen_seed()
     print(f"Seed {seed}")
     # The longest outlasts every deadline, and the silence after which a link is given up.
     holds = (0.1, 0.3, 0.5, 1, 2) * 4 + (8,)
+    # 320 faults take four minutes. Lost links are remembered for two, so memory is full by the middle.
     async with Cluster(tmp_path) as cluster:
-        history = await run_under_faults(cluster, seed, calls=100_000, fault_count=200, rate=600, holds=holds)
+        history = await run_under_faults(cluster, seed, calls=100_000, fault_count=320, rate=500, holds=holds)
     with capsys.disabled():
         print(f"\n{summary(history, seed)}")
     judge(history, cluster, checkers.memory_levels_off)
