@@ -55,7 +55,7 @@ class AcquireRequest(_message.Message):
     SUBJECT_FIELD_NUMBER: _builtins.int
     REPLACES_FIELD_NUMBER: _builtins.int
     subject: _builtins.str
-    """What a repeat is compared with, such as a digest of the payload. At most 2 KiB."""
+    """What a repeat is compared with, such as a digest of the payload. At most 64 bytes."""
     replaces: _builtins.str
     """The nonce of a claim to take over, because its owner has said that the work never started."""
     @_builtins.property

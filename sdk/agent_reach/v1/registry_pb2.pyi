@@ -210,8 +210,9 @@ class RouteUpdate(_message.Message):
     own_address: _builtins.str
     """Set in a snapshot: the HOST:PORT that other sidecars are given for this one."""
     store_id: _builtins.str
-    """Which store this comes from, and how far along it. Another id, or a lower revision than the
-    sidecar has seen, means a wiped or restored store, whose snapshot may lack instances that live.
+    """The store's epoch, and how far along it this update is. In a snapshot, earlier epochs follow as
+    ` EPOCH@LAST_REVISION`. If that does not cover what the sidecar has seen, the store was wiped or
+    restored, and the snapshot may lack instances that live.
     """
     store_revision: _builtins.int
     @_builtins.property

@@ -95,9 +95,10 @@ class Core:
             identity, credentials.client_tls, self._listener, timers, table.set_loads
         )
         self.accounts = Accounts(self._ledger, self._peers, table, identity.id)
-        lookup = Lookup(table, identity.home)
-        self.resolver = Resolver(table, lookup, Matcher(table, control, self._publisher))
-        pins = Pins(self._claims, lookup, identity.home)
+        self.resolver = Resolver(
+            table, Lookup(table, identity.home), Matcher(table, control, self._publisher)
+        )
+        pins = Pins(self._claims, table, identity.home)
         self.outbound = Outbound(self.resolver, pins, self.accounts, self._peers)
 
     async def start(self, peer: Address, advertise: Address | None, tasks: asyncio.TaskGroup) -> None:

@@ -1,5 +1,6 @@
-"""Random ids, drawn in bulk because a call needs four."""
+"""Ids: random ones, drawn in bulk because a call needs four, and ones derived from names."""
 
+import hashlib
 import os
 from collections.abc import Callable, Iterator
 
@@ -11,3 +12,7 @@ def _ids() -> Iterator[str]:
 
 # 128 unguessable bits as hex, which is also the form of a W3C trace id. For the event loop's thread only.
 new_id: Callable[[], str] = _ids().__next__
+
+
+def digest(*names: str) -> str:
+    return hashlib.sha256("\0".join(names).encode()).hexdigest()[:32]

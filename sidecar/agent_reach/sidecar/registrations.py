@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import functools
-import hashlib
 import logging
 from collections.abc import Callable
 from pathlib import Path
@@ -19,6 +18,7 @@ from agent_reach.sidecar.adapters import adapter_for
 from agent_reach.sidecar.endpoints import EndpointRules
 from agent_reach.sidecar.health import Health
 from agent_reach.sidecar.hosted import Hosted
+from agent_reach.sidecar.ids import digest
 from agent_reach.sidecar.instance import Instance
 from agent_reach.sidecar.publisher import Listing, Publisher
 from agent_reach.sidecar.routes import RouteTable
@@ -76,7 +76,7 @@ class Registrations:
             )
         self._rules.check(agent.endpoint)
         derived = (
-            f"{agent.name[:100].strip()}-{_digest(identity.id, namespace, agent.name, agent.endpoint)[:10]}"
+            f"{agent.name[:100].strip()}-{digest(identity.id, namespace, agent.name, agent.endpoint)[:10]}"
         )
         return replace(agent, namespace=namespace, agent_id=agent.agent_id or derived)
 
@@ -96,7 +96,7 @@ class Registrations:
 
     def add_static(self, agent: Agent) -> None:
         """A route that the operator gave. It is called directly, and the mesh is not told of it."""
-        agent_id = f"bypass-{_digest(agent.name, agent.endpoint)[:10]}"
+        agent_id = f"bypass-{digest(agent.name, agent.endpoint)[:10]}"
         agent = replace(agent, namespace=agent.namespace or self._identity.home, agent_id=agent_id)
         self.hosted[agent.key] = self._prepare(agent)
         instance = Instance(agent, self._identity.id, "", healthy=True)
@@ -240,8 +240,4 @@ class Registrations:
                 hosted.configure(hosted.agent, self._policy)
 
     def _file(self, key: str) -> Path:
-        return self._folder / f"{_digest(key)}.json"
-
-
-def _digest(*parts: str) -> str:
-    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:32]
+        return self._folder / f"{digest(key)}.json"

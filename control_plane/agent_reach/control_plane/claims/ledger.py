@@ -17,7 +17,7 @@ from agent_reach.errors import Forbidden, InvalidRequest, TooLarge
 from agent_reach.model.names import SidecarIdentity
 from agent_reach.v1.claims_pb2 import ClaimId
 
-MAX_SUBJECT = 2048
+MAX_SUBJECT = 64
 _KEY = re.compile(r"[0-9a-fA-F]{1,64}")
 _NONCE = re.compile(r"[ -~]{1,64}")
 
@@ -32,7 +32,7 @@ class Ledger:
         """The claim that holds."""
         key = _key(sidecar, claim)
         if len(subject.encode()) > MAX_SUBJECT:
-            raise TooLarge(f"A claim's subject is over the limit of {MAX_SUBJECT >> 10} KiB. Send a digest.")
+            raise TooLarge(f"A claim's subject is over the limit of {MAX_SUBJECT} bytes. Send a digest.")
         while True:
             if item := await self._store.get(key):
                 held = layout.decode(item, ClaimRecord)

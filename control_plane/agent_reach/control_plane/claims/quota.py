@@ -16,8 +16,8 @@ from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Store
 from agent_reach.errors import Overloaded
 
-# The largest claim takes about 4 KiB of etcd's 2 GiB.
-DEFAULT_MAX_CLAIMS = 200_000
+# A claim is a few hundred bytes, so these take well under half of etcd's 2 GiB.
+DEFAULT_MAX_CLAIMS = 1_000_000
 _SHARE = 0.005
 _RECOUNT_SECONDS = 5
 
@@ -38,7 +38,11 @@ class Quota:
         """
         prefixes = layout.CLAIMS, tenant_prefix
         async with self._counting:
-            if self._added >= self._most * _SHARE or self._clock() > self._counted_at + _RECOUNT_SECONDS:
+            # Counting takes longer the more there are, so it is then done less often.
+            stale_at = self._counted_at + _RECOUNT_SECONDS * (
+                1 + self._counts.get(layout.CLAIMS, 0) // 50_000
+            )
+            if self._added >= self._most * _SHARE or self._clock() > stale_at:
                 self._counts, self._counted_at, self._added = {}, self._clock(), 0
             for prefix in prefixes:
                 if prefix not in self._counts:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import hashlib
 import time
 from collections import OrderedDict
 
 from agent_reach.errors import ReachError, Unavailable
 from agent_reach.sidecar.control import ControlConnection, call
-from agent_reach.sidecar.ids import new_id
+from agent_reach.sidecar.ids import digest, new_id
 from agent_reach.v1.claims_pb2 import AcquireRequest, Claim, ClaimId
 
 _RPC_SECONDS = 2
@@ -19,8 +18,7 @@ _MOST_UNUSED = 10_000
 
 
 def claim_id(namespace: str, agent: str, *scope: str) -> ClaimId:
-    key = hashlib.sha256("\0".join(scope).encode()).hexdigest()[:32]
-    return ClaimId(namespace=namespace, agent=agent, key=key, nonce=new_id())
+    return ClaimId(namespace=namespace, agent=agent, key=digest(*scope), nonce=new_id())
 
 
 class Claims:

@@ -6,19 +6,18 @@ could choose another for the repeat, which would then do the work again.
 
 from __future__ import annotations
 
-import msgspec
-
-from agent_reach.errors import NotFound, OutcomeUnknown
+from agent_reach.errors import OutcomeUnknown
 from agent_reach.model.call import ReachRequest
+from agent_reach.sidecar.ids import digest
 from agent_reach.sidecar.keys.claims import Claims, claim_id
-from agent_reach.sidecar.lookup import Lookup
 from agent_reach.sidecar.origin import Origin
+from agent_reach.sidecar.routes import RouteTable
 from agent_reach.sidecar.target import Target
 
 
 class Pins:
-    def __init__(self, claims: Claims, lookup: Lookup, home: str) -> None:
-        self._claims, self._lookup, self._home = claims, lookup, home
+    def __init__(self, claims: Claims, table: RouteTable, home: str) -> None:
+        self._claims, self._table, self._home = claims, table, home
 
     async def first_target(self, origin: Origin, request: ReachRequest, chosen: Target) -> Target:
         capability = request.capability or request.target_capability or ""
@@ -28,15 +27,18 @@ class Pins:
         pin = claim_id(
             origin.namespace or self._home, origin.name, origin.namespace, origin.idempotency_key, *asked
         )
-        subject = msgspec.json.encode([chosen.namespace, chosen.agent, chosen.capability]).decode()
-        held = await self._claims.acquire(pin, subject)
-        if held.subject == subject:
+        subject = digest(chosen.namespace, chosen.agent) + digest(chosen.capability)
+        first = (await self._claims.acquire(pin, subject)).subject
+        if first == subject:
             return chosen
-        namespace, agent, capability = msgspec.json.decode(held.subject, type=tuple[str, str, str])
-        try:
-            return self._lookup.find(origin.namespace, namespace, agent, capability)[0]
-        except NotFound:
-            raise OutcomeUnknown(
-                f"The first call with this key went to `{agent}`, which has left the mesh. "
-                "Check whether the work was done before sending it with a new key."
-            ) from None
+        # A claim has room only for digests. The choice seldom changes, so searching for them is cheap enough.
+        for namespaces in self._table.by_name.values():
+            for replicas in namespaces.values():
+                if first.startswith(digest(replicas.namespace, replicas.name)):
+                    for name in replicas.capabilities():
+                        if first.endswith(digest(name)):
+                            return self._table.target(replicas, name)
+        raise OutcomeUnknown(
+            "The first call with this key went to a capability that has left the mesh. "
+            "Check whether the work was done before sending it with a new key."
+        )
