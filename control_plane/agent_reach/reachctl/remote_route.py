@@ -6,9 +6,10 @@ from statistics import fmean
 from agent_reach.errors import Forbidden
 from agent_reach.model.call import Decision, ReachRequest
 from agent_reach.model.policy import POLICY, Policy
-from agent_reach.model.ranking import UNKNOWN_QUALITY, Option, decide
+from agent_reach.model.ranking import UNKNOWN_QUALITY, Option
 from agent_reach.reachctl.control_client import ControlClient
 from agent_reach.reachctl.output import remark
+from agent_reach.rpc.matches import decide_from
 from agent_reach.v1.routing_pb2 import CapabilityMatch, MatchRequest
 
 _WAIT_FOR_MODEL = 300
@@ -37,12 +38,13 @@ def route_at_control_plane(control: ControlClient, request: ReachRequest) -> Dec
             similarity=match.similarity,
             parts=dict(match.parts),
             settings=policy.for_target(*target).routing,
+            unsafe=any(capability.effects == "unsafe" for _, capability in offers[target]),
             priority=max((capability.priority for _, capability in offers[target]), default=0),
             success=fmean(priors or [UNKNOWN_QUALITY]),
             available=any(agent.status != "unhealthy" for agent, _ in offers[target]),
         )
 
-    return decide([option(match) for match in reply.matches], reply.threshold)
+    return decide_from(asked, reply, option)
 
 
 def _policy(control: ControlClient) -> Policy:

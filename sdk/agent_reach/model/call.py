@@ -45,6 +45,10 @@ class ReachRequest(Document, kw_only=True, frozen=True, omit_defaults=True):
         Annotated[int, Meta(ge=0, le=10**12)] | None, Meta(description="Lowers the chain's token budget.")
     ] = None
     context: Annotated[CallContext | None, Meta(description="What the agent may know of the call.")] = None
+    broadcast: Annotated[
+        bool | None,
+        Meta(description="Ask the best few, and keep the most confident. Left out, as the policy says."),
+    ] = None
 
 
 class Usage(Struct, frozen=True):
@@ -91,6 +95,34 @@ class Decision(Struct, kw_only=True):
     selected: Candidate | None
     candidates: Annotated[list[Candidate], Meta(description="Best first, also when none is selected.")]
     threshold: Annotated[float | None, Meta(description="The similarity needed to fit.")] = None
+    refusal: Annotated[
+        Literal["no_route", "ambiguous_route"] | None, Meta(description="Why none is selected.")
+    ] = None
+    confident: Annotated[bool, Meta(description="False for a close call, or one near the threshold.")] = True
+    notes: Annotated[list[str], Meta(description="What else bore on the decision.")] = []
+
+
+class Feedback(Document, kw_only=True, frozen=True):
+    """A query, and where it should go."""
+
+    query: str
+    capability: Annotated[str | None, Meta(description="Null means that nothing should match.")]
+    agent: Annotated[str | None, Meta(description="Left out, every agent that offers the capability.")] = None
+    namespace: Annotated[str | None, Meta(description="The capability's, if several have it.")] = None
+
+
+class StoredFeedback(Feedback, kw_only=True, frozen=True):
+    """Feedback as the mesh keeps it."""
+
+    id: str
+    scope: Annotated[str, Meta(description="It bears on callers in this namespace and below.")]
+    given_at: Annotated[float, Meta(description="Unix seconds.")]
+
+
+class FeedbackList(Struct):
+    """Feedback, newest first."""
+
+    feedback: list[StoredFeedback]
 
 
 class CallInfo(Struct, kw_only=True):

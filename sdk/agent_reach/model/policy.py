@@ -34,22 +34,40 @@ class Weights(Document, frozen=True):
             raise ValueError("at least one weight must be above 0")
 
 
+class Judge(Document, frozen=True):
+    base_url: Annotated[
+        str, Meta(pattern="^https?://", description="An OpenAI-style API, such as `http://llm:8080/v1`.")
+    ]
+    model: Annotated[str, Meta(description="The model to ask for.")]
+    api_key_env: Annotated[
+        str | None, Meta(description="The control plane's variable that holds the key.")
+    ] = None
+    timeout: Annotated[Duration, Meta(description="After this, the decision is made without it.")] = _seconds(
+        3
+    )
+
+
 class Routing(Document, frozen=True):
     strategy: Annotated[Literal["semantic_ranking"], Meta(description="How queries are routed.")] = (
         "semantic_ranking"
     )
     recall_k: Annotated[int, Meta(ge=1, le=1000, description="Candidates weighed for a query.")] = 20
-    top_k: Annotated[int, Meta(ge=1, le=1000, description="Candidates named in a refusal.")] = 3
+    top_k: Annotated[int, Meta(ge=1, le=1000, description="Candidates in a refusal or a broadcast.")] = 3
     min_score: Annotated[
         Literal["auto"] | Share, Meta(description="The similarity below which a capability does not fit.")
     ] = "auto"
-    fallback: Annotated[Literal["refuse"], Meta(description="What happens when nothing fits.")] = "refuse"
+    fallback: Annotated[
+        Literal["refuse", "discovery_broadcast"], Meta(description="What happens when confidence is low.")
+    ] = "refuse"
     weights: Annotated[Weights, Meta(description="The blend that settles a close call.")] = field(
         default_factory=Weights
     )
     model: Annotated[
         str | None, Meta(description="A hub name or a folder, in place of the default model.")
     ] = None
+    llm: Annotated[Judge | None, Meta(description="A judge for close calls. It is sent their queries.")] = (
+        None
+    )
 
 
 class Timeouts(Document, frozen=True):

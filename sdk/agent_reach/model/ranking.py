@@ -6,17 +6,22 @@ wrong thing is worse than a busy one that does the right thing.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from agent_reach.model.call import Candidate, Decision
 from agent_reach.model.policy import Routing
 
 UNKNOWN_QUALITY = 0.8
 
-# Similarities this close are a tie. One name suggests one job, however it is worded.
-_TIE = 0.005
-_SAME_NAME_TIE = 0.05
+# Distances are in points: one point more makes a capability about e times as likely to be the right one.
+POINTS_PER_LOGIT = 5
+_TIE = 0.1
+_SAME_NAME_TIE = 1.0  # one name suggests one job, however it is worded
+_NEAR_TIE = 0.4
+_DOUBT = 1.0
+_RECORD_SHARE = 0.25  # of the weight of success
 
 
 class Option(NamedTuple):
@@ -28,33 +33,48 @@ class Option(NamedTuple):
     similarity: float
     parts: Mapping[str, float]
     settings: Routing
+    unsafe: bool = False
     priority: int = 0
     success: float = UNKNOWN_QUALITY
+    record: float = 0.0  # with similar requests, from -1 to 1
     load: float = 0.0
     available: bool = True
 
     @property
     def standing(self) -> float:
-        weights = self.settings.weights
-        return weights.similarity + weights.success * self.success + weights.load * (1 - self.load)
+        weights, success = self.settings.weights, max(self.success + _RECORD_SHARE * self.record, 0)
+        return weights.similarity + weights.success * success + weights.load * (1 - self.load)
 
     def needs(self, calibrated: float) -> float:
         return calibrated if self.settings.min_score == "auto" else self.settings.min_score
 
+    def behind(self, other: Option) -> float:
+        return _points(other.similarity) - _points(self.similarity)
+
     def ties_with(self, best: Option) -> bool:
-        return best.similarity - self.similarity <= (
-            _SAME_NAME_TIE if self.capability == best.capability else _TIE
-        )
+        return abs(self.behind(best)) <= (_SAME_NAME_TIE if self.capability == best.capability else _TIE)
+
+    def __str__(self) -> str:
+        return f"{self.agent}/{self.capability}"
 
 
-def decide(options: Sequence[Option], calibrated: float) -> Decision:
-    """Ranks `options`. `calibrated` is the threshold that `min_score: auto` stands for.
+def is_confident(options: Sequence[Option], calibrated: float) -> bool:
+    """Whether the best option clearly fits, and clearly beats every other capability."""
+    best = max(options, key=lambda option: option.similarity, default=None)
+    if best is None or _points(best.similarity) - _points(best.needs(calibrated)) < _DOUBT:
+        return False
+    return all(option.capability == best.capability or option.behind(best) >= _DOUBT for option in options)
+
+
+def decide(
+    options: Sequence[Option], calibrated: float, verdict: Option | Literal["none"] | None = None
+) -> Decision:
+    """Ranks `options`. `calibrated` is what `min_score: auto` stands for, and `verdict` is the judge's.
 
     The selected agent may be down. It is still the right one, and the call fails as unavailable.
     """
     options = sorted(options, key=lambda option: -option.similarity)
-    fitting = [option for option in options if option.similarity >= option.needs(calibrated)]
-    tied = [option for option in fitting if option.ties_with(fitting[0])]
+    tied = _tied_for_best(options, calibrated, verdict)
     contenders = [option for option in tied if option.available] or tied[:1]
     top_standing = max((option.standing for option in contenders), default=1) or 1
 
@@ -62,25 +82,59 @@ def decide(options: Sequence[Option], calibrated: float) -> Decision:
         return round(option.similarity * option.standing / top_standing, 4)
 
     contenders.sort(key=lambda option: (-blended(option), -option.priority))
-    candidates = [
-        _candidate(option, blended(option), _why_second(option, contenders[0])) for option in contenders
-    ]
-    for option in options:
-        if option in contenders:
-            continue
+    winner = contenders[0] if contenders else None
+    rival = _rival_of(winner, options) if winner and winner.unsafe and not verdict else None
+
+    def why_lost(option: Option) -> str | None:
+        if winner and rival and option in (winner, rival):
+            return f"too close to call against {rival if option is winner else winner}, and a wrong choice has side effects"
+        if winner and option in contenders:
+            return _why_second(option, winner)
+        if option in tied:
+            return "no healthy instance"
+        if verdict:
+            return f"the judge chose {verdict}"
         if option.similarity < option.needs(calibrated):
             shown = round(option.similarity, 4)
-            reason = f"does not fit: similarity {shown:.2f} is under {option.needs(calibrated):.2f}"
-        elif option in tied:
-            reason = "no healthy instance"
-        else:
-            reason = f"fits less well than {contenders[0].agent}/{contenders[0].capability}"
-        ceiling = candidates[-1].score if candidates else 1.0
-        candidates.append(_candidate(option, min(round(option.similarity, 4), ceiling), reason))
-    threshold = (contenders or options)[0].needs(calibrated) if options else calibrated
+            return f"does not fit: similarity {shown:.2f} is under {option.needs(calibrated):.2f}"
+        return f"fits less well than {winner}"
+
+    candidates = [_candidate(option, blended(option), why_lost(option)) for option in contenders]
+    for option in options:
+        if option not in contenders:
+            ceiling = candidates[-1].score if candidates else 1.0
+            candidates.append(_candidate(option, min(round(option.similarity, 4), ceiling), why_lost(option)))
     return Decision(
-        selected=candidates[0] if contenders else None, candidates=candidates, threshold=round(threshold, 4)
+        selected=candidates[0] if winner and not rival else None,
+        candidates=candidates,
+        threshold=round((winner or options[0]).needs(calibrated) if options else calibrated, 4),
+        refusal="ambiguous_route" if rival else None if winner else "no_route",
+        confident=bool(verdict) or is_confident(options, calibrated),
+        notes=[f"The judge chose {verdict}."] if verdict else [],
     )
+
+
+def _tied_for_best(
+    options: list[Option], calibrated: float, verdict: Option | Literal["none"] | None
+) -> list[Option]:
+    if isinstance(verdict, Option):
+        return [
+            option
+            for option in options
+            if option.capability == verdict.capability and option.ties_with(verdict)
+        ]
+    fitting = [option for option in options if not verdict and option.similarity >= option.needs(calibrated)]
+    return [option for option in fitting if option.ties_with(fitting[0])]
+
+
+def _rival_of(winner: Option, options: list[Option]) -> Option | None:
+    """Another capability that fits about as well. A higher `priority` says which is meant."""
+    close = (
+        option
+        for option in options
+        if option.behind(winner) < _NEAR_TIE and option.priority >= winner.priority
+    )
+    return next((option for option in close if option.capability != winner.capability), None)
 
 
 def _why_second(option: Option, winner: Option) -> str | None:
@@ -90,15 +144,24 @@ def _why_second(option: Option, winner: Option) -> str | None:
         return f"fits as well, but succeeds less often than {winner.agent}"
     if option.load > winner.load:
         return f"fits as well, but is busier than {winner.agent}"
+    if option.record < winner.record:
+        return f"fits as well, but {winner.agent} has done better with similar requests"
     if option.similarity < winner.similarity:
-        return f"fits a little less well than {winner.agent}/{winner.capability}"
+        return f"fits a little less well than {winner}"
     if option.priority < winner.priority:
         return f"fits as well, but has a lower priority than {winner.agent}"
     return f"ties with {winner.agent}, which came first"
 
 
+def _points(similarity: float) -> float:
+    similarity = min(max(similarity, 1e-6), 1 - 1e-6)
+    return POINTS_PER_LOGIT * math.log(similarity / (1 - similarity))
+
+
 def _candidate(option: Option, score: float, rejected_reason: str | None) -> Candidate:
     parts = {**option.parts, "success": option.success, "load": option.load}
+    if option.record:
+        parts["record"] = option.record
     return Candidate(
         agent=option.agent,
         capability=option.capability,

@@ -203,6 +203,7 @@ class RouteUpdate(_message.Message):
     OWN_ADDRESS_FIELD_NUMBER: _builtins.int
     STORE_ID_FIELD_NUMBER: _builtins.int
     STORE_REVISION_FIELD_NUMBER: _builtins.int
+    MATCHES_CHANGED_FIELD_NUMBER: _builtins.int
     version: _builtins.int
     """Grows with each update on one stream, from 1."""
     snapshot: _builtins.bool
@@ -215,6 +216,8 @@ class RouteUpdate(_message.Message):
     restored, and the snapshot may lack instances that live.
     """
     store_revision: _builtins.int
+    matches_changed: _builtins.bool
+    """Feedback that bears on this sidecar's scope has changed, or the model has: drop cached matches."""
     @_builtins.property
     def instances(self) -> _containers.RepeatedCompositeFieldContainer[Global___Instance]: ...
     @_builtins.property
@@ -234,10 +237,11 @@ class RouteUpdate(_message.Message):
         own_address: _builtins.str = ...,
         store_id: _builtins.str = ...,
         store_revision: _builtins.int = ...,
+        matches_changed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["policy", b"policy"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["instances", b"instances", "own_address", b"own_address", "policy", b"policy", "removed_keys", b"removed_keys", "snapshot", b"snapshot", "store_id", b"store_id", "store_revision", b"store_revision", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["instances", b"instances", "matches_changed", b"matches_changed", "own_address", b"own_address", "policy", b"policy", "removed_keys", b"removed_keys", "snapshot", b"snapshot", "store_id", b"store_id", "store_revision", b"store_revision", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

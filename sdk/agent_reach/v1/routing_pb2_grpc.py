@@ -42,6 +42,21 @@ class RoutingStub:
                 request_serializer=agent__reach_dot_v1_dot_routing__pb2.MatchRequest.SerializeToString,
                 response_deserializer=agent__reach_dot_v1_dot_routing__pb2.MatchResponse.FromString,
                 _registered_method=True)
+        self.AddFeedback = channel.unary_unary(
+                '/agent_reach.v1.Routing/AddFeedback',
+                request_serializer=agent__reach_dot_v1_dot_routing__pb2.AddFeedbackRequest.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_routing__pb2.FeedbackList.FromString,
+                _registered_method=True)
+        self.ListFeedback = channel.unary_unary(
+                '/agent_reach.v1.Routing/ListFeedback',
+                request_serializer=agent__reach_dot_v1_dot_routing__pb2.ListFeedbackRequest.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_routing__pb2.FeedbackList.FromString,
+                _registered_method=True)
+        self.RemoveFeedback = channel.unary_unary(
+                '/agent_reach.v1.Routing/RemoveFeedback',
+                request_serializer=agent__reach_dot_v1_dot_routing__pb2.RemoveFeedbackRequest.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_routing__pb2.FeedbackList.FromString,
+                _registered_method=True)
 
 
 class RoutingServicer:
@@ -57,6 +72,28 @@ class RoutingServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def AddFeedback(self, request, context):
+        """Stores labelled queries, all or none. They bear on matches for callers in the giver's namespace
+        and below it, from the next Match on. A query given again replaces its earlier label.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListFeedback(self, request, context):
+        """What was given in the caller's namespace and below it, newest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RemoveFeedback(self, request, context):
+        """Undoes feedback that the caller may list, and returns it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_RoutingServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -64,6 +101,21 @@ def add_RoutingServicer_to_server(servicer, server):
                     servicer.Match,
                     request_deserializer=agent__reach_dot_v1_dot_routing__pb2.MatchRequest.FromString,
                     response_serializer=agent__reach_dot_v1_dot_routing__pb2.MatchResponse.SerializeToString,
+            ),
+            'AddFeedback': grpc.unary_unary_rpc_method_handler(
+                    servicer.AddFeedback,
+                    request_deserializer=agent__reach_dot_v1_dot_routing__pb2.AddFeedbackRequest.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_routing__pb2.FeedbackList.SerializeToString,
+            ),
+            'ListFeedback': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListFeedback,
+                    request_deserializer=agent__reach_dot_v1_dot_routing__pb2.ListFeedbackRequest.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_routing__pb2.FeedbackList.SerializeToString,
+            ),
+            'RemoveFeedback': grpc.unary_unary_rpc_method_handler(
+                    servicer.RemoveFeedback,
+                    request_deserializer=agent__reach_dot_v1_dot_routing__pb2.RemoveFeedbackRequest.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_routing__pb2.FeedbackList.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -96,6 +148,87 @@ class Routing:
             '/agent_reach.v1.Routing/Match',
             agent__reach_dot_v1_dot_routing__pb2.MatchRequest.SerializeToString,
             agent__reach_dot_v1_dot_routing__pb2.MatchResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AddFeedback(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.Routing/AddFeedback',
+            agent__reach_dot_v1_dot_routing__pb2.AddFeedbackRequest.SerializeToString,
+            agent__reach_dot_v1_dot_routing__pb2.FeedbackList.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListFeedback(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.Routing/ListFeedback',
+            agent__reach_dot_v1_dot_routing__pb2.ListFeedbackRequest.SerializeToString,
+            agent__reach_dot_v1_dot_routing__pb2.FeedbackList.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RemoveFeedback(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.Routing/RemoveFeedback',
+            agent__reach_dot_v1_dot_routing__pb2.RemoveFeedbackRequest.SerializeToString,
+            agent__reach_dot_v1_dot_routing__pb2.FeedbackList.FromString,
             options,
             channel_credentials,
             insecure,

@@ -38,6 +38,14 @@ class RoutingStub:
     def __new__(cls, channel: _aio.Channel) -> RoutingAsyncStub: ...
     Match: _grpc.UnaryUnaryMultiCallable[_routing_pb2.MatchRequest, _routing_pb2.MatchResponse]
     """Waits, within the deadline, for the model and for the caller's own registrations to be indexed."""
+    AddFeedback: _grpc.UnaryUnaryMultiCallable[_routing_pb2.AddFeedbackRequest, _routing_pb2.FeedbackList]
+    """Stores labelled queries, all or none. They bear on matches for callers in the giver's namespace
+    and below it, from the next Match on. A query given again replaces its earlier label.
+    """
+    ListFeedback: _grpc.UnaryUnaryMultiCallable[_routing_pb2.ListFeedbackRequest, _routing_pb2.FeedbackList]
+    """What was given in the caller's namespace and below it, newest first."""
+    RemoveFeedback: _grpc.UnaryUnaryMultiCallable[_routing_pb2.RemoveFeedbackRequest, _routing_pb2.FeedbackList]
+    """Undoes feedback that the caller may list, and returns it."""
 
 @_typing.type_check_only
 class RoutingAsyncStub(RoutingStub):
@@ -49,6 +57,14 @@ class RoutingAsyncStub(RoutingStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Match: _aio.UnaryUnaryMultiCallable[_routing_pb2.MatchRequest, _routing_pb2.MatchResponse]  # type: ignore[assignment]
     """Waits, within the deadline, for the model and for the caller's own registrations to be indexed."""
+    AddFeedback: _aio.UnaryUnaryMultiCallable[_routing_pb2.AddFeedbackRequest, _routing_pb2.FeedbackList]  # type: ignore[assignment]
+    """Stores labelled queries, all or none. They bear on matches for callers in the giver's namespace
+    and below it, from the next Match on. A query given again replaces its earlier label.
+    """
+    ListFeedback: _aio.UnaryUnaryMultiCallable[_routing_pb2.ListFeedbackRequest, _routing_pb2.FeedbackList]  # type: ignore[assignment]
+    """What was given in the caller's namespace and below it, newest first."""
+    RemoveFeedback: _aio.UnaryUnaryMultiCallable[_routing_pb2.RemoveFeedbackRequest, _routing_pb2.FeedbackList]  # type: ignore[assignment]
+    """Undoes feedback that the caller may list, and returns it."""
 
 class RoutingServicer(metaclass=_abc_1.ABCMeta):
     """Matches plain words to capabilities. Served on --mesh-listen, and on --listen for a token.
@@ -63,5 +79,31 @@ class RoutingServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_routing_pb2.MatchResponse, _abc.Awaitable[_routing_pb2.MatchResponse]]:
         """Waits, within the deadline, for the model and for the caller's own registrations to be indexed."""
+
+    @_abc_1.abstractmethod
+    def AddFeedback(
+        self,
+        request: _routing_pb2.AddFeedbackRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_routing_pb2.FeedbackList, _abc.Awaitable[_routing_pb2.FeedbackList]]:
+        """Stores labelled queries, all or none. They bear on matches for callers in the giver's namespace
+        and below it, from the next Match on. A query given again replaces its earlier label.
+        """
+
+    @_abc_1.abstractmethod
+    def ListFeedback(
+        self,
+        request: _routing_pb2.ListFeedbackRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_routing_pb2.FeedbackList, _abc.Awaitable[_routing_pb2.FeedbackList]]:
+        """What was given in the caller's namespace and below it, newest first."""
+
+    @_abc_1.abstractmethod
+    def RemoveFeedback(
+        self,
+        request: _routing_pb2.RemoveFeedbackRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_routing_pb2.FeedbackList, _abc.Awaitable[_routing_pb2.FeedbackList]]:
+        """Undoes feedback that the caller may list, and returns it."""
 
 def add_RoutingServicer_to_server(servicer: RoutingServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
