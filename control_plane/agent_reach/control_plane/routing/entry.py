@@ -15,9 +15,11 @@ class Entry:
     description: str
     examples: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
+    feedback: tuple[str, ...] = ()
+    """Queries that callers said belong to it."""
 
 
 def texts_of(entry: Entry) -> list[str]:
     """Every text whose vector the index needs: the description without and with the name, then examples."""
     named = f"{in_words(entry.capability)}: {entry.description}"
-    return [entry.description, named, *sorted(set(entry.examples))]
+    return [entry.description, named, *sorted({*entry.examples, *entry.feedback})]

@@ -14,7 +14,9 @@ from agent_reach.control_plane.routing.background import MeaningSpace
 from agent_reach.control_plane.routing.encoder import Encoder
 from agent_reach.control_plane.routing.entry import Entry, texts_of
 from agent_reach.control_plane.routing.lexical import LexicalIndex, terms_of
+from agent_reach.control_plane.routing.precedents import Precedents
 from agent_reach.control_plane.routing.profile import Profile
+from agent_reach.control_plane.routing.sketch import sketch_of
 from agent_reach.control_plane.routing.text import readings
 
 __all__ = ["Entry", "Index", "Match", "Matches", "texts_of"]
@@ -40,19 +42,26 @@ class Matches:
     """Best first."""
     threshold: float
     """A match fits if its similarity is at least this."""
+    sketch: int = 0
+    """64 bits of the query's meaning. Similar requests differ in few of them."""
 
 
 class Index:
     """Immutable, so it can be searched from any thread. Entries with the same texts share one row."""
 
     def __init__(
-        self, encoder: Encoder, profiles: Mapping[_Texts, Profile], entries: Sequence[Sequence[Entry]]
+        self,
+        encoder: Encoder,
+        profiles: Mapping[_Texts, Profile],
+        entries: Sequence[Sequence[Entry]],
+        unwanted: Precedents,
     ) -> None:
         self._encoder = encoder
         self._space = MeaningSpace(encoder)
         self._profiles_by_texts = profiles
         self._profiles = list(profiles.values())
         self._entries = entries
+        self._unwanted = unwanted
         self._nearness = np.array([scoring.expected_nearness(profile) for profile in self._profiles])
         self._lexical = LexicalIndex([profile.terms for profile in self._profiles])
         self._centroids = faiss.IndexFlatIP(encoder.dimension)
@@ -66,8 +75,12 @@ class Index:
         entries: Sequence[Entry],
         vectors: Mapping[str, NDArray[np.float32]],
         previous: "Index | None" = None,
+        unwanted: Sequence[str] = (),
     ) -> "Index":
-        """`vectors` has the encoder's vector for each of `texts_of` each entry. `previous` saves work."""
+        """`vectors` has the encoder's vector for each of `texts_of` each entry, and each of `unwanted`.
+
+        `unwanted` are queries that nothing should match. `previous` saves work.
+        """
         _use_one_blas_thread()
         grouped: dict[_Texts, list[Entry]] = {}
         for entry in entries:
@@ -75,7 +88,13 @@ class Index:
         known = previous._profiles_by_texts if previous and previous._encoder.name == encoder.name else {}
         space = MeaningSpace(encoder)
         profiles = {texts: known.get(texts) or Profile(texts, vectors, space) for texts in grouped}
-        return cls(encoder, profiles, list(grouped.values()))
+        refused = [space.place([vectors[text]])[0] for text in unwanted]
+        return cls(
+            encoder,
+            profiles,
+            list(grouped.values()),
+            Precedents(refused, [0] * len(refused), encoder.dimension),
+        )
 
     def search(
         self, query: str, *, k: int, allowed: Callable[[Entry], bool] | None = None, tags: Sequence[str] = ()
@@ -89,7 +108,15 @@ class Index:
         if wanted:  # recalled apart, since the lift may be what brings them to the top
             pools.append(np.intersect1d(rows, self._rows_where(lambda entry: bool(wanted & set(entry.tags)))))
 
-        scored = [pair for text in readings(query) for pair in self._score(text, pools, k)]
+        texts = readings(query)
+        if not texts:
+            return Matches([], scoring.THRESHOLD)
+        vectors = self._space.place(self._encoder.encode(texts))
+        scored = [
+            pair
+            for text, vector in zip(texts, vectors, strict=True)
+            for pair in self._score(text, vector, pools, k)
+        ]
         matches: list[Match] = []
         # Each row keeps its best reading, which comes last.
         for row, parts in dict(sorted(scored, key=lambda pair: sum(pair[1].values()))).items():
@@ -98,21 +125,24 @@ class Index:
                 lifted = {**parts, "tags": lift}
                 matches.append(Match(entry, scoring.similarity(lifted), lifted))
         matches.sort(key=lambda match: -match.similarity)
-        return Matches(matches[:k], scoring.THRESHOLD)
+        return Matches(matches[:k], scoring.THRESHOLD, sketch_of(vectors[0]))
 
     def _rows_where(self, test: Callable[[Entry], bool]) -> _Rows:
         return np.flatnonzero([any(map(test, entries)) for entries in self._entries])
 
-    def _score(self, text: str, pools: Sequence[_Rows], k: int) -> list[tuple[int, dict[str, float]]]:
+    def _score(
+        self, text: str, query: NDArray[np.float32], pools: Sequence[_Rows], k: int
+    ) -> list[tuple[int, dict[str, float]]]:
         """Scores the rows recalled from each pool. The first pool is all that may be chosen."""
-        query = self._space.place(self._encoder.encode([text]))[0]
         terms = terms_of([text])
         wording = self._lexical.cosines(terms)
         recalled = [row for pool in pools for row in self._recall(query, wording, pool, max(k, _RIVALS))]
         rivals = recalled[:_RIVALS]
         contrasts = scoring.contrasts(query, [self._profiles[row] for row in rivals])
         contrast = dict(zip(rivals, contrasts, strict=True))
-        bar = {"bar": -scoring.bar(terms, self._nearness[pools[0]])}
+        bar = {
+            "bar": -scoring.bar(terms, self._nearness[pools[0]]) - 40 * self._unwanted.forces(query).get(0, 0)
+        }
         return [
             (row, scoring.points(query, self._profiles[row], float(wording[row]), contrast.get(row, 0)) | bar)
             for row in recalled

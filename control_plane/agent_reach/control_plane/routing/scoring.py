@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from agent_reach.control_plane.routing.lexical import Terms
 from agent_reach.control_plane.routing.profile import Profile
+from agent_reach.model.ranking import POINTS_PER_LOGIT
 
 THRESHOLD = 0.5  # the similarity of a score that just clears the bar
 TAG_POINTS = 1.5  # for having every tag asked for: it settles a close call, but not a clear one
@@ -78,4 +79,4 @@ def bar(query: Terms, nearness: NDArray[np.float64]) -> float:
 
 def similarity(parts: Mapping[str, float]) -> float:
     """Points above the bar, squeezed into 0 to 1, and gently, so that good matches stay apart."""
-    return 1 / (1 + math.exp(-sum(parts.values()) / 5))
+    return 1 / (1 + math.exp(-sum(parts.values()) / POINTS_PER_LOGIT))
