@@ -48,7 +48,7 @@ bench: $(VENV)/.has-dev-tools ## Measure sidecars beside Envoy; ARGS=--help list
 	@$(BIN)/python -m benchmarks $(ARGS)
 
 constraints: | $(VENV)/bin/pip ## Pin the newest versions that pyproject.toml allows
-	$(BIN)/python scripts/pin_versions.py '.[dev,torch]' $(TORCH)
+	$(BIN)/python scripts/pin_versions.py '.[dev,sentence-transformers]' $(TORCH)
 
 $(VENV)/bin/pip $(TORCH_VENV)/bin/pip:
 	@sh scripts/create_venv.sh '$(PYTHON)' $(@:/bin/pip=)
@@ -66,5 +66,5 @@ $(VENV)/.has-dev-tools: $(REQUIREMENTS) | $(VENV)/bin/pip
 # PyTorch gets its own environment, so that every other test proves that the product runs without it.
 $(TORCH_VENV)/.has-torch: $(REQUIREMENTS) | $(TORCH_VENV)/bin/pip
 	@echo "Installing PyTorch and sentence-transformers into $(TORCH_VENV)."
-	@$(TORCH_VENV)/bin/python $(INSTALL) --editable '.[dev,torch]' $(TORCH)
+	@$(TORCH_VENV)/bin/python $(INSTALL) --editable '.[dev,sentence-transformers]' $(TORCH)
 	@touch $@
