@@ -98,7 +98,7 @@ class Decision(Struct, kw_only=True):
     refusal: Annotated[
         Literal["no_route", "ambiguous_route"] | None, Meta(description="Why none is selected.")
     ] = None
-    confident: Annotated[bool, Meta(description="False for a close call, or one near the threshold.")] = True
+    confident: Annotated[bool, Meta(description="The best clearly fits, and clearly beats the rest.")] = True
     notes: Annotated[list[str], Meta(description="What else bore on the decision.")] = []
 
 

@@ -87,7 +87,8 @@ def decide(
 
     def why_lost(option: Option) -> str | None:
         if winner and rival and option in (winner, rival):
-            return f"too close to call against {rival if option is winner else winner}, and a wrong choice has side effects"
+            other = rival if option is winner else winner
+            return f"too close to call against {other}, and a wrong choice has side effects"
         if winner and option in contenders:
             return _why_second(option, winner)
         if option in tied:

@@ -40,7 +40,7 @@ from agent_reach.sidecar.route_sync import RouteSync
 from agent_reach.sidecar.routes import RouteTable
 from agent_reach.sidecar.state_file import State, load_state, save_state
 from agent_reach.sidecar.timer import Timers
-from agent_reach.v1.registry_pb2 import Hello
+from agent_reach.v1.registry_pb2 import Hello, RouteUpdate
 
 log = logging.getLogger(__name__)
 
@@ -95,9 +95,8 @@ class Core:
             identity, credentials.client_tls, self._listener, timers, table.set_loads
         )
         self.accounts = Accounts(self._ledger, self._peers, table, identity.id)
-        self.resolver = Resolver(
-            table, Lookup(table, identity.home), Matcher(table, control, self._publisher)
-        )
+        self.matcher = Matcher(table, control, self._publisher)
+        self.resolver = Resolver(table, Lookup(table, identity.home), self.matcher)
         pins = Pins(self._claims, table, identity.home)
         self.outbound = Outbound(self.resolver, pins, self.accounts, self._peers)
 
@@ -123,7 +122,7 @@ class Core:
                 policy=self.routes.policy,
             )
 
-        tasks.create_task(self._control.follow(hello, self.routes.apply))
+        tasks.create_task(self._control.follow(hello, self._apply))
         tasks.create_task(self._claims.keep_releasing())
         tasks.create_task(self._publisher.run())
         tasks.create_task(self.routes.keep_saving())
@@ -158,6 +157,11 @@ class Core:
             chain_accounts=len(self._ledger.accounts),
             kept_results=self._listener.results_kept,
         )
+
+    def _apply(self, update: RouteUpdate) -> None:
+        self.routes.apply(update)
+        if update.snapshot or update.matches_changed:
+            self.matcher.forget()
 
     async def _listen(self, peer: Address) -> int:
         """Takes the same free port as last time if it can, as peers may have no way to learn a new one."""

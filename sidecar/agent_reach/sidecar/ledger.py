@@ -25,11 +25,13 @@ class Ledger:
     def __init__(self) -> None:
         self.accounts: dict[str, Account] = {}
 
-    def open(self, account_id: str, *, token_budget: int, max_calls: int, expires: float) -> None:
-        """Opens an account, with its first call charged."""
+    def open(
+        self, account_id: str, *, token_budget: int, max_calls: int, expires: float, calls: int = 1
+    ) -> None:
+        """Opens an account, with `calls` already charged."""
         if token_budget <= 0:
             raise _out_of_tokens(0, token_budget)
-        self.accounts[account_id] = Account(token_budget, max_calls, expires)
+        self.accounts[account_id] = Account(token_budget, max_calls, expires, calls=calls)
 
     def get(self, account_id: str) -> Account:
         if account_id not in self.accounts:

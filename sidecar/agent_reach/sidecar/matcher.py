@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-import asyncio
 import hashlib
 import time
 from collections import OrderedDict
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, TypeVar
 
 from agent_reach.errors import DeadlineExceeded, Unavailable
 from agent_reach.sidecar.control import ControlConnection, call
 from agent_reach.sidecar.publisher import Publisher
 from agent_reach.sidecar.routes import RouteTable
 from agent_reach.v1.routing_pb2 import MatchRequest, MatchResponse
+
+if TYPE_CHECKING:
+    from agent_reach.v1.routing_pb2_grpc import RoutingAsyncStub
+
+T = TypeVar("T")
 
 _FRESH_SECONDS = 300
 _MOST_CACHED = 1024
@@ -40,23 +46,22 @@ class Matcher:
         if len(query) > 2 * _KEPT_AT_EACH_END:
             question.query = f"{query[:_KEPT_AT_EACH_END]} {query[-_KEPT_AT_EACH_END:]}"
         try:
-            async with asyncio.timeout(timeout):
-                answer = await self._ask(question)
-        except TimeoutError:
-            raise DeadlineExceeded(
-                f"No route was found within {timeout:.3g}s. "
-                "The routing model may still be downloading or indexing: "
-                "see the control plane's log. Calls by name do not need it.",
-                outcome="not_started",
-                limit="timeout",
-            ) from None
+            answer = await self.ask(lambda routing: routing.Match(question, timeout=timeout))
+        except DeadlineExceeded as error:
+            raise DeadlineExceeded(error.detail, outcome="not_started", limit="timeout") from None
         if answer.complete:
             cache[key] = time.monotonic() + _FRESH_SECONDS, answer.SerializeToString()
             if len(cache) > _MOST_CACHED:
                 cache.popitem(last=False)
         return answer
 
-    async def _ask(self, question: MatchRequest) -> MatchResponse:
+    async def teach(self, rpc: Callable[[RoutingAsyncStub], Awaitable[T]]) -> T:
+        try:
+            return await self.ask(rpc)
+        finally:
+            self.forget()  # the stream will say so too, but perhaps after the caller's next request
+
+    async def ask(self, rpc: Callable[[RoutingAsyncStub], Awaitable[T]]) -> T:
         await self._publisher.caught_up()
         session = await self._control.current_session()
         if session is None:
@@ -64,4 +69,4 @@ class Matcher:
                 f"Routing by words needs the control plane. {self._control.problem} "
                 "Calls by name, and queries that were routed before, still work."
             )
-        return await call(session.routing.Match(question))
+        return await call(rpc(session.routing))

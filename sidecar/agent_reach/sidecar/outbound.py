@@ -5,52 +5,101 @@ from __future__ import annotations
 import asyncio
 import functools
 import time
+from collections.abc import Awaitable, Sequence
+
+import msgspec
 
 from agent_reach.errors import ReachError
 from agent_reach.model.call import ReachRequest
 from agent_reach.sidecar.accounts import Accounts
+from agent_reach.sidecar.broadcast import broadcast
 from agent_reach.sidecar.chain import new_call
 from agent_reach.sidecar.deadline import Deadline
 from agent_reach.sidecar.delivery import Delivery
 from agent_reach.sidecar.heavy import parse_with
 from agent_reach.sidecar.instance import Instance
 from agent_reach.sidecar.keys.pins import Pins
-from agent_reach.sidecar.link.messages import Reply
+from agent_reach.sidecar.link.messages import Call, Reply
 from agent_reach.sidecar.link.peers import Peers
 from agent_reach.sidecar.origin import Origin
 from agent_reach.sidecar.redact import redact
-from agent_reach.sidecar.resolve import Resolver
+from agent_reach.sidecar.resolve import Choice, Resolver
 from agent_reach.sidecar.target import Target
+
+
+class _Outgoing(msgspec.Struct, gc=False):
+    origin: Origin
+    request: ReachRequest
+    content_type: bytes
+    body: bytes
+    own_deadline: float | None
 
 
 class Outbound:
     def __init__(self, resolver: Resolver, pins: Pins, accounts: Accounts, peers: Peers) -> None:
         self._resolver, self._pins, self._accounts, self._peers = resolver, pins, accounts, peers
 
-    async def call(
+    def call(
         self, origin: Origin, request: ReachRequest, content_type: bytes, body: bytes
-    ) -> tuple[Delivery, Reply]:
-        """Returns the agent's reply, whatever its status. Raises the mesh's own errors."""
-        now = time.monotonic()
-        own_deadline = now + request.timeout if request.timeout else None
-
-        # Resolve. Only words and keys can make it wait on the control plane.
+    ) -> Awaitable[tuple[Delivery, Reply]]:
+        """Gives the agent's reply, whatever its status. Raises the mesh's own errors."""
+        own_deadline = time.monotonic() + request.timeout if request.timeout else None
+        outgoing = _Outgoing(origin, request, content_type, body, own_deadline)
         named = self._resolver.named(origin.namespace, request)
-        if len(named) == 1:
-            target, score = named[0], None
-        else:
-            target, score = await self._resolver.choose(origin, request, named)
-            now = time.monotonic()
+        if len(named) == 1 and not origin.idempotency_key:
+            return self._deliver(outgoing, named[0])
+        return self._choose_and_deliver(outgoing, named)
+
+    async def _choose_and_deliver(
+        self, outgoing: _Outgoing, named: Sequence[Target]
+    ) -> tuple[Delivery, Reply]:
+        """Only words and keys can make a call wait on the control plane."""
+        origin, request = outgoing.origin, outgoing.request
+        chosen = Choice(named[0]) if len(named) == 1 else await self._resolver.choose(origin, request, named)
+        if isinstance(chosen, list):
+            return await self._broadcast(outgoing, chosen)
         if origin.idempotency_key:
-            target = await self._pins.first_target(origin, request, target)
-            now = time.monotonic()
+            chosen = chosen._replace(target=await self._pins.first_target(origin, request, chosen.target))
+        return await self._deliver_and_learn(outgoing, chosen)
+
+    async def _broadcast(self, outgoing: _Outgoing, choices: list[Choice]) -> tuple[Delivery, Reply]:
+        """The branches share one chain and one account, as they would under an agent."""
+        origin, request, first = outgoing.origin, outgoing.request, choices[0].target
+        trunk = new_call(origin, request, first, None, b"", b"")
+        inherited, own = trunk.accounts, not trunk.accounts or request.token_budget is not None
+        if own:
+            expires = time.monotonic() + first.policy.timeout.chain_total
+            self._accounts.open(trunk, first.policy, request.token_budget, expires, calls=0)
+        try:
+            delivery, reply = await broadcast(
+                choices, lambda one: self._deliver_and_learn(outgoing, one, trunk)
+            )
+        finally:
+            self._accounts.settle(trunk.accounts[: len(trunk.accounts) - len(inherited)], 0, ended=True)
+        origin.succeeded = reply.ok
+        return delivery, reply
+
+    async def _deliver_and_learn(
+        self, outgoing: _Outgoing, choice: Choice, trunk: Call | None = None
+    ) -> tuple[Delivery, Reply]:
+        delivery, reply = await self._deliver(outgoing, choice.target, choice.score, trunk)
+        if choice.sketch is not None and reply.outcome == "finished" and not reply.replayed:
+            choice.target.record.add(choice.sketch, succeeded=reply.ok)
+        return delivery, reply
+
+    async def _deliver(
+        self, outgoing: _Outgoing, target: Target, score: float | None = None, trunk: Call | None = None
+    ) -> tuple[Delivery, Reply]:
+        origin, request, body = outgoing.origin, outgoing.request, outgoing.body
 
         # Validate and check the chain before charging, so that a refused call costs nothing.
         instances = await target.accepting(body)
-        call = new_call(origin, request, target, score, content_type, body)
+        call = new_call(origin, request, target, score, outgoing.content_type, body)
+        if trunk:
+            call.lifecycle_id, call.accounts, call.wants_stream = trunk.lifecycle_id, trunk.accounts, False
         if target.payload_redactions:
             call.body = await parse_with(redact, body, target.payload_redactions)
-        deadline = Deadline(target, origin.parent, own_deadline, now)
+        deadline = Deadline(target, origin.parent, outgoing.own_deadline, time.monotonic())
         if call.accounts:
             await self._accounts.charge(call.accounts, target.policy.timeout.connect)
 
@@ -58,7 +107,7 @@ class Outbound:
         delivery = Delivery(self._peers, self._accounts, call, target, deadline)
         reply = None
         try:
-            if not call.accounts or request.token_budget is not None:
+            if not call.accounts or (request.token_budget is not None and not trunk):
                 self._accounts.open(call, target.policy, request.token_budget, deadline.at)
             reply = await delivery.first_attempt(instances)
             if not reply.ok:

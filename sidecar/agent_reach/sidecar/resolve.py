@@ -4,20 +4,29 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from agent_reach.errors import AmbiguousRoute, InvalidRequest, NoRoute
-from agent_reach.model.call import Decision, ReachRequest
+from agent_reach.errors import AmbiguousRoute, InvalidRequest, NoRoute, ReachError
+from agent_reach.model.call import Candidate, Decision, ReachRequest
 from agent_reach.model.codec import to_builtins
 from agent_reach.model.ranking import UNKNOWN_QUALITY, Option, decide
+from agent_reach.rpc.matches import decide_from
 from agent_reach.sidecar.history import success_rate
 from agent_reach.sidecar.lookup import Lookup
 from agent_reach.sidecar.matcher import Matcher
 from agent_reach.sidecar.origin import Origin
 from agent_reach.sidecar.routes import RouteTable
 from agent_reach.sidecar.target import Target
-from agent_reach.v1.routing_pb2 import MatchRequest
+from agent_reach.v1.routing_pb2 import CapabilityMatch, MatchRequest
 
 _MODEL_WAIT_SECONDS = 300
+
+
+class Choice(NamedTuple):
+    target: Target
+    score: float | None = None  # set if words chose it
+    sketch: int | None = None  # of those words
+    fits: bool = True
 
 
 class Resolver:
@@ -45,18 +54,34 @@ class Resolver:
 
     async def choose(
         self, origin: Origin, request: ReachRequest, named: Sequence[Target]
-    ) -> tuple[Target, float | None]:
-        """The one target, and its score if words chose it."""
-        decision = await self.decide(origin, request, named)
-        selected = decision.selected
-        if selected is None:
-            raise self._no_route(decision)
-        chosen = selected.namespace, selected.agent, selected.capability
-        target = next((t for t in named if (t.namespace, t.agent, t.capability) == chosen), None)
-        target = target or self._lookup.find(origin.namespace, *chosen)[0]
-        return target, selected.score if _needs_words(request, named) else None
+    ) -> Choice | list[Choice]:
+        """The one target, or those to broadcast to."""
+        decision, sketch = await self.decide(origin, request, named)
 
-    async def decide(self, origin: Origin, request: ReachRequest, named: Sequence[Target]) -> Decision:
+        def choice(candidate: Candidate) -> Choice:
+            names = candidate.namespace, candidate.agent, candidate.capability
+            target = next((t for t in named if (t.namespace, t.agent, t.capability) == names), None)
+            fits = (candidate.similarity or 0) >= (decision.threshold or 0)
+            score = None if sketch is None else candidate.score
+            return Choice(target or self._lookup.find(origin.namespace, *names)[0], score, sketch, fits)
+
+        if decision.candidates and (request.broadcast or not decision.confident):
+            settings = choice(decision.candidates[0]).target.policy.routing
+            by_policy = request.broadcast is None and settings.fallback == "discovery_broadcast"
+            if request.broadcast or by_policy:
+                closest = [choice(candidate) for candidate in decision.candidates[: settings.top_k]]
+                safe = [one for one in closest if one.target.repeatable]
+                # Others must not answer in place of a better fit that is only left out for its side effects.
+                if safe and (not closest[0].fits or (safe[0] is closest[0] if by_policy else safe[0].fits)):
+                    return safe
+        if decision.selected is None:
+            raise self._refusal(decision)
+        return choice(decision.selected)
+
+    async def decide(
+        self, origin: Origin, request: ReachRequest, named: Sequence[Target]
+    ) -> tuple[Decision, int | None]:
+        """The decision, and the query's sketch if its words were used."""
         ancestors = origin.ancestors
         if not _needs_words(request, named):
             if request.agent and len(named) > 1:
@@ -68,7 +93,7 @@ class Resolver:
                 )
             outside = [target for target in named if target.qualified_name not in ancestors] or named
             tagged = [t for t in outside if any(set(c.tags) & set(request.tags or ()) for c in t.declared)]
-            return decide([_option(target, 1.0, {}) for target in tagged or outside], 0)
+            return decide([_option(target, 1.0, {}) for target in tagged or outside], 0), None
 
         question = MatchRequest(
             query=request.query or "",
@@ -83,17 +108,26 @@ class Resolver:
         answer = await self._matcher.match(
             question, min(wait, origin.parent.deadline - time.monotonic()) if origin.parent else wait
         )
-        options = []
-        for match in answer.matches:
-            replicas = self._table.by_name.get(match.agent, {}).get(match.namespace)
-            if replicas and replicas.offers(match.capability):
-                options.append(
-                    _option(self._table.target(replicas, match.capability), match.similarity, match.parts)
-                )
-        # A capability that was asked for by name fits; the words only choose among its agents.
-        return decide(options, 0 if question.capability else answer.threshold)
 
-    def _no_route(self, decision: Decision) -> NoRoute:
+        def option_for(match: CapabilityMatch) -> Option | None:
+            replicas = self._table.by_name.get(match.agent, {}).get(match.namespace)
+            if not (replicas and replicas.offers(match.capability)):
+                return None
+            target = self._table.target(replicas, match.capability)
+            return _option(target, match.similarity, match.parts, target.record.with_similar(answer.sketch))
+
+        return decide_from(question, answer, option_for), answer.sketch
+
+    def _refusal(self, decision: Decision) -> ReachError:
+        if decision.refusal == "ambiguous_route":
+            best = decision.candidates[0]
+            rival = next(c for c in decision.candidates[1:] if "too close" in (c.rejected_reason or ""))
+            return AmbiguousRoute(
+                f"This query fits `{best.agent}/{best.capability}` and "
+                f"`{rival.agent}/{rival.capability}` about "
+                "equally, and a wrong choice has side effects. Name one, reword it, or give feedback.",
+                candidates=to_builtins([best, rival]),
+            )
         closest = decision.candidates[: self._table.policy.routing.top_k]
         if not closest:
             return NoRoute(
@@ -102,7 +136,7 @@ class Resolver:
         best = closest[0]
         return NoRoute(
             "Nothing fits this query. "
-            f"The closest, `{best.agent}/{best.capability}`, {best.rejected_reason}. "
+            f"The closest is `{best.agent}/{best.capability}` ({best.rejected_reason}). "
             "Reword it, call by name, or give the right capability an example like it.",
             candidates=to_builtins(closest),
         )
@@ -116,7 +150,7 @@ def _needs_words(request: ReachRequest, named: Sequence[Target]) -> bool:
     return len({(c.name, c.description) for target in named for c in target.declared}) > 1
 
 
-def _option(target: Target, similarity: float, parts: Mapping[str, float]) -> Option:
+def _option(target: Target, similarity: float, parts: Mapping[str, float], record: float = 0) -> Option:
     now = time.monotonic()
     up = [instance for instance in target.instances if instance.healthy and instance.breaker.allows(now)]
     instances = up or target.instances
@@ -134,6 +168,7 @@ def _option(target: Target, similarity: float, parts: Mapping[str, float]) -> Op
         unsafe=not target.repeatable,
         priority=target.priority,
         success=success_rate([instance.history for instance in instances], sum(priors) / len(priors)),
+        record=record,
         load=min(min(max(instance.load, instance.inflight / slots) for instance in instances), 1),
         available=bool(up),
     )

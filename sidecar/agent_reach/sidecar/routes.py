@@ -9,6 +9,7 @@ from agent_reach.model.policy import Policy
 from agent_reach.sidecar.instance import Instance
 from agent_reach.sidecar.retry import RetryBudget
 from agent_reach.sidecar.target import Target
+from agent_reach.sidecar.track_record import TrackRecord
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -21,6 +22,7 @@ class Replicas:
         self.namespace, self.name = namespace, name
         self.instances: dict[str, Instance] = {}
         self.targets: dict[str, Target] = {}
+        self.records: dict[str, TrackRecord] = {}
         self.retries = RetryBudget()
 
     def capabilities(self) -> list[str]:
@@ -84,7 +86,8 @@ class RouteTable:
                 i for i in replicas.instances.values() if not capability or capability in i.capabilities
             ]
             offering = [instance for instance in offering if instance.static] or offering
-            replicas.targets[capability] = Target(offering, capability, self.policy, replicas.retries)
+            record = replicas.records.setdefault(capability, TrackRecord())
+            replicas.targets[capability] = Target(offering, capability, self.policy, replicas.retries, record)
         return replicas.targets[capability]
 
     def _index(self, instance: Instance) -> None:

@@ -10,14 +10,21 @@ from agent_reach.sidecar.instance import Instance
 from agent_reach.sidecar.redact import paths_for
 from agent_reach.sidecar.retry import RetryBudget
 from agent_reach.sidecar.schemas import Validator, find_mismatch, validator_for
+from agent_reach.sidecar.track_record import TrackRecord
 
 
 class Target:
     def __init__(
-        self, instances: list[Instance], capability: str, policy: Policy, retries: RetryBudget
+        self,
+        instances: list[Instance],
+        capability: str,
+        policy: Policy,
+        retries: RetryBudget,
+        record: TrackRecord,
     ) -> None:
         """`capability` is empty for an agent that declares none."""
         self.instances, self.capability, self.retries = instances, capability, retries
+        self.record = record
         self.namespace, self.agent = instances[0].agent.namespace, instances[0].agent.name
         self.qualified_name = f"{self.namespace}/{self.agent}"
         self.policy = policy.for_target(self.namespace, self.agent, capability)

@@ -17,6 +17,7 @@ from agent_reach.model.limits import check_json_depth
 from agent_reach.sidecar.api import envelope
 from agent_reach.sidecar.api.query import query_parameters
 from agent_reach.sidecar.chain import agent_names, context_of
+from agent_reach.sidecar.collect import collected
 from agent_reach.sidecar.core import Core
 from agent_reach.sidecar.origin import Origin
 
@@ -34,7 +35,7 @@ async def send(core: Core, http: Request) -> Response:
         delivery, reply = await core.outbound.call(origin, request, JSON, _payload(request))
         if origin.wants_stream:
             return envelope.as_events(delivery, reply)
-        return envelope.enveloped(delivery, await envelope.collected(reply) if reply.stream else reply)
+        return envelope.enveloped(delivery, await collected(reply) if reply.stream else reply)
 
 
 async def call(core: Core, http: Request) -> Response:
@@ -55,10 +56,8 @@ async def call(core: Core, http: Request) -> Response:
 async def route(core: Core, http: Request) -> Response:
     origin = Origin(http.headers, core.identity, core.inbound.visits)
     request = _SEND.from_json(http.body)
-    return Response(
-        200,
-        to_json(await core.resolver.decide(origin, request, core.resolver.named(origin.namespace, request))),
-    )
+    decision, _ = await core.resolver.decide(origin, request, core.resolver.named(origin.namespace, request))
+    return Response(200, to_json(decision))
 
 
 async def context(core: Core, http: Request) -> Response:

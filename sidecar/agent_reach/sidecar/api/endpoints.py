@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from agent_reach.http.message import Request, Response
 from agent_reach.model.agent import Agent, AgentList
-from agent_reach.model.call import CallInfo, Decision, ReachReply, ReachRequest
+from agent_reach.model.call import CallInfo, Decision, Feedback, FeedbackList, ReachReply, ReachRequest
 from agent_reach.model.codec import to_json
-from agent_reach.sidecar.api import agents, calls
+from agent_reach.sidecar.api import agents, calls, feedback
 from agent_reach.sidecar.core import Core, Readiness, Status
 
 
@@ -40,6 +40,28 @@ ENDPOINTS = (
     ),
     Endpoint(
         "POST", "/v1/route", "Says where a call would go, and why.", calls.route, ReachRequest, Decision
+    ),
+    Endpoint(
+        "POST",
+        "/v1/feedback",
+        "Teaches the router. Takes one, or a list.",
+        feedback.add,
+        Feedback,
+        FeedbackList,
+    ),
+    Endpoint(
+        "GET",
+        "/v1/feedback",
+        "Lists the feedback in the caller's scope.",
+        feedback.list_all,
+        gives=FeedbackList,
+    ),
+    Endpoint(
+        "DELETE",
+        "/v1/feedback/{id}",
+        "Undoes feedback. Commas join ids.",
+        feedback.remove,
+        gives=FeedbackList,
     ),
     Endpoint(
         "PUT",

@@ -12,10 +12,9 @@ from urllib.parse import quote
 import msgspec
 
 from agent_reach.errors import AgentError, InvalidResponse, ReachError
-from agent_reach.http.events import USAGE_EVENT, Event, parse_events
+from agent_reach.http.events import Event
 from agent_reach.http.message import EVENT_STREAM_HEADERS, Response, Stream, is_json
 from agent_reach.model.call import ReachReply, Usage
-from agent_reach.model.limits import MAX_BODY
 from agent_reach.sidecar.delivery import Delivery
 from agent_reach.sidecar.link.messages import Reply
 
@@ -62,38 +61,6 @@ def untouched(delivery: Delivery, reply: Reply) -> Response:
             head += b"retry-after: %d\r\n" % math.ceil(reply.retry_after)
     return Response(
         reply.status, reply.body, head, reply.stream and _EndsWithError(reply.stream, delivery.call.trace_id)
-    )
-
-
-async def collected(head: Reply) -> Reply:
-    """A stream as one reply whose result is the list of its events, for a caller that asked for none."""
-    values, size = [], 0
-    try:
-        async for events in head.stream:
-            size += len(events)
-            if size > MAX_BODY:
-                raise InvalidResponse(
-                    f"The agent's stream is over the limit of {MAX_BODY >> 20} MiB for one reply. "
-                    "Ask for a stream, with Accept: text/event-stream.",
-                    outcome="unknown",
-                )
-            for event in parse_events(events):
-                value = event.value()  # raises the error that an event carries
-                if event.name != USAGE_EVENT:
-                    values.append(value if isinstance(value, str) else msgspec.Raw(event.data))
-    except ReachError as error:
-        error.outcome = "finished" if error.outcome == "not_started" else error.outcome
-        raise
-    finally:
-        await head.stream.aclose()
-    ending: Reply = head.stream.ending.result()
-    tokens = head if head.input_tokens or head.output_tokens else ending
-    return Reply(
-        200,
-        b"application/json",
-        _encode(values),
-        input_tokens=tokens.input_tokens,
-        output_tokens=tokens.output_tokens,
     )
 
 
