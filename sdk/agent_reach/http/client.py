@@ -61,7 +61,10 @@ class Pool:
         """A new connection. Raises OSError, or asyncio.TimeoutError after `timeout` seconds."""
         loop = asyncio.get_running_loop()
         opening = loop.create_connection(lambda: Connection(self, loop), self.host, self.port, ssl=self._tls)
-        return (await asyncio.wait_for(opening, timeout))[1]
+        _, connection = await asyncio.wait_for(opening, timeout)
+        if connection.transport.is_closing():  # an exchange on it would wait for ever
+            raise ConnectionResetError("it hung up at once")
+        return connection
 
     def release(self, connection: Connection) -> None:
         if self._closed:

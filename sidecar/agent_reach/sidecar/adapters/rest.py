@@ -111,7 +111,7 @@ class RestAdapter:
 
     async def _connect(self, timeout: float) -> Connection:
         try:
-            connection = await self._pool.connect(timeout)
+            return await self._pool.connect(timeout)
         except TimeoutError:
             raise DeadlineExceeded(
                 f"`{self._name}` did not accept a connection within `timeout.connect` ({timeout}). "
@@ -121,11 +121,6 @@ class RestAdapter:
             ) from None
         except OSError as error:
             raise Unavailable(self._cannot_connect(error)) from None
-        if connection.transport.is_closing():
-            raise Unavailable(
-                f"`{self._name}` closed the connection before the call was sent. Check its log."
-            )
-        return connection
 
     def _cannot_connect(self, error: OSError) -> str:
         reason = error.strerror or str(error) or "timed out"
