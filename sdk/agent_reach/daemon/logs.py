@@ -36,8 +36,14 @@ class _Json(logging.Formatter):
         return msgspec.json.encode(line).decode()
 
 
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """grpc reports a caller that leaves just as its reply is sent as an error, with a traceback."""
+    return not (record.exc_info and type(record.exc_info[1]).__name__ == "ExecuteBatchError")
+
+
 def configure_logging(level: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Readable() if sys.stderr.isatty() else _Json())
+    handler.addFilter(_is_worth_logging)
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("agent_reach").setLevel(level.upper())
