@@ -1,5 +1,6 @@
 """The default models: which they are, and how they come to be on disk in a form that onnxruntime runs."""
 
+import logging
 import subprocess
 import sys
 import tempfile
@@ -8,13 +9,16 @@ from pathlib import Path
 from typing import Literal
 
 import filelock
-from huggingface_hub import constants, hf_hub_download
+from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 
 from agent_reach.control_plane.routing.encoder import ModelUnavailable
 from agent_reach.control_plane.routing.tokenizers import BYTE_PAIR_FILE, SENTENCEPIECE_FILE
 
-RECIPE = "q8-v1"  # change it with anything that changes the vectors: export, tokenizers, pooling, `tidy`
+log = logging.getLogger(__name__)
+
+RECIPE = "q8-v2"  # change it with anything that changes the vectors: export, tokenizers, pooling, `tidy`
 MAX_TOKENS = 128
+_WEIGHTS_FILE = "model.safetensors"
 
 
 @dataclass(frozen=True)
@@ -75,10 +79,12 @@ def prepare(model: Model, cache: Path) -> Path:
 
 
 def _download(model: Model) -> Path:
+    if not try_to_load_from_cache(model.repository, _WEIGHTS_FILE, revision=model.revision):
+        log.info("Downloading the embedding model %s. This happens once.", model.repository)
     try:
         files = [
             hf_hub_download(model.repository, name, revision=model.revision)
-            for name in ("config.json", model.tokenizer_file, "model.safetensors")
+            for name in ("config.json", model.tokenizer_file, _WEIGHTS_FILE)
         ]
     except Exception as error:  # the hub client lets its HTTP library's errors through
         raise ModelUnavailable(

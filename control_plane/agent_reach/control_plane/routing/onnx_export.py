@@ -29,7 +29,7 @@ def _bert(graph: Graph, config: dict[str, Any]) -> str:
         layer = f"encoder.layer.{number}"
         attended = graph.node(
             "MultiHeadAttention",
-            *(graph.linear(x, f"{layer}.attention.self.{part}") for part in ("query", "key", "value")),
+            *graph.linears(x, *(f"{layer}.attention.self.{part}" for part in ("query", "key", "value"))),
             domain=CONTRIB,
             num_heads=config["num_attention_heads"],
         )
@@ -55,7 +55,7 @@ def _modernbert(graph: Graph, config: dict[str, Any], max_tokens: int) -> str:
     window = graph.node("Gather", graph.node("Gather", window, "positions", axis=2), "positions", axis=3)
     global_attention = rotations(config["global_rope_theta"]), ""
     local_attention = rotations(config["local_rope_theta"]), window
-    positions = graph.node("Unsqueeze", "positions", graph.constant(np.array([0], np.int64)))
+    first_position = graph.constant(np.array([0], np.int64))
 
     x = graph.normalise("tokens", "embeddings.norm", epsilon)
     for number in range(config["num_hidden_layers"]):
@@ -64,9 +64,9 @@ def _modernbert(graph: Graph, config: dict[str, Any], max_tokens: int) -> str:
             local_attention if number % config["global_attn_every_n_layers"] else global_attention
         )
         normal = graph.normalise(x, f"{layer}.attn_norm", epsilon) if number else x
-        query, key, value = (graph.linear(normal, f"{layer}.attn.Wqkv", part, of=3) for part in range(3))
+        query, key, value = graph.linears(normal, f"{layer}.attn.Wqkv", parts=3)
         query, key = (
-            graph.node("RotaryEmbedding", part, positions, *rotation, domain=CONTRIB, num_heads=heads)
+            graph.node("RotaryEmbedding", part, first_position, *rotation, domain=CONTRIB, num_heads=heads)
             for part in (query, key)
         )
         attended = graph.node(
@@ -74,7 +74,7 @@ def _modernbert(graph: Graph, config: dict[str, Any], max_tokens: int) -> str:
         )
         x = graph.node("Add", x, graph.linear(attended, f"{layer}.attn.Wo"))
         normal = graph.normalise(x, f"{layer}.mlp_norm", epsilon)
-        signal, gate = (graph.linear(normal, f"{layer}.mlp.Wi", part, of=2) for part in range(2))
+        signal, gate = graph.linears(normal, f"{layer}.mlp.Wi", parts=2)
         silu = graph.node("QuickGelu", signal, domain=CONTRIB, alpha=1.0)
         x = graph.node("Add", x, graph.linear(graph.node("Mul", silu, gate), f"{layer}.mlp.Wo"))
     return graph.normalise(x, "final_norm", epsilon)
@@ -91,6 +91,8 @@ def export(checkpoint: Path, target: Path, max_tokens: int) -> None:
     onnx.save(graph.model(output, config["hidden_size"]), target / "graph.onnx")
     np.save(target / "tokens.npy", weights[table].astype(np.float16))
     export_tokenizer(checkpoint, target)
+    probe = Graph({"sum.weight": np.ones((config["hidden_size"],) * 2, np.float32)})
+    onnx.save(probe.model(probe.linear("tokens", "sum"), config["hidden_size"]), target / "probe.onnx")
 
 
 if __name__ == "__main__":

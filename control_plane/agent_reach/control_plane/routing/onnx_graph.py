@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 CONTRIB = "com.microsoft"  # the domain of onnxruntime's own operators
-_BLOCK = 128  # weights that share one scale
 
 
 class Graph:
-    """Takes `tokens` (1, length, width) and `positions` (length). Methods return the name of their output."""
+    """Takes `tokens` (texts, length, width) and `positions` (length). Methods return their output's name."""
 
     def __init__(self, weights: Mapping[str, NDArray[Any]]) -> None:
         self._weights = weights
@@ -33,26 +32,30 @@ class Graph:
         self._nodes.append(helper.make_node(operator, inputs, [name], **attributes))
         return name
 
-    def linear(self, x: str, layer: str, part: int = 0, of: int = 1) -> str:
-        """A linear layer, or one part of a layer that holds several."""
-        matrix = np.split(self.weight(f"{layer}.weight"), of)[part]
-        outputs, inputs = matrix.shape
-        blocks = matrix.reshape(outputs, -1, _BLOCK)
-        scales = np.maximum(np.abs(blocks).max(axis=2, keepdims=True), 1e-12) / 127
-        # MatMulNBits scales each token's activations apart, which loses far less than one scale a tensor.
-        product = self.node(
-            "MatMulNBits",
-            x,
-            self.constant((np.rint(blocks / scales) + 128).astype(np.uint8)),
-            self.constant(scales.ravel()),
-            domain=CONTRIB,
-            K=inputs,
-            N=outputs,
-            bits=8,
-            block_size=_BLOCK,
-            accuracy_level=4,
-        )
-        return self.node("Add", product, *bias) if (bias := self._bias(layer)) else product
+    def linears(self, x: str, *layers: str, parts: int = 1) -> list[str]:
+        """Linear layers over one input, each of which may hold several `parts`."""
+        # Each token's activations get their own scale, which loses far less than one scale a tensor.
+        peaks = self.node("ReduceMax", self.node("Abs", x), axes=[-1])
+        step, zero = self.constant(np.array(1 / 127, np.float32)), self.constant(np.array(128, np.uint8))
+        rounded = self.node("QuantizeLinear", self.node("Div", x, peaks), step, zero)
+
+        def linear(matrix: NDArray[np.float32], bias: list[str]) -> str:
+            scales = np.maximum(np.abs(matrix).max(axis=1), 1e-12) / 127
+            weights = self.constant(np.rint(matrix.T / scales).astype(np.int8))
+            product = self.node(
+                "MatMulIntegerToFloat", rounded, weights, step, self.constant(scales), zero, domain=CONTRIB
+            )
+            product = self.node("Mul", product, peaks)
+            return self.node("Add", product, *bias) if bias else product
+
+        return [
+            linear(matrix, self._bias(layer))
+            for layer in layers
+            for matrix in np.split(self.weight(f"{layer}.weight"), parts)
+        ]
+
+    def linear(self, x: str, layer: str) -> str:
+        return self.linears(x, layer)[0]
 
     def normalise(self, x: str, layer: str, epsilon: float) -> str:
         scale = self.constant(self.weight(f"{layer}.weight"))
@@ -63,7 +66,7 @@ class Graph:
         return [self.constant(self.weight(name))] if name in self._weights else []
 
     def model(self, output: str, width: int) -> onnx.ModelProto:
-        shape: list[int | str] = [1, "length", width]
+        shape: list[int | str] = ["texts", "length", width]
         inputs = [
             helper.make_tensor_value_info("tokens", TensorProto.FLOAT, shape),
             helper.make_tensor_value_info("positions", TensorProto.INT64, ["length"]),
