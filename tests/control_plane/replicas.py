@@ -160,7 +160,10 @@ class LightSidecar:
     def deregister(self, key):
         return self.registry.Deregister(registry_pb2.DeregisterRequest(key=key))
 
-    def match(self, query, **fields):
-        return routing_pb2_grpc.RoutingStub(self.channel).Match(
-            routing_pb2.MatchRequest(query=query, **fields)
-        )
+    def match(self, query, timeout=None, **fields):
+        request = routing_pb2.MatchRequest(query=query, **fields)
+        return routing_pb2_grpc.RoutingStub(self.channel).Match(request, timeout=timeout)
+
+    async def feedback(self, verb, **fields):
+        call = getattr(routing_pb2_grpc.RoutingStub(self.channel), f"{verb}Feedback")
+        return (await call(getattr(routing_pb2, f"{verb}FeedbackRequest")(**fields))).feedback

@@ -100,7 +100,7 @@ async def test_vectors_are_embedded_once_a_model_and_collected_when_unused(repli
     hub.downloads.clear()
     await first.apply_policy(routing={"model": "next"})
     await until(lambda: "next" in hub.requested)
-    assert await sidecar.match("parcel") == answer
+    assert (await sidecar.match("parcel")).matches == answer.matches
     hub.downloads.set()
     await stored_models_become({"next"})
     while ("next", "which model?") not in hub.embedded:

@@ -11,6 +11,7 @@ from pathlib import Path
 from agent_reach.control_plane.claims.ledger import Ledger
 from agent_reach.control_plane.claims.quota import DEFAULT_MAX_CLAIMS, Quota
 from agent_reach.control_plane.claims.retention import Retention
+from agent_reach.control_plane.feedback.book import FeedbackBook
 from agent_reach.control_plane.identity.authority import ROOT_FILE, Authority
 from agent_reach.control_plane.identity.own_certificate import OwnCertificate
 from agent_reach.control_plane.identity.tokens import Tokens
@@ -75,11 +76,11 @@ async def run_replica(settings: Settings) -> None:
 async def _serve(settings: Settings, store: Store, authority: Authority, seed: Seed | None) -> None:
     tokens, certificate = Tokens(authority), OwnCertificate(authority)
     mirror, retention = Mirror(), Retention(store)
-    models = Models(store, mirror, grace=settings.reap_after)
     policies = Policies(store)
     policy_copies = PolicyCopies(authority, policies, mirror)
     registrar, presence = Registrar(store, mirror), Presence(store, mirror)
     distribution = Distribution(mirror, policy_copies.sealed)
+    models = Models(store, mirror, grace=settings.reap_after, on_switch=distribution.outdate_matches)
 
     async def prepare_store() -> None:
         await _claim_store(store, authority, settings.data)
@@ -107,7 +108,7 @@ async def _serve(settings: Settings, store: Store, authority: Authority, seed: S
         ledger = Ledger(store, Quota(store, settings.max_claims), retention)
         mesh.add("Claims", add_ClaimsServicer_to_server, ClaimsService(ledger, mirror))
         identity = IdentityService(authority, tokens, mesh.address)
-        routing = RoutingService(tokens, mirror, models)
+        routing = RoutingService(tokens, mirror, models, FeedbackBook(store, mirror))
         try:
             for listener in (mesh, public):
                 listener.add("Routing", add_RoutingServicer_to_server, routing)

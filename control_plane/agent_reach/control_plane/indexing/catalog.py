@@ -1,4 +1,4 @@
-"""The registered capabilities whose vectors are at hand for one model, and the backlog of the rest."""
+"""The capabilities and feedback whose vectors are at hand for one model, and the backlog of the rest."""
 
 from __future__ import annotations
 
@@ -6,65 +6,57 @@ import asyncio
 import contextlib
 import heapq
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import cached_property
+from collections import deque
+from collections.abc import Callable, Container, Iterable
 
+from agent_reach.control_plane.indexing.sources import Lesson, Offer, Reach, Source
 from agent_reach.control_plane.indexing.threads import EMBEDDING
-from agent_reach.control_plane.registry.documents import AgentDocument
 from agent_reach.control_plane.registry.mirror import Changed, Mirror
-from agent_reach.control_plane.routing.index import Entry, texts_of
 from agent_reach.control_plane.routing.vector_cache import BATCH, VectorCache
 from agent_reach.control_plane.store.upkeep import persist
 
-
-@dataclass(eq=False)
-class Offer:
-    """What one instance can do."""
-
-    key: str
-    sidecar_id: str
-    document: AgentDocument
-    written_at: int  # the store's revision
-    embedded: int = 0  # how many of its texts
-
-    @cached_property
-    def entries(self) -> list[Entry]:
-        agent = self.document.agent
-        return [
-            Entry(agent.namespace, agent.name, c.name, c.description, tuple(c.examples), tuple(c.tags))
-            for c in agent.capabilities
-        ]
-
-    @cached_property
-    def texts(self) -> list[str]:
-        return [text for entry in self.entries for text in texts_of(entry)]
+_REMEMBERED_CHANGES = 64
 
 
 class Catalog:
     def __init__(self, mirror: Mirror, cache: VectorCache) -> None:
         self._mirror, self.cache = mirror, cache
-        self.ready: dict[str, Offer] = {}
-        self.backlog: dict[str, Offer] = {}
-        self.version = 1  # grows whenever an index of `ready` might differ
+        self.ready: dict[str, Source] = {}
+        self.backlog: dict[str, Source] = {}
+        self.version = 1  # grows by one with each change to `ready` or to the grants
         self.stopped = False
-        self._changed_at: dict[str, int] = {}
+        self._changes: deque[Reach] = deque(maxlen=_REMEMBERED_CHANGES)  # newest first
         self._access = mirror.access
-        self._access_changed_at = 1
         self._progress = asyncio.Event()
-        self._notice(Changed(instances=set(mirror.instances)))
+        self._take_stock()
 
-    def version_for(self, sidecar_id: str | None) -> int:
-        """The oldest version that reflects the sidecar's own changes and the current grants."""
-        return max(self._access_changed_at, self._changed_at.get(sidecar_id or "", 0))
+    def version_with(self, matters: Callable[[Reach], bool], *, since: int) -> int:
+        """The oldest version, from `since` on, that has every change that matters."""
+        for version, reach in zip(range(self.version, since, -1), self._changes, strict=False):
+            if matters(reach):
+                return version
+        return max(since, self.version - len(self._changes))  # what is forgotten may have mattered
 
-    async def drained_of(self, matters: Callable[[Offer], bool]) -> None:
-        """Waits until the backlog has nothing that matters, or the catalog has stopped."""
-        while not self.stopped and any(map(matters, self.backlog.values())):
-            await self._progress.wait()
+    async def drained_of(self, matters: Callable[[Reach], bool]) -> None:
+        """Waits for what matters of the present backlog, or until the catalog has stopped."""
+        awaited = [
+            key
+            for key, source in self.backlog.items()
+            if matters(source.reach) or (key in self.ready and matters(self.ready[key].reach))
+        ]
+        for key in awaited:
+            while key in self.backlog and not self.stopped:
+                await self._progress.wait()
+
+    def progress(self, matters: Callable[[Reach], bool]) -> str:
+        pending = [source for source in self.backlog.values() if matters(source.reach)]
+        if not pending:
+            return "the index is being rebuilt"
+        done, total = sum(s.embedded for s in pending), sum(len(s.texts) for s in pending)
+        return f"new capabilities or feedback are being embedded: {done:,} of {total:,} texts are done"
 
     async def run(self, *, tidy_every: float, may_collect: Callable[[], bool]) -> None:
-        self._notice(Changed(self._mirror.instances.keys() | self.backlog.keys(), policy=True))
+        self._take_stock()
         self._mirror.listeners.append(self._notice)
         try:
             while True:
@@ -82,57 +74,76 @@ class Catalog:
             self.stopped = True
             self._signal()
 
+    def _take_stock(self) -> None:
+        self.backlog.clear()
+        feedback = {key: record.scope for key, record in self._mirror.feedback.items()}
+        self._notice(Changed(instances=set(self._mirror.instances), feedback=feedback, policy=True))
+
     def _notice(self, changed: Changed) -> None:
         if changed.policy and self._access != self._mirror.access:
             self._access = self._mirror.access
-            self._access_changed_at = self.version = self.version + 1
+            self._advance("")  # bears on every caller
         for key in changed.instances:
             instance, known = self._mirror.instances.get(key), self.backlog.get(key) or self.ready.get(key)
             if not instance or instance.record.evicted:
-                self.backlog.pop(key, None)
-                if gone := self.ready.pop(key, None):
-                    self._advance(gone)
-            elif not known or (known.document, known.sidecar_id) != (
+                self._withdraw(key)
+            elif not isinstance(known, Offer) or (known.document, known.sidecar_id) != (
                 instance.document,
                 instance.record.sidecar_id,
             ):
                 written_at = self._mirror.revision_of(instance.record.part_keys[-1])
                 self.backlog[key] = Offer(key, instance.record.sidecar_id, instance.document, written_at)
+        for key in changed.feedback:
+            if record := self._mirror.feedback.get(key):
+                self.backlog[key] = Lesson(key, record)
+            else:
+                self._withdraw(key)
         self._signal()
+
+    def _withdraw(self, key: str) -> None:
+        self.backlog.pop(key, None)
+        if gone := self.ready.pop(key, None):
+            self._advance(gone.reach)
 
     async def _embed_some(self) -> None:
         # The smallest go first, so that a huge agent holds up nobody else.
-        offers = heapq.nsmallest(
-            BATCH, self.backlog.values(), key=lambda o: len(o.document.agent.capabilities)
-        )
-        texts = await EMBEDDING.run(lambda: _take_texts(offers))
-        await persist("store vectors", lambda: self.cache.ensure(texts))
-        for offer in offers:
-            if self.backlog.get(offer.key) is offer and offer.embedded == len(offer.texts):
-                self.ready[offer.key] = self.backlog.pop(offer.key)
-                self._advance(offer)
+        sources = heapq.nsmallest(BATCH, self.backlog.values(), key=lambda source: source.size)
+        texts, reached = await EMBEDDING.run(lambda: _take_texts(sources, self.cache.vectors))
+        if texts:
+            await persist("store vectors", lambda: self.cache.ensure(texts))
+        for source, position in reached.items():
+            source.embedded = position
+            if self.backlog.get(source.key) is source and position == len(source.texts):
+                self._withdraw(source.key)
+                self.ready[source.key] = source
+                self._advance(source.reach)
         self._signal()
 
     async def _tidy(self, *, collect: bool) -> None:
-        offers = [*self.ready.values(), *self.backlog.values()]
-        used = await EMBEDDING.run(lambda: {text for offer in offers for text in offer.texts})
+        sources = [*self.ready.values(), *self.backlog.values()]
+        used = await EMBEDDING.run(lambda: {text for source in sources for text in source.texts})
         self.cache.keep_only(used)
-        self._changed_at = {s: at for s, at in self._changed_at.items() if s in self._mirror.sidecars}
         if collect:
             await persist("collect unused vectors", lambda: self.cache.collect(used, time.monotonic()))
 
-    def _advance(self, offer: Offer) -> None:
-        self._changed_at[offer.sidecar_id] = self.version = self.version + 1
+    def _advance(self, reach: Reach) -> None:
+        self._changes.appendleft(reach)
+        self.version += 1
 
     def _signal(self) -> None:
         self._progress.set()
         self._progress.clear()
 
 
-def _take_texts(offers: Iterable[Offer]) -> list[str]:
+def _take_texts(sources: Iterable[Source], known: Container[str]) -> tuple[list[str], dict[Source, int]]:
+    """A batch of texts that lack vectors, and how far through its texts that brings each source."""
     batch: list[str] = []
-    for offer in offers:
-        taken = offer.texts[offer.embedded : offer.embedded + BATCH - len(batch)]
-        offer.embedded += len(taken)
-        batch += taken
-    return batch
+    reached = {}
+    for source in sources:
+        position = source.embedded
+        while position < len(source.texts) and len(batch) < BATCH:
+            if source.texts[position] not in known:
+                batch.append(source.texts[position])
+            position += 1
+        reached[source] = position
+    return batch, reached

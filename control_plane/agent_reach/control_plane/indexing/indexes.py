@@ -6,19 +6,33 @@ import asyncio
 import contextlib
 import threading
 import weakref
-from collections import OrderedDict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
-from agent_reach.control_plane.indexing.catalog import Catalog, Offer
-from agent_reach.control_plane.indexing.threads import FITTING, SEARCHING
+from agent_reach.control_plane.feedback.labels import in_force
+from agent_reach.control_plane.indexing.catalog import Catalog
+from agent_reach.control_plane.indexing.question import Question
+from agent_reach.control_plane.indexing.sources import Lesson, Offer, Reach, Source
+from agent_reach.control_plane.indexing.threads import FITTING
 from agent_reach.control_plane.registry.mirror import Mirror
 from agent_reach.control_plane.routing.encoder import Encoder
-from agent_reach.control_plane.routing.index import Entry, Index, Matches
+from agent_reach.control_plane.routing.index import Entry, Index
 from agent_reach.model.policy import Policy
 
 MAX_VIEWS = 256
-PATIENCE = 2  # seconds that a search waits for other sidecars' registrations
+
+
+class Searchable(NamedTuple):
+    index: Index
+    allowed: Callable[[Entry], bool] | None
+    complete: bool  # all that could change the answer is in the index
+
+
+class _Contents(NamedTuple):
+    entries: tuple[Entry, ...]
+    unwanted: tuple[str, ...]  # queries that nothing should match
 
 
 @dataclass(eq=False)
@@ -39,54 +53,39 @@ class _View:
 
 
 class Indexes:
-    def __init__(
-        self, mirror: Mirror, encoder: Encoder, catalog: Catalog, patience: float = PATIENCE
-    ) -> None:
-        self._mirror, self._encoder, self._catalog, self._patience = mirror, encoder, catalog, patience
+    def __init__(self, mirror: Mirror, encoder: Encoder, catalog: Catalog) -> None:
+        self._mirror, self._encoder, self._catalog = mirror, encoder, catalog
         self._views: OrderedDict[str, _View] = OrderedDict()
-        self._shared: weakref.WeakValueDictionary[tuple[Entry, ...], _Shared] = weakref.WeakValueDictionary()
+        self._shared: weakref.WeakValueDictionary[_Contents, _Shared] = weakref.WeakValueDictionary()
 
-    async def search(
-        self,
-        query: str,
-        *,
-        caller: str,
-        sidecar_id: str | None,
-        k: int,
-        wanted: Callable[[Entry], bool] | None = None,
-        tags: Sequence[str] = (),
-    ) -> tuple[Matches, bool] | None:
-        """The matches, and whether all that `caller` may see was indexed. None if this model is retired."""
-        catalog, view = self._catalog, self._view_of(caller)
-        give_up_at = asyncio.get_running_loop().time() + self._patience
-
-        def in_sight(offer: Offer) -> bool:
-            return self._mirror.policy.allows(caller, offer.document.agent.namespace)
-
-        await catalog.drained_of(lambda offer: offer.sidecar_id == sidecar_id)
+    async def ready_for(self, question: Question, patience: float) -> Searchable | None:
+        """Waits `patience` seconds for other sidecars' registrations. None if this model is retired."""
+        view = self._view_of(question.caller)
         complete = False
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout_at(give_up_at):
-                await catalog.drained_of(in_sight)
-                await self._bring_up(view, caller, catalog.version)
+            async with asyncio.timeout(patience):
+                await self._bring_up(view, question.caller, question.depends_on)
                 complete = True
-        await self._bring_up(view, caller, catalog.version_for(sidecar_id))
-        if catalog.stopped or not (index := view.shared.index):
+        if not complete:
+            await self._bring_up(view, question.caller, question.must_reflect)
+        if self._catalog.stopped or not (index := view.shared.index):
             return None
-        allowed = wanted if complete else self._still_registered(wanted)
-        return await SEARCHING.run(lambda: index.search(query, k=k, allowed=allowed, tags=tags)), complete
-
-    def _still_registered(self, wanted: Callable[[Entry], bool] | None) -> Callable[[Entry], bool]:
-        agents = {(o.document.agent.namespace, o.document.agent.name) for o in self._catalog.ready.values()}
-        return lambda entry: (entry.namespace, entry.agent) in agents and (not wanted or wanted(entry))
+        if complete:
+            return Searchable(index, question.admits if question.is_narrowed else None, complete)
+        agents = {
+            (i.document.agent.namespace, i.document.agent.name) for i in self._mirror.instances.values()
+        }
+        return Searchable(index, lambda e: (e.namespace, e.agent) in agents and question.admits(e), complete)
 
     def _view_of(self, caller: str) -> _View:
-        view = self._views[caller] = self._views.pop(caller, _View())
+        view = self._views[caller] = self._views.pop(caller, None) or _View()
         if len(self._views) > MAX_VIEWS:
             self._views.popitem(last=False)
         return view
 
-    async def _bring_up(self, view: _View, caller: str, version: int) -> None:
+    async def _bring_up(self, view: _View, caller: str, matters: Callable[[Reach], bool]) -> None:
+        await self._catalog.drained_of(matters)
+        version = self._catalog.version_with(matters, since=view.version)
         while view.version < version:
             if not view.refreshing or view.refreshing.done():
                 view.refreshing = asyncio.create_task(self._refresh(view, caller))
@@ -94,26 +93,34 @@ class Indexes:
 
     async def _refresh(self, view: _View, caller: str) -> None:
         catalog, policy = self._catalog, self._mirror.policy
-        version, offers, vectors = catalog.version, list(catalog.ready.values()), catalog.cache.vectors
+        version, sources, vectors = catalog.version, list(catalog.ready.values()), catalog.cache.vectors
 
         def fit() -> _Shared:
-            entries = _visible_entries(offers, policy, caller)
-            shared = self._shared.setdefault(entries, _Shared())
+            entries, unwanted = contents = _contents_for(caller, sources, policy)
+            shared = self._shared.setdefault(contents, _Shared())
             with shared.building:
                 if shared.index is None:
-                    shared.index = Index.build(self._encoder, entries, vectors, view.shared.index)
+                    previous = view.shared.index
+                    shared.index = Index.build(self._encoder, entries, vectors, previous, unwanted=unwanted)
             return shared
 
         view.shared, view.version = await FITTING.run(fit), version
 
 
-def _visible_entries(offers: list[Offer], policy: Policy, caller: str) -> tuple[Entry, ...]:
+def _contents_for(caller: str, sources: list[Source], policy: Policy) -> _Contents:
     """Where replicas describe one capability differently, the newest document speaks for them."""
     merged = {
         (entry.namespace, entry.agent, entry.capability): entry
-        for offer in sorted(offers, key=lambda offer: offer.written_at)
+        for offer in sorted((s for s in sources if isinstance(s, Offer)), key=lambda offer: offer.written_at)
         if policy.allows(caller, offer.document.agent.namespace)
         for entry in offer.entries
         if policy.allows(caller, entry.namespace, entry.capability)
     }
-    return tuple(merged[name] for name in sorted(merged))
+    taught: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for label in in_force((s.record for s in sources if isinstance(s, Lesson)), caller):
+        taught[label.namespace, label.agent, label.capability].append(label.query)
+    for (namespace, agent, capability), entry in merged.items():
+        queries = taught.get((namespace, agent, capability), []) + taught.get((namespace, "", capability), [])
+        if queries:
+            merged[namespace, agent, capability] = replace(entry, feedback=tuple(sorted(queries)))
+    return _Contents(tuple(merged[name] for name in sorted(merged)), tuple(sorted(taught["", "", ""])))

@@ -9,14 +9,17 @@ import asyncio
 import contextlib
 import importlib
 import logging
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
 
+from agent_reach.control_plane.indexing.question import Question
 from agent_reach.control_plane.indexing.threads import LOADING
 from agent_reach.control_plane.registry.mirror import Mirror
 from agent_reach.control_plane.store.interface import Store
 from agent_reach.errors import Unavailable
 
 if TYPE_CHECKING:
+    from agent_reach.control_plane.indexing.catalog import Catalog
     from agent_reach.control_plane.indexing.indexes import Indexes
     from agent_reach.control_plane.routing.encoder import Encoder
 
@@ -35,10 +38,23 @@ def _load_encoder(model: str | None) -> Encoder:
         raise Unavailable(str(error)) from None
 
 
+class _Serving(NamedTuple):
+    model: str | None
+    indexes: Indexes
+    catalog: Catalog
+    task: asyncio.Task[None]
+
+
+def _named(model: str | None) -> str:
+    return f"the routing model `{model}`" if model else "the default routing model"
+
+
 class Models:
-    def __init__(self, store: Store, mirror: Mirror, *, grace: float) -> None:
+    def __init__(self, store: Store, mirror: Mirror, *, grace: float, on_switch: Callable[[], None]) -> None:
         self._store, self._mirror, self._grace = store, mirror, grace
-        self._serving: tuple[Indexes, asyncio.Task[None]] | None = None
+        self._on_switch, self._has_served = on_switch, False
+        self._serving: _Serving | None = None
+        self._warming: Catalog | None = None  # of the newest model, from its loading until it serves
         self._newest: asyncio.Task[None] | None = None
         self._failure = ""
         self._settled = asyncio.Event()
@@ -50,19 +66,34 @@ class Models:
                 raise Unavailable(self._failure)
             self._settled.clear()
             await self._settled.wait()
-        return self._serving[0]
+        return self._serving.indexes
+
+    def notes(self) -> list[str]:
+        """Says so if the model that serves is not the one that the policy names."""
+        wanted = self._mirror.policy.routing.model
+        if not self._serving or self._serving.model == wanted:
+            return []
+        state = "is still embedding the capabilities." if self._warming else "is still loading."
+        state = f"cannot be loaded. {self._failure}" if self._failure and not self._warming else state
+        return [f"Matched with {_named(self._serving.model)}, as {_named(wanted)} {state}"]
+
+    def progress(self, question: Question) -> str:
+        """What a match is waiting for, as a clause."""
+        if catalog := self._serving.catalog if self._serving else self._warming:
+            return catalog.progress(question.depends_on)
+        return f"{_named(self._mirror.policy.routing.model)} is loading; the first time, it is downloaded"
 
     async def run(self) -> None:
         changed = asyncio.Event()
         self._mirror.listeners.append(lambda change: changed.set() if change.policy else None)
         async with asyncio.TaskGroup() as tasks:
             while True:
-                model, self._failure = self._mirror.policy.routing.model, ""
+                model, self._failure, self._warming = self._mirror.policy.routing.model, "", None
                 self._newest = newest = tasks.create_task(self._keep_serving(model))
                 while self._mirror.policy.routing.model == model:
                     changed.clear()
                     await changed.wait()
-                if not self._serving or self._serving[1] is not newest:
+                if not self._serving or self._serving.task is not newest:
                     newest.cancel()
 
     async def _keep_serving(self, model: str | None) -> None:
@@ -85,26 +116,30 @@ class Models:
 
         def may_collect() -> bool:
             # While two models are in play, each would take the other's vectors for unused.
-            return task is self._newest and self._serving is not None and self._serving[1] is task
+            return task is self._newest and self._serving is not None and self._serving.task is task
 
-        catalog = Catalog(self._mirror, VectorCache(self._store, encoder, self._grace))
-        inherited = set(catalog.backlog.values())
+        catalog = self._warming = Catalog(self._mirror, VectorCache(self._store, encoder, self._grace))
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(catalog.run(tidy_every=self._grace / 4, may_collect=may_collect))
             # With no old model to fall back on, a long backlog must not keep every caller waiting.
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(None if self._serving else _FIRST_BACKLOG_SECONDS):
-                    await catalog.drained_of(inherited.__contains__)
+                    await catalog.drained_of(lambda _: True)
             if catalog.stopped:
                 return
             if self._serving:
-                self._serving[1].cancel()
-            self._serving, self._failure = (Indexes(self._mirror, encoder, catalog), task), ""
+                self._serving.task.cancel()
+            self._serving = _Serving(model, Indexes(self._mirror, encoder, catalog), catalog, task)
+            if self._has_served:
+                self._on_switch()
+            self._has_served, self._failure, self._warming = True, "", None
             self._settled.set()
             log.info("The routing model %s is ready", encoder.name)
 
     def _report(self, error: Exception, task: asyncio.Task[None]) -> None:
-        if self._serving and self._serving[1] is task:
+        if task is self._newest:
+            self._warming = None
+        if self._serving and self._serving.task is task:
             self._serving = None
         expected = isinstance(error, Unavailable)
         failure = (

@@ -18,7 +18,7 @@ from agent_reach.control_plane.registry.mirror import Changed, Mirror
 from agent_reach.control_plane.registry.visibility import Sight
 from agent_reach.control_plane.store.epochs import lineage
 from agent_reach.control_plane.store.layout import PolicyRecord
-from agent_reach.model.names import SidecarIdentity
+from agent_reach.model.names import SidecarIdentity, within
 from agent_reach.v1.registry_pb2 import Instance, PolicyRevision, RouteUpdate
 
 Presenter = Callable[[PolicyRecord], PolicyRevision]
@@ -84,6 +84,7 @@ class Subscriber:
         self._present, self._snapshot_due = present, True
         self._sidecar_id, self._view, self._whole, self._mirror = sidecar_id, view, whole, mirror
         self._version = 0
+        self._matches_changed = False
         self._policy = mirror.policy_record
         self._last_told: dict[str, Route | None] = {}
         self.stale = asyncio.Event()
@@ -99,11 +100,13 @@ class Subscriber:
         told, self._last_told = self._last_told, {}
         self.stale.clear()
         update = self._snapshot() if self._snapshot_due else self._delta(told)
-        self._snapshot_due = False
+        # Whatever changed while the sidecar had no stream, it was not told.
+        update.matches_changed = self._matches_changed or self._snapshot_due
+        self._snapshot_due = self._matches_changed = False
         if update.snapshot or self._policy != self._mirror.policy_record:
             self._policy = self._mirror.policy_record
             update.policy.CopyFrom(self._present(self._policy))
-        elif not (update.instances or update.removed_keys):
+        elif not (update.instances or update.removed_keys or update.matches_changed):
             return None
         update.version = self._version = self._version + 1
         update.store_id = lineage(self._mirror.epoch) if update.snapshot else self._mirror.epoch.id
@@ -112,6 +115,10 @@ class Subscriber:
 
     def start_afresh(self) -> None:
         self._snapshot_due = True
+        self.stale.set()
+
+    def outdate_matches(self) -> None:
+        self._matches_changed = True
         self.stale.set()
 
     def expect_change(self, key: str) -> None:
@@ -157,6 +164,13 @@ class Distribution:
     def visible_to(self, scope: str) -> list[Route]:
         return list(self._view_of(scope).routes.values())
 
+    def outdate_matches(self, namespace: str = "") -> None:
+        """Tells each sidecar that may have callers within `namespace` to drop its cached matches."""
+        for scope, view in self._views.items():
+            if within(scope, namespace) or within(namespace, scope):
+                for subscriber in view.subscribers:
+                    subscriber.outdate_matches()
+
     @contextlib.contextmanager
     def subscribe(self, sidecar: SidecarIdentity) -> Iterator[Subscriber]:
         view = self._views[sidecar.scope] = self._view_of(sidecar.scope)
@@ -183,6 +197,8 @@ class Distribution:
 
     def _notice(self, changed: Changed) -> None:
         keys, policy = changed.instances, self._mirror.policy
+        for scope in set(changed.feedback.values()):
+            self.outdate_matches(scope)
         if changed.relisted and keys:
             # A delta's removals are obeyed. From a snapshot, a sidecar can tell that the store lost them.
             for view in self._views.values():

@@ -15,7 +15,13 @@ from agent_reach.control_plane.policies import UNSET
 from agent_reach.control_plane.registry.documents import AgentDocument
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Changes, Item, Listing, Store, StoreUnavailable
-from agent_reach.control_plane.store.layout import EpochRecord, InstanceRecord, PolicyRecord, SidecarRecord
+from agent_reach.control_plane.store.layout import (
+    EpochRecord,
+    FeedbackRecord,
+    InstanceRecord,
+    PolicyRecord,
+    SidecarRecord,
+)
 from agent_reach.control_plane.store.upkeep import persist
 from agent_reach.errors import InvalidRequest
 from agent_reach.model.policy import POLICY, Policy
@@ -34,6 +40,7 @@ class Instance(NamedTuple):
 class Changed:
     instances: set[str] = field(default_factory=set)  # also those whose sidecar changed
     sidecars: set[str] = field(default_factory=set)
+    feedback: dict[str, str] = field(default_factory=dict)  # each record's key, and its scope
     policy: bool = False
     relisted: bool = False  # found by listing again, so perhaps lost by the store and not removed
 
@@ -43,6 +50,7 @@ class Mirror:
         self.items: dict[str, Item] = {}
         self.instances: dict[str, Instance] = {}
         self.sidecars: dict[str, SidecarRecord] = {}
+        self.feedback: dict[str, FeedbackRecord] = {}
         self.policy_record: PolicyRecord = UNSET
         self.policy = Policy()
         self.epoch = EpochRecord("", [])
@@ -147,6 +155,12 @@ class Mirror:
                     self._leases[sidecar_id].add(int(lease))
                 else:
                     _discard(self._leases, sidecar_id, int(lease))
+            elif key.startswith(layout.FEEDBACK):
+                if old := self.feedback.pop(key, None):
+                    changed.feedback[key] = old.scope
+                if item:
+                    self.feedback[key] = layout.unpack(item, FeedbackRecord)
+                    changed.feedback[key] = self.feedback[key].scope
             elif key == layout.EPOCH and item:
                 self.epoch = layout.decode(item, EpochRecord)
             elif key == layout.POLICY:

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+import math
+import time
 from typing import TYPE_CHECKING
 
+from agent_reach.control_plane.feedback.book import FeedbackBook, Listed
 from agent_reach.control_plane.identity.tokens import Tokens
 from agent_reach.control_plane.indexing.models import Models
+from agent_reach.control_plane.indexing.question import Question
+from agent_reach.control_plane.indexing.threads import SEARCHING
+from agent_reach.control_plane.judge.referral import Referrals
 from agent_reach.control_plane.registry.mirror import Mirror
 from agent_reach.control_plane.services.calls import (
     Context,
@@ -16,69 +21,119 @@ from agent_reach.control_plane.services.calls import (
     token_claims,
     typed_errors,
 )
-from agent_reach.errors import Forbidden, InvalidRequest
-from agent_reach.model.names import within
+from agent_reach.errors import DeadlineExceeded, Forbidden, InvalidRequest
+from agent_reach.model.names import check_namespace, within
 from agent_reach.v1 import routing_pb2 as pb
 from agent_reach.v1.routing_pb2_grpc import RoutingServicer
 
 if TYPE_CHECKING:
-    from agent_reach.control_plane.routing.index import Entry
+    from agent_reach.control_plane.indexing.indexes import Searchable
+
+PATIENCE = 2  # seconds that a match waits for other sidecars' registrations
+_RETURN_SECONDS = 0.2  # kept back from a deadline, so that the answer arrives before it
 
 
 class RoutingService(RoutingServicer):
-    def __init__(self, tokens: Tokens, mirror: Mirror, models: Models) -> None:
-        self._tokens, self._mirror, self._models = tokens, mirror, models
+    def __init__(self, tokens: Tokens, mirror: Mirror, models: Models, book: FeedbackBook) -> None:
+        self._tokens, self._mirror, self._models, self._book = tokens, mirror, models, book
+        self._referrals = Referrals()
 
     @typed_errors
     async def Match(self, request: pb.MatchRequest, context: Context) -> pb.MatchResponse:
-        sidecar = calling_sidecar(context) if has_certificate(context) else None
-        scope = sidecar.scope if sidecar else token_claims(context, self._tokens).scope
-        caller = request.caller_namespace or scope
-        if not within(caller, scope):
-            raise Forbidden(
-                f"This credential acts only within `{scope}`. Use a token for the other namespace."
-            )
-        if not request.query.strip():
+        caller, sidecar_id = self._identify(request.caller_namespace, context)
+        query, tags, policy = request.query, list(request.tags), self._mirror.policy
+        if not query.strip():
             raise InvalidRequest("The query is empty. Say in plain words what is wanted.")
-        settings = self._mirror.policy.for_target(
-            request.namespace, request.agent, request.capability
-        ).routing
-        while True:
-            found = await (await self._models.serving()).search(
-                request.query,
-                caller=caller,
-                sidecar_id=sidecar.id if sidecar else None,
-                k=settings.recall_k,
-                wanted=_narrowing(request),
-                tags=list(request.tags),
-            )
-            if found:
-                break
-            await asyncio.sleep(0)  # the model was retired meanwhile: let its successor take over
-        result, complete = found
-        matches = [
-            pb.CapabilityMatch(
+        question = Question(
+            policy=policy,
+            caller=caller,
+            sidecar_id=sidecar_id,
+            namespace=request.namespace,
+            agent=request.agent,
+            capability=request.capability,
+            excluded_agents=frozenset(request.excluded_agents),
+        )
+        answer_by = _answer_by(context)
+        index, allowed, complete = await self._searchable(question, answer_by - time.monotonic())
+        notes = self._models.notes()
+        k = policy.for_target(request.namespace, request.agent, request.capability).routing.recall_k
+        found = await SEARCHING.run(lambda: index.search(query, k=k, allowed=allowed, tags=tags))
+        response = pb.MatchResponse(
+            threshold=found.threshold, complete=complete, sketch=found.sketch, notes=notes
+        )
+        for match in found.matches:
+            response.matches.add(
                 namespace=match.entry.namespace,
                 agent=match.entry.agent,
                 capability=match.entry.capability,
                 similarity=match.similarity,
                 parts=match.parts,
             )
-            for match in result.matches
-        ]
-        return pb.MatchResponse(matches=matches, threshold=result.threshold, complete=complete)
+        entries = [match.entry for match in found.matches]
+        await self._referrals.refer(request, response, entries, policy, answer_by - time.monotonic())
+        return response
+
+    @typed_errors
+    async def AddFeedback(self, request: pb.AddFeedbackRequest, context: Context) -> pb.FeedbackList:
+        giver, _ = self._identify(request.caller_namespace, context)
+        return await asyncio.to_thread(_to_message, await self._book.add(giver, request.feedback))
+
+    @typed_errors
+    async def ListFeedback(self, request: pb.ListFeedbackRequest, context: Context) -> pb.FeedbackList:
+        caller, _ = self._identify(request.caller_namespace, context)
+        return await asyncio.to_thread(_to_message, self._book.listed(caller))
+
+    @typed_errors
+    async def RemoveFeedback(self, request: pb.RemoveFeedbackRequest, context: Context) -> pb.FeedbackList:
+        caller, _ = self._identify(request.caller_namespace, context)
+        return await asyncio.to_thread(_to_message, await self._book.remove(caller, request.ids))
+
+    def _identify(self, claimed: str, context: Context) -> tuple[str, str | None]:
+        """The namespace that the caller acts in, and its sidecar if it has one."""
+        sidecar = calling_sidecar(context) if has_certificate(context) else None
+        scope = sidecar.scope if sidecar else token_claims(context, self._tokens).scope
+        if claimed:
+            try:
+                check_namespace("caller_namespace", claimed)
+            except ValueError as error:
+                raise InvalidRequest(f"{error}.") from None
+            if not within(claimed, scope):
+                raise Forbidden(
+                    f"This credential acts only within `{scope}`. Use a token for the other namespace."
+                )
+        return claimed or scope, sidecar.id if sidecar else None
+
+    async def _searchable(self, question: Question, time_left: float) -> Searchable:
+        patience = min(PATIENCE, time_left / 2)
+        try:
+            async with asyncio.timeout(time_left if time_left < math.inf else None):
+                while True:
+                    if searchable := await (await self._models.serving()).ready_for(question, patience):
+                        return searchable
+                    await asyncio.sleep(0)  # the model was retired meanwhile: let its successor take over
+        except TimeoutError:
+            raise DeadlineExceeded(
+                f"Time ran out while {self._models.progress(question)}. "
+                "Try again shortly, allow more time, or call by name.",
+                outcome="not_started",
+            ) from None
 
 
-def _narrowing(request: pb.MatchRequest) -> Callable[[Entry], bool] | None:
-    namespace, agent, capability = request.namespace, request.agent, request.capability
-    excluded = set(request.excluded_agents)
+def _answer_by(context: Context) -> float:
+    left = context.time_remaining()
+    return math.inf if left is None else time.monotonic() + left - min(_RETURN_SECONDS, left / 4)
 
-    def wanted(entry: Entry) -> bool:
-        return (
-            within(entry.namespace, namespace)
-            and agent in ("", entry.agent)
-            and capability in ("", entry.capability)
-            and f"{entry.namespace}/{entry.agent}" not in excluded
+
+def _to_message(listed: Listed) -> pb.FeedbackList:
+    message = pb.FeedbackList()
+    for record, label in listed:
+        message.feedback.add(
+            query=label.query,
+            capability=label.capability,
+            agent=label.agent,
+            namespace=label.namespace,
+            id=label.id,
+            scope=record.scope,
+            given_at=record.given_at,
         )
-
-    return wanted if namespace or agent or capability or excluded else None
+    return message

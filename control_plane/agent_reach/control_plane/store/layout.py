@@ -7,6 +7,7 @@ then the content.
 
 from __future__ import annotations
 
+import zlib
 from typing import TypeVar
 
 import msgspec
@@ -30,6 +31,8 @@ INSTANCES = MIRRORED + "instances/"  # + NAMESPACE/AGENT_ID: InstanceRecord
 DOCUMENTS = MIRRORED + "documents/"  # + UPLOAD/PART: a piece of a document compressed with zlib
 SIDECARS = MIRRORED + "sidecars/"  # + SIDECAR_ID: SidecarRecord
 LIVE = MIRRORED + "live/"  # + SIDECAR_ID/LEASE: empty, under the lease of the replica that has its stream
+FEEDBACK = MIRRORED + "feedback/"  # + NONCE: FeedbackRecord, compressed with zlib
+FEEDBACK_TURN = MIRRORED + "feedback-turn"  # empty; written with every change, so that writers take turns
 
 
 class UnreadableRecord(Unavailable):
@@ -103,6 +106,23 @@ class ClaimLeaseRecord(Record, frozen=True):
     ends_at: float  # Unix seconds
 
 
+class Label(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    id: str  # the same for one query in one scope
+    query: str
+    namespace: str = ""
+    agent: str = ""  # empty: every agent in the namespace that offers the capability
+    capability: str = ""  # empty: nothing should match
+
+
+class FeedbackRecord(Record, frozen=True):
+    """The labels that were given in one call, less those since removed."""
+
+    scope: str
+    order: int  # of two labels with one id, that of the higher order counts
+    given_at: float
+    labels: list[Label]
+
+
 R = TypeVar("R", bound=Record)
 
 
@@ -125,6 +145,17 @@ def wrap(content: bytes) -> bytes:
 def unwrap(item: Item) -> bytes:
     _check_format(item.key, int.from_bytes(item.value[:1]))
     return item.value[1:]
+
+
+def pack(record: Record) -> bytes:
+    return wrap(zlib.compress(encode(record), 1))
+
+
+def unpack(item: Item, kind: type[R]) -> R:
+    try:
+        return decode(item._replace(value=zlib.decompress(unwrap(item))), kind)
+    except zlib.error as error:
+        raise damaged(item.key, error) from None
 
 
 def damaged(key: str, reason: object) -> UnreadableRecord:

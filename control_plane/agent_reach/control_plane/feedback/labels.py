@@ -1,0 +1,105 @@
+"""What a label may say, and which labels are in force."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.routing.text import tidy
+from agent_reach.control_plane.store.layout import FeedbackRecord, Label
+from agent_reach.errors import AmbiguousRoute, InvalidRequest, NotFound, ReachError, TooLarge
+from agent_reach.model.agent import Agent
+from agent_reach.model.names import DEFAULT_NAMESPACE, MAX_NAME, near_names, suggestion, within
+from agent_reach.v1.routing_pb2 import Feedback
+
+MAX_QUERY_CHARACTERS = 2000
+
+
+class Labeller:
+    """Checks a giver's feedback against what it may see. It reads no shared state once made."""
+
+    def __init__(self, mirror: Mirror, giver: str) -> None:
+        self._giver, self._policy = giver, mirror.policy
+        self._agents = [i.document.agent for i in mirror.instances.values() if not i.record.evicted]
+
+    def labels(self, given: Sequence[Feedback]) -> list[Label]:
+        """One for each distinct query, of which the last has the say."""
+        offering: defaultdict[str, list[Agent]] = defaultdict(list)
+        for agent in self._agents:
+            for capability in agent.capabilities:
+                if self._policy.allows(self._giver, agent.namespace, capability.name):
+                    offering[capability.name].append(agent)
+        labels = {}
+        for position, item in enumerate(given):
+            try:
+                label = self._label(item, offering)
+            except ReachError as error:
+                place = f"Item {position + 1} of {len(given)}: " if len(given) > 1 else ""
+                raise type(error)(
+                    f"{place}{error.detail} Nothing was stored.", item=position, **error.extra
+                ) from None
+            labels[label.id] = label
+        return list(labels.values())
+
+    def _label(self, item: Feedback, offering: dict[str, list[Agent]]) -> Label:
+        query = item.query.strip()
+        if not query:
+            raise InvalidRequest("The query is empty. Give the words that a caller would use.")
+        if len(query) > MAX_QUERY_CHARACTERS:
+            raise TooLarge(
+                f"The query is over the limit of {MAX_QUERY_CHARACTERS:,} characters. "
+                "Keep the part that says what is wanted."
+            )
+        if not item.capability and (item.agent or item.namespace):
+            raise InvalidRequest("An agent or a namespace needs a capability. Name one, or leave all out.")
+        namespace = self._namespace_of(item, offering) if item.capability else ""
+        digest = hashlib.sha256(f"{self._giver}\0{_folded(query)}".encode()).hexdigest()
+        return Label(digest[:16], query, namespace, item.agent, item.capability)
+
+    def _namespace_of(self, item: Feedback, offering: dict[str, list[Agent]]) -> str:
+        name = item.capability
+        if not (agents := offering.get(name, [])):
+            raise _not_found("No capability that you may see is named", name, offering)
+        if item.namespace:
+            known = {agent.namespace for agent in agents}
+            if not (agents := [agent for agent in agents if agent.namespace == item.namespace]):
+                raise _not_found(f"`{name}` is not offered in the namespace", item.namespace, known)
+        if item.agent:
+            known = {agent.name for agent in agents}
+            if not (agents := [agent for agent in agents if agent.name == item.agent]):
+                raise _not_found(f"`{name}` is not offered by the agent", item.agent, known)
+        namespaces, home = sorted({agent.namespace for agent in agents}), self._giver or DEFAULT_NAMESPACE
+        if home in namespaces:
+            return home
+        if len(namespaces) > 1:
+            shown = ", ".join(f"`{namespace}`" for namespace in namespaces[:5])
+            raise AmbiguousRoute(f"Several namespaces offer `{name}`. Give `namespace`, such as {shown}.")
+        return namespaces[0]
+
+
+def newest_first(records: Iterable[FeedbackRecord]) -> list[tuple[FeedbackRecord, Label]]:
+    """Every label that no later one of its scope has replaced."""
+    labels: dict[str, tuple[FeedbackRecord, Label]] = {}
+    for record in sorted(records, key=lambda record: -record.order):
+        for label in reversed(record.labels):
+            labels.setdefault(label.id, (record, label))
+    return list(labels.values())
+
+
+def in_force(records: Iterable[FeedbackRecord], caller: str) -> list[Label]:
+    """The labels that bear on `caller`. For one query, that of the nearest namespace wins."""
+    bearing = newest_first(record for record in records if within(caller, record.scope))
+    bearing.sort(key=lambda pair: len(pair[0].scope))
+    return list({_folded(label.query): label for _, label in bearing}.values())
+
+
+def _folded(query: str) -> str:
+    return tidy(query).casefold()
+
+
+def _not_found(opening: str, name: str, known: Iterable[str]) -> NotFound:
+    near = near_names(name, known)
+    advice = suggestion(near) or " `reachctl routes` lists what is offered."
+    return NotFound(f"{opening} `{name[:MAX_NAME]}`.{advice}", near=near)
