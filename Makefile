@@ -7,7 +7,7 @@ INSTALL := -m pip install --quiet --disable-pip-version-check --constraint const
 REQUIREMENTS := pyproject.toml constraints.txt
 
 .NOTPARALLEL:
-.PHONY: help demo test test-slow test-install test-torch soak lint format proto docs bench constraints
+.PHONY: help demo test test-slow test-install test-torch test-llm soak lint format proto docs bench constraints
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-13s %s\n", $$1, $$2}' Makefile
@@ -18,13 +18,16 @@ demo: $(VENV)/.has-product ## Run a whole mesh with sample agents
 test: $(VENV)/.has-dev-tools ## Run all but the slow tests; ARGS goes to pytest
 	$(BIN)/pytest $(ARGS)
 
-test-slow: test-install test-torch soak ## Run every slow suite
+test-slow: test-install test-torch test-llm soak ## Run every slow suite
 
 test-install: $(VENV)/.has-dev-tools ## Slow: run the demo from a wheel and from a git URL
 	$(BIN)/pytest -m slow tests/project $(ARGS)
 
 test-torch: $(TORCH_VENV)/.has-torch ## Slow: compare the embeddings with sentence-transformers
 	$(TORCH_VENV)/bin/pytest -m slow tests/routing $(ARGS)
+
+test-llm: $(VENV)/.has-dev-tools ## Slow: ask a real llama.cpp server to judge close calls
+	$(BIN)/pytest -m slow tests/llm $(ARGS)
 
 soak: $(VENV)/.has-dev-tools ## Slow: 100,000 calls under 320 faults, and outages; SOAK_SEED repeats a run
 	$(BIN)/pytest -m slow tests/robustness $(ARGS)
