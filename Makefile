@@ -7,7 +7,7 @@ INSTALL := -m pip install --quiet --disable-pip-version-check --constraint const
 REQUIREMENTS := pyproject.toml constraints.txt
 
 .NOTPARALLEL:
-.PHONY: help demo test test-slow test-install test-torch test-llm soak lint format proto docs bench constraints
+.PHONY: help demo test test-slow test-install test-torch test-llm soak lint format proto docs bench bench-routing constraints
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-13s %s\n", $$1, $$2}' Makefile
@@ -50,6 +50,9 @@ docs: $(VENV)/.has-dev-tools ## Generate docs/reference/ from the code
 bench: $(VENV)/.has-dev-tools ## Measure sidecars beside Envoy; ARGS=--help lists the options
 	@$(BIN)/python -m benchmarks $(ARGS)
 
+bench-routing: $(TORCH_VENV)/.has-peer ## Measure routing beside semantic-router, on the sets in the folder DATA
+	@$(TORCH_VENV)/bin/python -m benchmarks.routing $(if $(DATA),'$(DATA)') $(ARGS)
+
 constraints: | $(VENV)/bin/pip ## Pin the newest versions that pyproject.toml allows
 	$(BIN)/python scripts/pin_versions.py '.[dev,sentence-transformers]' $(TORCH)
 
@@ -70,4 +73,8 @@ $(VENV)/.has-dev-tools: $(REQUIREMENTS) | $(VENV)/bin/pip
 $(TORCH_VENV)/.has-torch: $(REQUIREMENTS) | $(TORCH_VENV)/bin/pip
 	@echo "Installing PyTorch and sentence-transformers into $(TORCH_VENV)."
 	@$(TORCH_VENV)/bin/python $(INSTALL) --editable '.[dev,sentence-transformers]' $(TORCH)
+	@touch $@
+
+$(TORCH_VENV)/.has-peer: $(TORCH_VENV)/.has-torch
+	@$(TORCH_VENV)/bin/python $(INSTALL) semantic-router==1.1.1
 	@touch $@

@@ -1,0 +1,1 @@
+"""Routing accuracy, refusal, time and memory, beside semantic-router."""
