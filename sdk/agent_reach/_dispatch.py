@@ -142,7 +142,7 @@ def _explain(error: BaseException, call: Call) -> tuple[int, dict[str, Any]]:
         return error.status, error.reply
     if isinstance(error, ReachError):
         log.warning("%r passed up %s (trace %s)", call.capability, error.code, call.trace_id)
-        return error.status, error.to_problem()
+        return error.status, error.once_started().to_problem()
     log.error("%r failed (trace %s)", call.capability, call.trace_id, exc_info=error)
     # An exception's text may hold a secret, so it stays in this agent's log.
     return 500, {

@@ -45,6 +45,12 @@ class ReachError(Exception):
         """Seconds to wait before trying again, where the mesh or the agent said."""
         return self.extra.get("retry_after", 1 if self.status == 503 and self.code != "agent_error" else None)
 
+    def once_started(self) -> ReachError:
+        """This error, passed on by work that had begun, of which `not_started` would be untrue."""
+        if self.outcome == "not_started":
+            self.outcome = "finished"
+        return self
+
     def to_problem(self) -> dict[str, Any]:
         """The error as RFC 9457 problem details."""
         return {

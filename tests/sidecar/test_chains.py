@@ -204,3 +204,44 @@ def test_a_field_to_redact_does_not_slip_through_in_broken_json(pair):
     response = pair.near.http.post("/v1/call/a/work", content=b"[plain] text")
     problem(response, 502, "invalid_response", "finished")
     assert "078" not in response.text
+
+
+@pytest.mark.parametrize(
+    ("rule", "body", "content_type"),
+    [
+        ("result.customers.*.ssn", b'{"customers": [{"ssn": "SECRET"}]}', "application/json"),
+        ("rows[0].card", b'{"rows": [{"card": "SECRET"}]}', "application/json"),
+        ("ssn", '{"ssn": "SECRET"}'.encode("utf-16"), "application/json; charset=utf-16"),
+        ("身份证", json.dumps({"身份证": "SECRET", "x": float("nan")}).encode(), "application/json"),
+        ("ssn", b"a=1&ssn=SECRET", "application/x-www-form-urlencoded"),
+    ],
+)
+def test_a_redacted_field_is_found_in_each_form(pair, rule, body, content_type):
+    agent = pair.host("a", lambda call: call.reply(body, content_type=content_type))
+    stored = {"Idempotency-Key": content_type + str(len(rule))}
+    assert pair.near.http.post("/v1/call/a/work", headers=stored).content == body
+    pair.policy(redact=[rule])
+    assert "SECRET" not in pair.near.send(agent="a").text
+    assert "SECRET" not in pair.near.http.post("/v1/call/a/work", headers=stored).text
+    assert len(agent.requests) == 2
+
+
+def test_a_hung_agent_does_not_open_the_breaker_of_the_one_that_waits_for_it(pair):
+    release = threading.Event()
+    pair.policy(timeout={"process": "300ms"}, circuit_breaker={"failure_threshold": 2})
+    pair.host("middle", calls_on(pair.far, {"agent": "leaf"}))
+    pair.host("leaf", lambda call: release.wait())
+    codes = {pair.near.send(agent="middle").json().get("code") for _ in range(5)}
+    assert "circuit_open" not in codes
+    problem(pair.far.send(agent="leaf"), 503, "circuit_open")
+    release.set()
+
+
+def test_an_agent_that_crashes_on_a_failed_call_is_not_retried(pair):
+    def crashes(call):
+        pair.far.send({"Reach-Context": call.headers["Reach-Context"]}, agent="nobody")
+        call.hang_up()
+
+    middle = pair.host("middle", crashes, capability={"effects": "read_only"})
+    problem(pair.near.send(agent="middle"), 502, "outcome_unknown", "unknown")
+    assert len(middle.requests) == 1

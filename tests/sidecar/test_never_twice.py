@@ -177,3 +177,20 @@ def test_a_result_outlives_a_restart_and_its_loss_is_reported(mesh):
         owner.kill()
         problem(keyed(other, "k", agent="pay"), 410, "result_unavailable", "finished")
         assert len(agent.requests) == 1
+
+
+def test_a_repeat_is_not_drawn_away_by_a_nearer_namesake(pair, key):
+    pair.host("pay", namespace="default/eu")
+    assert keyed(pair.near, key, agent="pay", capability="work").json()["replayed"] is False
+    nearer = pair.host("pay")
+    assert keyed(pair.near, key, agent="pay", capability="work").json()["replayed"] is True
+    assert nearer.requests == []
+
+
+def test_a_result_is_replayed_while_its_agent_is_sick_but_not_to_another_user(pair, key):
+    agent = pair.host("pay", health_check={"interval_seconds": 0.05})
+    keyed(pair.near, key, agent="pay", context={"user": "ann"})
+    agent.health = ({}, 500)
+    pair.near.wait_for_agent("pay", 0)
+    assert keyed(pair.near, key, agent="pay", context={"user": "ann"}).json()["replayed"] is True
+    problem(keyed(pair.near, key, agent="pay", context={"user": "bob"}), 422, "key_reused")

@@ -188,15 +188,20 @@ async def test_a_low_priority_that_has_waited_long_goes_first():
 @seeded
 @given(json_values, st.lists(st.sampled_from("ab*"), min_size=1, max_size=3))
 def test_redaction_agrees_with_a_plain_walk(value, path):
-    def without(value, path):
-        if isinstance(value, list):
-            return [without(item, path) for item in value]
-        if not isinstance(value, dict):
+    def hits(at, path):
+        """Whether `path` names the place `at`, in which list positions are numbers."""
+        if not (at and path):
+            return not at and not path
+        return (path[0] in (at[0], "*") and hits(at[1:], path[1:])) or (
+            isinstance(at[0], int) and len(at) > 1 and hits(at[1:], path)
+        )
+
+    def without(value, path, at=()):
+        if not isinstance(value, dict | list):
             return value
-        hit = {key for key in value if path[0] in (key, "*")}
-        return {
-            k: without(v, path[1:]) if k in hit else v for k, v in value.items() if k not in hit or path[1:]
-        }
+        members = value.items() if isinstance(value, dict) else enumerate(value)
+        kept = {k: without(v, path, (*at, k)) for k, v in members if not hits((*at, k), path)}
+        return kept if isinstance(value, dict) else list(kept.values())
 
     cleaned = redact(json.dumps(value).encode(), paths_for((".".join(path),), "payload"))
     assert json.loads(cleaned) == without(value, path)

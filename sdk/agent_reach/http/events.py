@@ -41,7 +41,7 @@ class Event(NamedTuple):
             and isinstance(value, dict)
             and {"code", "detail", "outcome"} <= value.keys()
         ):
-            raise ReachError.from_problem(value)
+            raise ReachError.from_problem(value).once_started()
         return value
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from typing import Protocol
 
 import msgspec
@@ -15,9 +16,12 @@ Headers = dict[bytes, bytes]
 
 JSON = b"application/json"
 PROBLEM_JSON = b"application/problem+json"
+FORM = b"application/x-www-form-urlencoded"
 EVENT_STREAM = b"text/event-stream"
 JSON_HEADER = b"content-type: application/json\r\n"
 EVENT_STREAM_HEADERS = b"content-type: text/event-stream\r\ncache-control: no-cache\r\n"
+
+_CHARSET = re.compile(rb'charset="?([\w.:-]+)', re.IGNORECASE)
 
 
 class Stream(Protocol):
@@ -55,6 +59,11 @@ class Received(msgspec.Struct):
 
 def media_type(content_type: bytes) -> bytes:
     return content_type.partition(b";")[0].strip().lower()
+
+
+def charset_of(content_type: bytes) -> str:
+    declared = _CHARSET.search(content_type)
+    return declared[1].decode() if declared else "utf-8"
 
 
 def is_json(content_type: bytes) -> bool:

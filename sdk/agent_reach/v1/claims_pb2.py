@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x61gent_reach/v1/claims.proto\x12\x0e\x61gent_reach.v1\"G\n\x07\x43laimId\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\x12\r\n\x05nonce\x18\x04 \x01(\t\"X\n\x0e\x41\x63quireRequest\x12#\n\x02id\x18\x01 \x01(\x0b\x32\x17.agent_reach.v1.ClaimId\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\x10\n\x08replaces\x18\x03 \x01(\t\"f\n\x05\x43laim\x12\r\n\x05nonce\x18\x01 \x01(\t\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\x12\n\nsidecar_id\x18\x03 \x01(\t\x12\x17\n\x0fsidecar_address\x18\x04 \x01(\t\x12\x10\n\x08\x66inished\x18\x05 \x01(\x08\"\x10\n\x0e\x46inishResponse\"\x11\n\x0fReleaseResponse2\xd2\x01\n\x06\x43laims\x12@\n\x07\x41\x63quire\x12\x1e.agent_reach.v1.AcquireRequest\x1a\x15.agent_reach.v1.Claim\x12\x41\n\x06\x46inish\x12\x17.agent_reach.v1.ClaimId\x1a\x1e.agent_reach.v1.FinishResponse\x12\x43\n\x07Release\x12\x17.agent_reach.v1.ClaimId\x1a\x1f.agent_reach.v1.ReleaseResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x61gent_reach/v1/claims.proto\x12\x0e\x61gent_reach.v1\"G\n\x07\x43laimId\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\x12\r\n\x05nonce\x18\x04 \x01(\t\"k\n\x0e\x41\x63quireRequest\x12#\n\x02id\x18\x01 \x01(\x0b\x32\x17.agent_reach.v1.ClaimId\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\x10\n\x08replaces\x18\x03 \x01(\t\x12\x11\n\tonly_look\x18\x04 \x01(\x08\"f\n\x05\x43laim\x12\r\n\x05nonce\x18\x01 \x01(\t\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\x12\n\nsidecar_id\x18\x03 \x01(\t\x12\x17\n\x0fsidecar_address\x18\x04 \x01(\t\x12\x10\n\x08\x66inished\x18\x05 \x01(\x08\"\x10\n\x0e\x46inishResponse\"\x11\n\x0fReleaseResponse2\xd2\x01\n\x06\x43laims\x12@\n\x07\x41\x63quire\x12\x1e.agent_reach.v1.AcquireRequest\x1a\x15.agent_reach.v1.Claim\x12\x41\n\x06\x46inish\x12\x17.agent_reach.v1.ClaimId\x1a\x1e.agent_reach.v1.FinishResponse\x12\x43\n\x07Release\x12\x17.agent_reach.v1.ClaimId\x1a\x1f.agent_reach.v1.ReleaseResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,13 +34,13 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CLAIMID']._serialized_start=47
   _globals['_CLAIMID']._serialized_end=118
   _globals['_ACQUIREREQUEST']._serialized_start=120
-  _globals['_ACQUIREREQUEST']._serialized_end=208
-  _globals['_CLAIM']._serialized_start=210
-  _globals['_CLAIM']._serialized_end=312
-  _globals['_FINISHRESPONSE']._serialized_start=314
-  _globals['_FINISHRESPONSE']._serialized_end=330
-  _globals['_RELEASERESPONSE']._serialized_start=332
-  _globals['_RELEASERESPONSE']._serialized_end=349
-  _globals['_CLAIMS']._serialized_start=352
-  _globals['_CLAIMS']._serialized_end=562
+  _globals['_ACQUIREREQUEST']._serialized_end=227
+  _globals['_CLAIM']._serialized_start=229
+  _globals['_CLAIM']._serialized_end=331
+  _globals['_FINISHRESPONSE']._serialized_start=333
+  _globals['_FINISHRESPONSE']._serialized_end=349
+  _globals['_RELEASERESPONSE']._serialized_start=351
+  _globals['_RELEASERESPONSE']._serialized_end=368
+  _globals['_CLAIMS']._serialized_start=371
+  _globals['_CLAIMS']._serialized_end=581
 # @@protoc_insertion_point(module_scope)

@@ -54,10 +54,13 @@ class AcquireRequest(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     SUBJECT_FIELD_NUMBER: _builtins.int
     REPLACES_FIELD_NUMBER: _builtins.int
+    ONLY_LOOK_FIELD_NUMBER: _builtins.int
     subject: _builtins.str
     """What a repeat is compared with, such as a digest of the payload. At most 64 bytes."""
     replaces: _builtins.str
     """The nonce of a claim to take over, because its owner has said that the work never started."""
+    only_look: _builtins.bool
+    """Takes nothing. The answer is empty if nobody holds the claim."""
     @_builtins.property
     def id(self) -> Global___ClaimId: ...
     def __init__(
@@ -66,10 +69,11 @@ class AcquireRequest(_message.Message):
         id: Global___ClaimId | None = ...,
         subject: _builtins.str = ...,
         replaces: _builtins.str = ...,
+        only_look: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "replaces", b"replaces", "subject", b"subject"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "only_look", b"only_look", "replaces", b"replaces", "subject", b"subject"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

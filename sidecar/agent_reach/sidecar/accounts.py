@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
 import time
 
 import msgspec
@@ -18,6 +20,7 @@ from agent_reach.sidecar.routes import RouteTable
 class Accounts:
     def __init__(self, ledger: Ledger, peers: Peers, table: RouteTable, sidecar_id: str) -> None:
         self._ledger, self._peers, self._table, self._sidecar_id = ledger, peers, table, sidecar_id
+        self._settling: set[asyncio.Task[None]] = set()
 
     def open(
         self, call: Call, policy: Policy, asked_budget: int | None, expires: float, calls: int = 1
@@ -49,12 +52,23 @@ class Accounts:
                 self._ledger.settle(account.account_id, tokens, ended=ended)
             elif link := self._peers.ready(account.sidecar_id):
                 link.send(0, Settle(account.account_id, tokens, ended), 0)
+            else:  # the link idled out during a long call, or broke
+                settling = asyncio.create_task(
+                    self._settle_later(account, Settle(account.account_id, tokens, ended))
+                )
+                self._settling.add(settling)
+                settling.add_done_callback(self._settling.discard)
 
     async def balances(self, accounts: tuple[AccountRef, ...], timeout: float) -> list[Account]:
         replies = [
             await self._ask(account, AccountQuery(account.account_id), timeout) for account in accounts
         ]
         return [msgspec.json.decode(reply.body, type=Account) for reply in replies]
+
+    async def _settle_later(self, account: AccountRef, settle: Settle) -> None:
+        with contextlib.suppress(ReachError):
+            connect = self._table.policy.timeout.connect
+            (await self._peers.connect(account.sidecar_id, account.address, connect)).send(0, settle, 0)
 
     async def _ask(self, account: AccountRef, question: Message, timeout: float) -> Reply:
         peers = self._peers

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import msgspec
 
-from agent_reach.errors import InvalidResponse, ReachError
+from agent_reach.errors import InvalidResponse
 from agent_reach.http.events import USAGE_EVENT, parse_events
 from agent_reach.http.message import JSON
 from agent_reach.model.limits import MAX_BODY
@@ -27,9 +27,6 @@ async def collected(head: Reply) -> Reply:
                 value = event.value()  # raises the error that an event carries
                 if event.name != USAGE_EVENT:
                     values.append(value if isinstance(value, str) else msgspec.Raw(event.data))
-    except ReachError as error:
-        error.outcome = "finished" if error.outcome == "not_started" else error.outcome
-        raise
     finally:
         await head.stream.aclose()
     ending: Reply = head.stream.ending.result()

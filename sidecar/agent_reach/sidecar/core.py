@@ -136,7 +136,12 @@ class Core:
                 while any(one.running for one in self.registrations.hosted.values()) or self.inbound.visits:  # noqa: ASYNC110
                     await asyncio.sleep(0.01)
 
-    async def close(self) -> None:
+    async def close(self, seconds: float) -> None:
+        """Waits for the chains whose first caller has left, which still need their accounts."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while self._ledger.accounts:  # noqa: ASYNC110
+                    await asyncio.sleep(0.01)
         await asyncio.gather(self._listener.close(grace=1), self._claims.release_all())
 
     def readiness(self) -> Readiness:

@@ -13,7 +13,7 @@ from agent_reach.sidecar import balancer
 from agent_reach.sidecar.accounts import Accounts
 from agent_reach.sidecar.deadline import Deadline, timed_out
 from agent_reach.sidecar.instance import Instance
-from agent_reach.sidecar.link.caller import LinkLost
+from agent_reach.sidecar.link.caller import LinkLost, TimedOutDelegating
 from agent_reach.sidecar.link.messages import Again, Call, Reply
 from agent_reach.sidecar.link.peers import Peers
 from agent_reach.sidecar.retry import backoff, may_retry
@@ -118,10 +118,11 @@ class Delivery:
                 )
             except LinkLost as lost:
                 return await self._ask_again(instance, lost.again, now + call.time_left)
-        except TimeoutError:
-            # A caller that allowed less than the agent is entitled to says nothing about its health.
-            entitled = call.time_left >= target.process_timeout
-            return Reply.of(timed_out(target, call.limit, call.time_left, "unknown"), faulty=entitled)
+        except TimeoutError as error:
+            # A caller's short deadline says nothing about the agent. A nested call has what its parent left.
+            fair = target.process_timeout / 2 if call.limit == "process" else target.process_timeout
+            faulty = call.time_left >= fair and not isinstance(error, TimedOutDelegating)
+            return Reply.of(timed_out(target, call.limit, call.time_left, "unknown"), faulty=faulty)
         self.may_be_running = False
         return reply
 

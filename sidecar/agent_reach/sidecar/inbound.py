@@ -17,7 +17,7 @@ from agent_reach.sidecar.keys.keeper import Keeper
 from agent_reach.sidecar.ledger import Ledger
 from agent_reach.sidecar.link.execution import Execution
 from agent_reach.sidecar.link.messages import AccountQuery, Call, Charge, Fetch, Reply, Settle
-from agent_reach.sidecar.replies import read_reply, relay_stream
+from agent_reach.sidecar.replies import assign_blame, read_reply, redacted, relay_stream
 from agent_reach.sidecar.timer import Timers
 from agent_reach.sidecar.visit import Visit
 
@@ -71,13 +71,21 @@ class Inbound:
         hosted.running += 1
         try:
             # Keys come before admission, so that a repeat takes no slot.
-            if call.idempotency_key:
-                return await self._keeper.once(visit, functools.partial(self._deliver, hosted, visit))
-            return await self._deliver(hosted, visit)
+            if not call.idempotency_key:
+                return await self._deliver(hosted, visit)
+            reply = await self._keeper.once(visit, functools.partial(self._deliver, hosted, visit))
+            # The rules may have grown since the result was stored.
+            return (
+                await redacted(offer, reply)
+                if reply.replayed and not reply.code and offer.result_redactions
+                else reply
+            )
         finally:
             hosted.running -= 1
 
     async def _deliver(self, hosted: Hosted, visit: Visit) -> Reply:
+        if hosted.health.check_problem:
+            raise Unavailable(hosted.health.check_problem)
         # The slot is held to the end of a stream, and of unsafe work whose caller has left.
         gate = visit.offer.gate
         if not gate.enter():
@@ -90,7 +98,9 @@ class Inbound:
                 return await (relay_stream if reply.stream else read_reply)(visit, reply)
             except ReachError as error:
                 hosted.health.doubt()
-                return Reply.of(error, faulty=error.status >= 500)
+                reply = Reply.of(error, faulty=error.status >= 500)
+                assign_blame(visit, reply)
+                return reply
             finally:
                 del self.visits[visit.handle]
 
@@ -107,8 +117,6 @@ class Inbound:
         leaving = self.draining and not (call.path and peer.id == self._own_id)
         if hosted is None or offer is None or leaving:
             raise Unavailable(f"`{call.instance}` is shutting down, or no longer offers this. Try again.")
-        if hosted.health.check_problem:
-            raise Unavailable(hosted.health.check_problem)
         if not (call.message_id + call.trace_id + call.trace_flags + call.idempotency_key).isprintable():
             raise InvalidRequest("The call's ids cannot be written into headers.")
         return hosted, offer

@@ -127,7 +127,7 @@ async def _shut_down(core: Core, server: HttpServer, seconds: float) -> None:
     deadline = time.monotonic() + seconds
     await core.drain(seconds)
     await server.close(deadline - time.monotonic())
-    await core.close()
+    await core.close(deadline - time.monotonic())
 
 
 async def _keep_trying(registrations: Registrations, agent: Agent) -> None:

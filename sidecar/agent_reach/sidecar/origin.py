@@ -56,14 +56,16 @@ class Origin:
     def __enter__(self) -> Origin:
         self.succeeded = False
         if self.parent:
-            self.parent.called_on = True
+            self.parent.begin_nested_call()
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         if isinstance(error, ReachError):
             error.trace_id = self.trace_id
-        if self.parent and (error or not self.succeeded):
-            self.parent.nested_call_failed = True
+            if self.idempotency_key and error.outcome == "not_started" and error.status >= 500:
+                error.detail += " An earlier call with this key may have run, so keep the key when you retry."
+        if self.parent:
+            self.parent.end_nested_call(failed=bool(error) or not self.succeeded)
 
     @property
     def ancestors(self) -> tuple[str, ...]:

@@ -22,7 +22,7 @@ from agent_reach.sidecar.keys.pins import Pins
 from agent_reach.sidecar.link.messages import Call, Reply
 from agent_reach.sidecar.link.peers import Peers
 from agent_reach.sidecar.origin import Origin
-from agent_reach.sidecar.redact import redact
+from agent_reach.sidecar.redact import redact_body
 from agent_reach.sidecar.resolve import Choice, Resolver
 from agent_reach.sidecar.target import Target
 
@@ -59,7 +59,9 @@ class Outbound:
         if isinstance(chosen, list):
             return await self._broadcast(outgoing, chosen)
         if origin.idempotency_key:
-            chosen = chosen._replace(target=await self._pins.first_target(origin, request, chosen.target))
+            chosen = chosen._replace(
+                target=await self._pins.first_target(origin, request, chosen.target, outgoing.body)
+            )
         return await self._deliver_and_learn(outgoing, chosen)
 
     async def _broadcast(self, outgoing: _Outgoing, choices: list[Choice]) -> tuple[Delivery, Reply]:
@@ -98,7 +100,9 @@ class Outbound:
         if trunk:
             call.lifecycle_id, call.accounts, call.wants_stream = trunk.lifecycle_id, trunk.accounts, False
         if target.payload_redactions:
-            call.body = await parse_with(redact, body, target.payload_redactions)
+            call.body, call.content_type = await parse_with(
+                redact_body, body, call.content_type, target.payload_redactions
+            )
         deadline = Deadline(target, origin.parent, outgoing.own_deadline, time.monotonic())
         if call.accounts:
             await self._accounts.charge(call.accounts, target.policy.timeout.connect)

@@ -11,8 +11,9 @@ from agent_reach.http.events import EventSplitter, parse_events
 from agent_reach.http.message import JSON, Stream
 from agent_reach.sidecar.deadline import timed_out
 from agent_reach.sidecar.heavy import parse_with
+from agent_reach.sidecar.hosted import Offer
 from agent_reach.sidecar.link.messages import Reply
-from agent_reach.sidecar.redact import redact, redact_events
+from agent_reach.sidecar.redact import redact_body, redact_events
 from agent_reach.sidecar.schemas import find_mismatch
 from agent_reach.sidecar.usage import usage_in_json
 from agent_reach.sidecar.visit import Visit
@@ -21,25 +22,36 @@ _MESH_PROBLEM = b'"urn:agent-reach:error:'
 
 
 async def read_reply(visit: Visit, reply: Reply) -> Reply:
-    offer, mismatch = visit.offer, None
+    offer = visit.offer
     if not (reply.input_tokens or reply.output_tokens) and (usage := usage_in_json(reply.body)):
         reply.input_tokens, reply.output_tokens = usage
+    if not reply.ok:
+        assign_blame(visit, reply)
+    elif offer.output:
+        try:
+            mismatch = await parse_with(find_mismatch, reply.body, offer.output)
+        except ReachError as error:
+            return _instead(reply, error.once_started())
+        if mismatch:
+            detail = (
+                f"`{offer.agent.name}` did the work, but its reply does not match its schema: {mismatch}."
+            )
+            # Redaction cannot find fields in text.
+            raw = "" if offer.result_redactions else reply.body[:1_000_000].decode(errors="replace")
+            return _instead(reply, InvalidResponse(detail, field=mismatch.field, raw=raw))
+        reply.content_type = JSON
+    return await redacted(offer, reply) if offer.result_redactions else reply
+
+
+async def redacted(offer: Offer, reply: Reply) -> Reply:
     try:
-        if not reply.ok:
-            _assign_blame(visit, reply)
-        elif offer.output and not (mismatch := await parse_with(find_mismatch, reply.body, offer.output)):
-            reply.content_type = JSON
-        if offer.result_redactions:
-            reply.body = await parse_with(redact, reply.body, offer.result_redactions)
+        reply.body, reply.content_type = await parse_with(
+            redact_body, reply.body, reply.content_type, offer.result_redactions
+        )
     except ReachError as error:
         return _instead(
             reply, InvalidResponse(f"The reply of `{offer.agent.name}` was dropped. {error.detail}")
         )
-    if mismatch:
-        detail = f"`{offer.agent.name}` did the work, but its reply does not match its schema: {mismatch}."
-        # Redaction cannot find fields in text.
-        raw = "" if offer.result_redactions else reply.body[:1_000_000].decode(errors="replace")
-        return _instead(reply, InvalidResponse(detail, field=mismatch.field, raw=raw))
     return reply
 
 
@@ -87,9 +99,9 @@ async def relay_stream(visit: Visit, head: Reply) -> Reply:
     return ending
 
 
-def _assign_blame(visit: Visit, reply: Reply) -> None:
+def assign_blame(visit: Visit, reply: Reply) -> None:
     """A failure from a deeper hop was retried there. Retrying it here too would multiply the attempts."""
-    if visit.nested_call_failed or (_MESH_PROBLEM in reply.body[:4096] and b'"outcome"' in reply.body):
+    if visit.nested_call_failed or (not reply.code and _MESH_PROBLEM in reply.body[:4096]):
         reply.final, reply.faulty = True, False
     if reply.outcome == "not_started" and (reply.final or visit.called_on):
         reply.outcome = "finished"  # whatever it says, it got far enough to call on

@@ -8,14 +8,14 @@ import time
 from agent_reach.sidecar.hosted import Offer
 from agent_reach.sidecar.ids import new_id
 from agent_reach.sidecar.link.execution import Execution
-from agent_reach.sidecar.link.messages import Call
+from agent_reach.sidecar.link.messages import Call, Delegating
 
 _TRANSIT_SECONDS = 0.05
 
 
 class Visit:
     __slots__ = (
-        "arrived", "call", "called_on", "caller", "deadline", "execution",
+        "_nested_calls", "arrived", "call", "called_on", "caller", "deadline", "execution",
         "handle", "nested_call_failed", "offer",
     )  # fmt: skip
 
@@ -26,10 +26,23 @@ class Visit:
         self.deadline = arrived + call.time_left
         self.called_on = False  # the agent made a call with the handle
         self.nested_call_failed = False
+        self._nested_calls = 0
 
     @property
     def path(self) -> tuple[str, ...]:
         return (*self.call.path, self.offer.qualified_name)
+
+    def begin_nested_call(self) -> None:
+        self.called_on = True
+        self._nested_calls += 1
+        if self._nested_calls == 1:
+            self.execution.tell(Delegating(True))
+
+    def end_nested_call(self, *, failed: bool) -> None:
+        self.nested_call_failed |= failed
+        self._nested_calls -= 1
+        if not (self._nested_calls or self.nested_call_failed):
+            self.execution.tell(Delegating(False))
 
     def time_to_answer(self) -> float:
         """How long the call may wait, and its caller still hear why before it gives up."""

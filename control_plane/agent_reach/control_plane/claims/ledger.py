@@ -46,6 +46,10 @@ class Ledger:
                 except LeaseExpired:
                     self._retention.forget(ours.lease)
 
+    async def look(self, sidecar: SidecarIdentity, claim: ClaimId) -> ClaimRecord | None:
+        item = await self._store.get(_key(sidecar, claim))
+        return layout.decode(item, ClaimRecord) if item else None
+
     async def finish(self, sidecar: SidecarIdentity, claim: ClaimId) -> None:
         await self._settle(sidecar, claim, finished=True)
 

@@ -17,7 +17,12 @@ class ClaimsService(ClaimsServicer):
     async def Acquire(self, request: pb.AcquireRequest, context: Context) -> pb.Claim:
         sidecar = calling_sidecar(context)
         await self._mirror.following()
-        held = await self._ledger.acquire(sidecar, request.id, request.subject, request.replaces)
+        if not request.only_look:
+            held = await self._ledger.acquire(sidecar, request.id, request.subject, request.replaces)
+        elif found := await self._ledger.look(sidecar, request.id):
+            held = found
+        else:
+            return pb.Claim()
         owner = self._mirror.sidecars.get(held.sidecar_id)
         return pb.Claim(
             nonce=held.nonce,

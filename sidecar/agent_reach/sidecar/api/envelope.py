@@ -5,7 +5,6 @@ from __future__ import annotations
 import codecs
 import functools
 import math
-import re
 from typing import Any
 from urllib.parse import quote
 
@@ -13,12 +12,11 @@ import msgspec
 
 from agent_reach.errors import AgentError, InvalidResponse, ReachError
 from agent_reach.http.events import Event
-from agent_reach.http.message import EVENT_STREAM_HEADERS, Response, Stream, is_json
+from agent_reach.http.message import EVENT_STREAM_HEADERS, Response, Stream, charset_of, is_json
 from agent_reach.model.call import ReachReply, Usage
 from agent_reach.sidecar.delivery import Delivery
 from agent_reach.sidecar.link.messages import Reply
 
-_CHARSET = re.compile(rb'charset="?([\w.:-]+)', re.IGNORECASE)
 _NO_USAGE = Usage()
 _encode = msgspec.json.Encoder().encode
 _scan = msgspec.json.Decoder(msgspec.Raw).decode
@@ -125,8 +123,7 @@ def _value(reply: Reply) -> object:
 
 
 def _text(reply: Reply) -> str:
-    charset = _CHARSET.search(reply.content_type)
-    return reply.body.decode(charset[1].decode() if charset else "utf-8")
+    return reply.body.decode(charset_of(reply.content_type))
 
 
 def _about(delivery: Delivery, reply: Reply) -> bytes:

@@ -36,17 +36,11 @@ class Claims:
 
     async def acquire(self, claim: ClaimId, subject: str, *, replaces: str = "") -> Claim:
         """The claim that holds. Raises a `not_started` error if the store cannot say."""
-        session = await self._control.current_session()
-        reason = self._control.problem
-        if session:
-            try:
-                request = AcquireRequest(id=claim, subject=subject, replaces=replaces)
-                return await call(session.claims.Acquire(request, timeout=_RPC_SECONDS))
-            except ReachError as error:
-                if error.code in ("overloaded", "forbidden"):
-                    raise
-                self._failed_at, reason = time.monotonic(), error.detail
-        raise Unavailable(f"A call with an Idempotency-Key cannot start until the key is recorded. {reason}")
+        return await self._ask(AcquireRequest(id=claim, subject=subject, replaces=replaces))
+
+    async def subject_of(self, claim: ClaimId) -> str:
+        """Empty if nobody holds it."""
+        return (await self._ask(AcquireRequest(id=claim, only_look=True))).subject
 
     async def finish(self, claim: ClaimId) -> None:
         """Best effort: without it, a repeat that cannot reach this sidecar is told `unknown`."""
@@ -80,3 +74,15 @@ class Claims:
                 await call(session.claims.Release(claim, timeout=_RPC_SECONDS))
                 self._unreleased.pop(claim.nonce, None)
         return not self._unreleased
+
+    async def _ask(self, request: AcquireRequest) -> Claim:
+        session = await self._control.current_session()
+        reason = self._control.problem
+        if session:
+            try:
+                return await call(session.claims.Acquire(request, timeout=_RPC_SECONDS))
+            except ReachError as error:
+                if error.code in ("overloaded", "forbidden"):
+                    raise
+                self._failed_at, reason = time.monotonic(), error.detail
+        raise Unavailable(f"A call with an Idempotency-Key cannot start until the key is recorded. {reason}")

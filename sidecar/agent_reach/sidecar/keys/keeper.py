@@ -21,7 +21,9 @@ from agent_reach.errors import (
     Unavailable,
 )
 from agent_reach.model.names import SidecarIdentity
+from agent_reach.sidecar.chain import context_of
 from agent_reach.sidecar.heavy import parse_with
+from agent_reach.sidecar.ids import digest
 from agent_reach.sidecar.keys.claims import Claims, claim_id
 from agent_reach.sidecar.keys.results import Result, Results
 from agent_reach.sidecar.link.caller import LinkLost
@@ -47,12 +49,12 @@ class Keeper:
         """Calls `run` unless this key has been used, and then gives that call's result."""
         call, agent, unsafe = visit.call, visit.offer.agent, visit.offer.unsafe
         scope = call.caller_namespace, call.caller, call.capability, call.idempotency_key
-        claim, digest = (
+        claim, payload_digest = (
             claim_id(agent.namespace, agent.name, *scope),
-            await parse_with(_payload_digest, call.body),
+            await parse_with(_payload_digest, call.body, context_of(call).user or ""),
         )
         if stored := await self._results.get(_name(claim.namespace, claim.agent, claim.key)):
-            _check_same(stored.payload_digest, digest)
+            _check_same(stored.payload_digest, payload_digest)
             return _replay(stored)
         if not unsafe and not self._claims.seem_available:
             return await run()
@@ -61,7 +63,7 @@ class Keeper:
         may_hold, spent = True, False
         try:
             try:
-                if earlier := await self._acquire(visit, claim, digest):
+                if earlier := await self._acquire(visit, claim, payload_digest):
                     may_hold = False
                     return earlier
             except (KeyReused, InProgress):
@@ -78,7 +80,7 @@ class Keeper:
                 if unsafe
                 else reply.ok and not visit.execution.streaming
             ):
-                await self._keep(visit, claim, digest, reply)
+                await self._keep(visit, claim, payload_digest, reply)
             return reply
         except BaseException:
             spent = spent or (unsafe and visit.execution.sent)
@@ -103,20 +105,20 @@ class Keeper:
         stored = await self._results.get(_name(fetch.namespace, fetch.agent, fetch.key))
         return _replay(stored) if stored else Reply(outcome="unknown")
 
-    async def _acquire(self, visit: Visit, claim: ClaimId, digest: str) -> Reply | None:
+    async def _acquire(self, visit: Visit, claim: ClaimId, payload_digest: str) -> Reply | None:
         """None once the claim is this call's. Otherwise the first call's result, or an error."""
         replaces = ""
         for _ in range(_MOST_TAKEOVERS):
-            held = await self._claims.acquire(claim, digest, replaces=replaces)
+            held = await self._claims.acquire(claim, payload_digest, replaces=replaces)
             if held.nonce == claim.nonce:
                 return None
             # With another payload there is nothing to wait for, but the key may yet be free.
-            wait = visit.time_to_answer() if held.subject == digest else 0
+            wait = visit.time_to_answer() if held.subject == payload_digest else 0
             reply = await self._fetch(
                 visit, held, Fetch(claim.namespace, claim.agent, claim.key, held.nonce, wait)
             )
             if reply.replayed or reply.code or reply.outcome != "not_started":
-                _check_same(held.subject, digest)
+                _check_same(held.subject, payload_digest)
                 if reply.replayed:
                     return reply
                 raise reply.error() if reply.code else _no_result(held)
@@ -132,11 +134,11 @@ class Keeper:
         except (LinkLost, TimeoutError, ReachError):
             return Reply(outcome="unknown")
 
-    async def _keep(self, visit: Visit, claim: ClaimId, digest: str, reply: Reply) -> None:
+    async def _keep(self, visit: Visit, claim: ClaimId, payload_digest: str, reply: Reply) -> None:
         writes = [self._claims.finish(claim)] if reply.outcome == "finished" else []
         if not visit.execution.streaming:
             result = Result(
-                payload_digest=digest,
+                payload_digest=payload_digest,
                 message_id=visit.call.message_id,
                 instance=visit.offer.agent.agent_id,
                 status=reply.status,
@@ -155,16 +157,18 @@ def _name(namespace: str, agent: str, key: str) -> str:
     return f"{namespace}/{agent}/{key}"
 
 
-def _payload_digest(body: bytes) -> str:
-    """JSON that differs only in spacing or the order of keys is the same payload."""
-    with contextlib.suppress(ValueError, RecursionError):
+def _payload_digest(body: bytes, user: str) -> str:
+    """Spacing and the order of keys do not make another payload. Another user does."""
+    with contextlib.suppress(ValueError, RecursionError, ArithmeticError):
         body = _encode_sorted(_decode_exactly(body))
-    return hashlib.sha256(body).hexdigest()[:32]
+    return digest(hashlib.sha256(body).hexdigest(), user)
 
 
-def _check_same(first_digest: str, digest: str) -> None:
-    if first_digest != digest:
-        raise KeyReused("This Idempotency-Key was used with another payload. Use a new key for new work.")
+def _check_same(first: str, payload_digest: str) -> None:
+    if first != payload_digest:
+        raise KeyReused(
+            "This Idempotency-Key was used with another payload or user. Use a new key for new work."
+        )
 
 
 def _replay(stored: Result) -> Reply:

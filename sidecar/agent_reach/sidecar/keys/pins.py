@@ -6,7 +6,9 @@ could choose another for the repeat, which would then do the work again.
 
 from __future__ import annotations
 
-from agent_reach.errors import OutcomeUnknown
+import contextlib
+
+from agent_reach.errors import OutcomeUnknown, ReachError
 from agent_reach.model.call import ReachRequest
 from agent_reach.sidecar.ids import digest
 from agent_reach.sidecar.keys.claims import Claims, claim_id
@@ -19,17 +21,34 @@ class Pins:
     def __init__(self, claims: Claims, table: RouteTable, home: str) -> None:
         self._claims, self._table, self._home = claims, table, home
 
-    async def first_target(self, origin: Origin, request: ReachRequest, chosen: Target) -> Target:
-        capability = request.capability or request.target_capability or ""
-        if chosen.repeatable or (request.agent and (capability or not request.query)):
-            return chosen
-        asked = request.namespace or "", request.agent or "", capability, request.query or ""
-        pin = claim_id(
-            origin.namespace or self._home, origin.name, origin.namespace, origin.idempotency_key, *asked
+    async def first_target(
+        self, origin: Origin, request: ReachRequest, chosen: Target, body: bytes
+    ) -> Target:
+        capability, home = (
+            request.capability or request.target_capability or "",
+            origin.namespace or self._home,
         )
+        by_name = bool(request.agent and capability)
+        asked = (
+            request.namespace or "",
+            request.agent or "",
+            capability,
+            "" if by_name else request.query or "",
+        )
+        pin = claim_id(home, origin.name, origin.namespace, origin.idempotency_key, *asked)
         subject = digest(chosen.namespace, chosen.agent) + digest(chosen.capability)
-        first = (await self._claims.acquire(pin, subject)).subject
-        if first == subject:
+        if chosen.repeatable:
+            first = ""
+            if self._claims.seem_available:
+                with contextlib.suppress(ReachError):
+                    first = await self._claims.subject_of(pin)
+        elif by_name and chosen.namespace == (request.namespace or home):
+            # Nothing can come to rank above an exact name. But this one may be what came.
+            first = await self._claims.subject_of(pin)
+        elif not (first := await self._claims.subject_of(pin)):
+            await chosen.accepting(body)  # a call that is refused must not tie the key down
+            first = (await self._claims.acquire(pin, subject)).subject
+        if first in ("", subject):
             return chosen
         # A claim has room only for digests. The choice seldom changes, so searching for them is cheap enough.
         for namespaces in self._table.by_name.values():

@@ -14,6 +14,7 @@ from agent_reach.sidecar.link.messages import (
     Again,
     Cancel,
     Credit,
+    Delegating,
     Forget,
     GoAway,
     Loads,
@@ -36,6 +37,10 @@ class LinkLost(Exception):
 
     def __init__(self, again: Again) -> None:
         self.again = again
+
+
+class TimedOutDelegating(TimeoutError):
+    """Time ran out while the agent was waiting on another."""
 
 
 class ReplyStream(Chunks):
@@ -72,6 +77,7 @@ class Caller:
         self._link_id = new_id()
         self._waiting: dict[int, asyncio.Future[Reply]] = {}
         self._streams: dict[int, ReplyStream] = {}
+        self._delegating: set[int] = set()
         self._abandoned: dict[int, Callable[[Reply], None]] = {}
         self._received: list[int] = []
         self._received_size = 0
@@ -94,12 +100,15 @@ class Caller:
         self.send(call_id, message, size)
         try:
             return await reply
-        except (TimeoutError, asyncio.CancelledError):
+        except (TimeoutError, asyncio.CancelledError) as error:
             if late and (call_id in self._waiting or call_id in self._streams):
                 self._abandoned[call_id] = late
             self.cancel(call_id)
+            if call_id in self._delegating and isinstance(error, TimeoutError):
+                raise TimedOutDelegating from None
             raise
         finally:
+            self._delegating.discard(call_id)
             slot.pop(reply, None)
             del reply  # its error refers to this frame, and that cycle would keep the payload
 
@@ -115,6 +124,9 @@ class Caller:
         elif isinstance(message, Piece):
             if stream := self._streams.get(call_id):
                 stream.feed(message.events)
+        elif isinstance(message, Delegating):
+            if call_id in self._waiting:
+                (self._delegating.add if message.waiting else self._delegating.discard)(call_id)
         elif isinstance(message, Loads):
             self._on_loads(message.loads)
         elif isinstance(message, Welcome):

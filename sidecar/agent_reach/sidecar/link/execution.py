@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 
 from agent_reach.errors import OutcomeUnknown, Unavailable
-from agent_reach.sidecar.link.messages import STREAM_WINDOW, Piece, Reply, Send
+from agent_reach.sidecar.link.messages import STREAM_WINDOW, Delegating, Piece, Reply, Send
 
 
 class Execution:
@@ -43,6 +43,10 @@ class Execution:
         self.reply = reply
         if self._send:
             self._send(self._call_id, reply, len(reply.body))
+
+    def tell(self, news: Delegating) -> None:
+        if self._send and self.reply is None:
+            self._send(self._call_id, news, 0)
 
     def begin_stream(self, head: Reply) -> None:
         """From here on the call ends when its caller leaves, since nobody could be given the events."""

@@ -161,8 +161,14 @@ class GoAway(Message, tag=25):
     """Send nothing new on this link, and close it once its calls have ended."""
 
 
+class Delegating(Message, tag=26):
+    """Whether the agent is waiting on another, in which case a timeout is not its fault."""
+
+    waiting: bool
+
+
 ToCallee = Call | Again | Cancel | Credit | Forget | Ping | Charge | Settle | AccountQuery | Fetch
-ToCaller = Reply | Piece | Welcome | Loads | Pong | GoAway
+ToCaller = Reply | Piece | Welcome | Loads | Pong | GoAway | Delegating
 
 # Takes the id of the call that the message is about (0 for none), the message, and its rough size.
 Send = Callable[[int, Any, int], None]
