@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote, urlencode, urlsplit
 
@@ -15,7 +15,15 @@ from agent_reach._values import encode
 from agent_reach.errors import InvalidRequest, InvalidResponse, OutcomeUnknown, ReachError, Unavailable
 from agent_reach.http.message import JSON_HEADER, Received
 from agent_reach.model.agent import AGENT, Agent, AgentList, ListedAgent
-from agent_reach.model.call import CallInfo, Decision, ReachReply, ReachRequest
+from agent_reach.model.call import (
+    CallInfo,
+    Decision,
+    Feedback,
+    FeedbackList,
+    ReachReply,
+    ReachRequest,
+    StoredFeedback,
+)
 from agent_reach.model.codec import Reader, to_json
 from agent_reach.model.duration import Duration
 from agent_reach.model.limits import MAX_BODY, body_too_large, too_deep
@@ -113,6 +121,30 @@ def send(
 
 def route(request: ReachRequest) -> Operation[Decision]:
     return _post(b"POST /v1/route", _read_decision, request, b"")
+
+
+def add_feedback(feedback: Sequence[Feedback]) -> Operation[list[StoredFeedback]]:
+    try:
+        body = _within_limit(encode(feedback))
+    except (TypeError, ValueError) as error:
+        raise InvalidRequest(f"The feedback is invalid: {error}.") from None
+    lines = JSON_HEADER + inherited_header_lines()
+    return Operation(b"POST /v1/feedback", _read_feedback, lines, body, patience=None)
+
+
+def list_feedback() -> Operation[list[StoredFeedback]]:
+    return Operation(b"GET /v1/feedback", _read_feedback, inherited_header_lines())
+
+
+def undo_feedback(ids: Sequence[str]) -> Operation[list[StoredFeedback]]:
+    if not ids or not all(id_ and isinstance(id_, str) for id_ in ids):
+        raise InvalidRequest("Give the `id` of each piece of feedback to undo. `list_feedback()` has them.")
+    joined = ",".join(quote(id_, safe="") for id_ in ids)
+    return Operation(f"DELETE /v1/feedback/{joined}".encode(), _read_feedback, inherited_header_lines())
+
+
+def _read_feedback(body: bytes) -> list[StoredFeedback]:
+    return msgspec.json.decode(body, type=FeedbackList).feedback
 
 
 def agents(filters: Mapping[str, object]) -> Operation[list[ListedAgent]]:

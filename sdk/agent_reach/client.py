@@ -7,7 +7,7 @@ A client never sends a request twice. If it fails before the write it raises `Un
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypedDict
@@ -20,12 +20,29 @@ from agent_reach._bypass import Bypass
 from agent_reach._nonblocking import LoopPools
 from agent_reach._streams import AsyncStream, Stream
 from agent_reach.model.agent import ListedAgent
-from agent_reach.model.call import CallContext, CallInfo, Decision, Priority, ReachReply, ReachRequest
+from agent_reach.model.call import (
+    CallContext,
+    CallInfo,
+    Decision,
+    Feedback,
+    Priority,
+    ReachReply,
+    ReachRequest,
+    StoredFeedback,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-__all__ = ["AgentFilters", "AsyncReachClient", "AsyncStream", "CallOptions", "ReachClient", "Stream"]
+__all__ = [
+    "AgentFilters",
+    "AsyncReachClient",
+    "AsyncStream",
+    "CallOptions",
+    "Feedback",
+    "ReachClient",
+    "Stream",
+]
 
 
 class RouteOptions(TypedDict, total=False):
@@ -41,6 +58,7 @@ class CallOptions(RouteOptions, total=False):
     priority: Priority | None
     token_budget: int | None
     context: CallContext | Mapping[str, Any] | None
+    broadcast: bool | None
 
 
 class AgentFilters(TypedDict, total=False):
@@ -100,6 +118,25 @@ class ReachClient:
     def route(self, query: str | ReachRequest, **options: Unpack[RouteOptions]) -> Decision:
         """Where a request would go, and why, without calling anyone."""
         return self._pool.perform(operations.route(_question(query, options)))
+
+    def feedback(
+        self, query: str, capability: str | None, *, agent: str | None = None, namespace: str | None = None
+    ) -> StoredFeedback:
+        """Teaches routing where `query` belongs; None means nowhere. The mesh stores the query's text."""
+        given = Feedback(query=query, capability=capability, agent=agent, namespace=namespace)
+        return self.add_feedback([given])[0]
+
+    def add_feedback(self, feedback: Iterable[Feedback]) -> list[StoredFeedback]:
+        """Stores all of it, or none. A query given again replaces its earlier label."""
+        return self._pool.perform(operations.add_feedback(list(feedback)))
+
+    def list_feedback(self) -> list[StoredFeedback]:
+        """What was given in this caller's namespace and below it, newest first."""
+        return self._pool.perform(operations.list_feedback())
+
+    def undo_feedback(self, *ids: str) -> list[StoredFeedback]:
+        """Removes feedback, and returns it."""
+        return self._pool.perform(operations.undo_feedback(ids))
 
     def agents(self, **filters: Unpack[AgentFilters]) -> list[ListedAgent]:
         """The instances that this caller may see. Filters are exact, and all must hold."""
@@ -161,6 +198,21 @@ class AsyncReachClient:
 
     async def route(self, query: str | ReachRequest, **options: Unpack[RouteOptions]) -> Decision:
         return await self._pool.perform(operations.route(_question(query, options)))
+
+    async def feedback(
+        self, query: str, capability: str | None, *, agent: str | None = None, namespace: str | None = None
+    ) -> StoredFeedback:
+        given = Feedback(query=query, capability=capability, agent=agent, namespace=namespace)
+        return (await self.add_feedback([given]))[0]
+
+    async def add_feedback(self, feedback: Iterable[Feedback]) -> list[StoredFeedback]:
+        return await self._pool.perform(operations.add_feedback(list(feedback)))
+
+    async def list_feedback(self) -> list[StoredFeedback]:
+        return await self._pool.perform(operations.list_feedback())
+
+    async def undo_feedback(self, *ids: str) -> list[StoredFeedback]:
+        return await self._pool.perform(operations.undo_feedback(ids))
 
     async def agents(self, **filters: Unpack[AgentFilters]) -> list[ListedAgent]:
         return await self._pool.perform(operations.agents(filters))

@@ -78,7 +78,12 @@ def test_a_route_is_the_same_with_and_without_a_sidecar(ctl, reachctl, control_f
     assert expected["selected"]["agent"] == "weather"
     assert ctl("route", query, "-o", "json").json() == expected
     assert reachctl(*control_flags, "route", query, "-o", "json").json() == expected
-    _, winner, loser = ctl("route", query).out.splitlines()
+    table, parts, notes = ctl("route", query).out.split("\n\n")
+    _, winner, loser = table.splitlines()
+    shown = dict(zip(*(line.split()[::-1] for line in parts.splitlines()[:2]), strict=False))
+    for name, value in expected["selected"]["parts"].items():
+        assert float(shown[name.upper()]) == pytest.approx(value, abs=0.006)
+    assert f"{expected['threshold']:.2f}" in notes
     assert winner.split()[1:] == ["weather", "forecast", "chosen"]
     assert expected["candidates"][1]["rejected_reason"] in loser
 

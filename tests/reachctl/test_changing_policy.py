@@ -82,3 +82,12 @@ def test_a_created_token_is_printed_alone_and_is_held_to_its_scope(ctl, register
 
     assert [agent["name"] for agent in listed] == ["inside"]
     assert ctl("policy", "get", "--token-file", token).status == 5
+
+
+def test_a_change_of_model_says_what_serves_meanwhile(ctl, file, tmp_path):
+    file.write_text("chain: {max_depth: 3}")
+    assert ctl("policy", "apply", "-f", file).err == ""
+    (tmp_path / "no-model").mkdir()
+    file.write_text(f"routing: {{model: {tmp_path / 'no-model'}}}")
+
+    assert "The old routing model serves until" in ctl("policy", "apply", "-f", file).err

@@ -192,3 +192,11 @@ def test_the_examples_work_as_their_readme_says(start, ctl, mesh, pytestconfig, 
     assert "+ retry_policy.max_attempts: 2" in ctl("policy", "apply", "-f", examples / "policy.yaml").out
     assert ctl("policy", "rollback").status == 0
     assert [agent.end() for agent in agents] == [0, 0]
+
+
+def test_up_says_that_it_is_waiting_for_etcd(start, nobody):
+    program = start(BIN / "reachctl", "up", "--port", "0", "--etcd", f"http://{nobody}")
+
+    program.wait_to_say(f"Waiting for etcd at http://{nobody}.*Start etcd there")
+
+    assert program.end(signal.SIGINT) == 0

@@ -1,13 +1,15 @@
-"""The control plane's API for people: listings, policy, tokens and matching."""
+"""The control plane's API for people: listings, policy, tokens, matching and feedback."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 import grpc
 
 from agent_reach.daemon.address import Address
-from agent_reach.errors import Unavailable
+from agent_reach.errors import Forbidden, Unavailable
 from agent_reach.model.agent import AGENT, ListedAgent
+from agent_reach.model.policy import POLICY, Policy
+from agent_reach.reachctl.output import remark
 from agent_reach.rpc.channel import CHANNEL_OPTIONS, fetch_root
 from agent_reach.rpc.status import from_rpc_error
 from agent_reach.rpc.token import Token
@@ -16,6 +18,7 @@ from agent_reach.v1.registry_pb2 import PolicyRevision
 
 Reply = TypeVar("Reply")
 
+WAIT_FOR_MODEL = 300
 _TIMEOUT = 20
 
 
@@ -26,6 +29,7 @@ class ControlClient:
         self._token = token
         self._channel = _connect(replicas, token)
         self._admin = admin_pb2_grpc.AdminStub(self._channel)
+        self._routing = routing_pb2_grpc.RoutingStub(self._channel)
 
     def agents(self, **filters: str) -> list[ListedAgent]:
         reply = self._call(self._admin.ListInstances, admin_pb2.ListInstancesRequest(**filters))
@@ -49,6 +53,13 @@ class ControlClient:
         """Revision 0 means the current one."""
         return self._call(self._admin.GetPolicy, admin_pb2.GetPolicyRequest(revision=revision))
 
+    def policy_or_defaults(self) -> Policy:
+        try:
+            return POLICY.from_json(self.policy().document.encode())
+        except Forbidden:
+            remark("This token cannot read the policy, so the default settings are assumed.")
+            return Policy()
+
     def policy_history(self) -> Sequence[PolicyRevision]:
         return self._call(self._admin.ListPolicies, admin_pb2.ListPoliciesRequest()).revisions
 
@@ -61,7 +72,17 @@ class ControlClient:
         return self._call(self._admin.CreateToken, request).token
 
     def match(self, request: routing_pb2.MatchRequest, timeout: float) -> routing_pb2.MatchResponse:
-        return self._call(routing_pb2_grpc.RoutingStub(self._channel).Match, request, timeout)
+        return self._call(self._routing.Match, request, timeout)
+
+    def add_feedback(self, feedback: Iterable[routing_pb2.Feedback]) -> routing_pb2.FeedbackList:
+        request = routing_pb2.AddFeedbackRequest(feedback=feedback)
+        return self._call(self._routing.AddFeedback, request, WAIT_FOR_MODEL)
+
+    def list_feedback(self) -> routing_pb2.FeedbackList:
+        return self._call(self._routing.ListFeedback, routing_pb2.ListFeedbackRequest())
+
+    def remove_feedback(self, ids: Iterable[str]) -> routing_pb2.FeedbackList:
+        return self._call(self._routing.RemoveFeedback, routing_pb2.RemoveFeedbackRequest(ids=ids))
 
     def _call(self, method: Callable[..., Reply], request: object, timeout: float = _TIMEOUT) -> Reply:
         try:

@@ -10,7 +10,16 @@ import typer
 
 from agent_reach.errors import InvalidRequest, ReachError
 from agent_reach.reachctl import exit_codes
-from agent_reach.reachctl.commands import calls, listings, local_mesh, policy, registration, tokens
+from agent_reach.reachctl.commands import (
+    calls,
+    feedback,
+    listings,
+    local_mesh,
+    policy,
+    quality,
+    registration,
+    tokens,
+)
 from agent_reach.reachctl.options import Options, with_options
 
 
@@ -52,6 +61,8 @@ app.command(rich_help_panel="Run a mesh")(local_mesh.demo)
 app.command(rich_help_panel="Run a mesh")(local_mesh.up)
 _add(app, listings.agents, listings.describe, listings.routes, listings.sidecars, panel="Look")
 _add(app, calls.route, calls.call, panel="Call")
+_add(app, feedback.feedback, quality.lint, panel="Improve routing")
+app.command("eval", rich_help_panel="Improve routing")(with_options(quality.evaluate))
 _add(app, registration.register, registration.deregister, panel="Change")
 _add_group(
     "policy",

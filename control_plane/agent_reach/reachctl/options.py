@@ -32,6 +32,7 @@ class Options(NamedTuple):
 
 
 Namespace = Annotated[str, typer.Option("--namespace", "-n", help="Only this namespace and those below it.")]
+Encoding = Annotated[str, typer.Option(help="The file's, such as gb18030, cp1252 or utf-16.")]
 
 
 def with_options(command: Callable[..., None]) -> Callable[..., None]:

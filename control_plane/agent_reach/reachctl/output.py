@@ -5,7 +5,7 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from rich.cells import cell_len
@@ -16,6 +16,10 @@ from agent_reach.daemon.logs import printable
 from agent_reach.errors import ReachError
 from agent_reach.model.codec import to_builtins, to_json
 from agent_reach.reachctl.options import Format, Options
+
+T = TypeVar("T")
+
+WAITING_FOR_MODEL = "Still waiting. The first query waits for the embedding model to download and load."
 
 _GAP = 2
 _SLOW_SECONDS = 4
@@ -89,6 +93,18 @@ def print_error(error: ReachError, *, about: str = "reachctl") -> None:
         remark(f"The agent's reply ({error.status}): {to_json(reply).decode()}")
     if error.outcome == "unknown":
         remark("The work may have run. Check before you send it again.")
+
+
+def with_progress(items: Iterable[T], doing: str, total: int) -> Iterable[T]:
+    """Draws a bar on standard error. A log gets only the finished one."""
+    from rich.progress import track
+
+    console = Console(stderr=True)
+    return track(items, doing, total, console=console, transient=console.is_terminal) if total else items
+
+
+def counted(count: int, one: str, many: str) -> str:
+    return f"{count:,} {one if count == 1 else many}"
 
 
 @contextlib.contextmanager

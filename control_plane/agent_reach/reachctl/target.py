@@ -10,6 +10,7 @@ from agent_reach.daemon.address import Address
 from agent_reach.errors import AmbiguousRoute, Forbidden, InvalidRequest, NotFound, Unavailable
 from agent_reach.model.agent import ListedAgent
 from agent_reach.model.names import near_names, suggestion
+from agent_reach.model.policy import Policy
 from agent_reach.reachctl.options import Options
 from agent_reach.reachctl.output import remark
 from agent_reach.reachctl.running_meshes import RunningMesh, running_meshes
@@ -17,6 +18,7 @@ from agent_reach.rpc.token import Token
 
 if TYPE_CHECKING:
     from agent_reach.reachctl.control_client import ControlClient
+    from agent_reach.reachctl.remote_route import RemoteRouter
     from agent_reach.reachctl.sidecar_client import SidecarClient
 
 
@@ -66,6 +68,22 @@ class Target:
             "This needs a sidecar of that mesh, and none was found on this machine. "
             "Give one with --url, or start one with `reach-sidecar`."
         )
+
+    @cached_property
+    def router(self) -> SidecarClient | RemoteRouter:
+        """What routes queries and takes feedback: a control plane named alone, else a sidecar."""
+        if self.names_control and not self._options.url:
+            from agent_reach.reachctl.remote_route import RemoteRouter
+
+            return RemoteRouter(self.control)
+        return self.sidecar
+
+    def policy(self) -> Policy:
+        """The one in force, or the defaults where it cannot be read."""
+        if self.names_control or self._running:
+            return self.control.policy_or_defaults()
+        remark("A sidecar does not show the policy, so the default settings are assumed.")
+        return Policy()
 
     def local_sidecars(self) -> dict[str, SidecarClient]:
         """By id, the sidecars on this machine that are known to be in this mesh."""

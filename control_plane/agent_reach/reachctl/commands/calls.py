@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from agent_reach.errors import InvalidRequest, NoRoute
+from agent_reach.errors import AmbiguousRoute, InvalidRequest, NoRoute
 from agent_reach.reachctl.commands.listings import agent_argument
 from agent_reach.reachctl.options import Namespace, Options
 
@@ -29,24 +29,21 @@ def route(
     top: Annotated[int, typer.Option(min=1, help="How many candidates the table shows.")] = 5,
 ) -> None:
     """Show who would get a request, and why the others lost. Calls nobody."""
-    from agent_reach.reachctl.decision_table import print_candidates
-    from agent_reach.reachctl.output import explain_if_slow, show
+    from agent_reach.reachctl.decision_table import print_decision
+    from agent_reach.reachctl.output import WAITING_FOR_MODEL, explain_if_slow, show
     from agent_reach.reachctl.target import Target
 
     if not text.strip():
         raise InvalidRequest('The text is empty. Say what is wanted: reachctl route "refund an invoice".')
     request = _request(query=text, agent=agent, namespace=namespace, tags=tags, timeout=timeout)
-    target = Target(options)
-    with explain_if_slow(
-        "Still waiting. The first query waits for the embedding model to download and load."
-    ):
-        if target.names_control and not options.url:
-            from agent_reach.reachctl.remote_route import route_at_control_plane
-
-            decision = route_at_control_plane(target.control, request)
-        else:
-            decision = target.sidecar.route(request)
-    show(options, decision, lambda: print_candidates(decision, limit=top))
+    with explain_if_slow(WAITING_FOR_MODEL):
+        decision = Target(options).router.route(request)
+    show(options, decision, lambda: print_decision(decision, limit=top))
+    if decision.refusal == "ambiguous_route":
+        raise AmbiguousRoute(
+            "Two capabilities fit about equally. Reword the request, name one, "
+            'or settle it with `reachctl feedback "TEXT" CAPABILITY`.'
+        )
     if decision.selected is None:
         raise NoRoute("Nothing fits. Reword the request, or see what is on offer with `reachctl routes`.")
 
@@ -67,6 +64,9 @@ def call(
     idempotency_key: Annotated[
         str | None, typer.Option(help="A repeat with this key does not run again.")
     ] = None,
+    broadcast: Annotated[
+        bool | None, typer.Option(help="Ask the best few for --query, and keep the most confident reply.")
+    ] = None,
 ) -> None:
     """Call an agent by name, or with --query the one that fits."""
     from msgspec import structs
@@ -84,6 +84,7 @@ def call(
         tags=tags,
         timeout=timeout,
         priority=int(priority) if priority.isdecimal() else priority,
+        broadcast=broadcast,
     )
     if payload is not None:
         request = structs.replace(request, payload=_exact_json(payload))

@@ -127,7 +127,7 @@ def _parsed(document: str) -> Any:
 def _replace(
     options: Options, control: "ControlClient", document: str, note: str, based_on: int | None
 ) -> None:
-    from agent_reach.reachctl.output import show
+    from agent_reach.reachctl.output import remark, show
 
     before = control.policy()
     after = control.apply_policy(document, note=f"{_user()}: {note}", based_on=based_on)
@@ -138,6 +138,12 @@ def _replace(
         print(f"Revision {after.revision} is in force.")
 
     show(options, {"revision": after.revision, "changes": changes}, for_people)
+    if any(change["key"] == "routing.model" for change in changes):
+        remark(
+            "The old routing model serves until the new one has loaded and embedded every capability. "
+            "If it cannot be loaded, the control plane's log and the notes of `reachctl route` say why, "
+            "and `reachctl policy rollback` goes back."
+        )
 
 
 def _user() -> str:

@@ -1,7 +1,7 @@
 """Commands that add and remove agents."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,6 +9,9 @@ from agent_reach.errors import InvalidRequest, ReachError
 from agent_reach.reachctl import exit_codes
 from agent_reach.reachctl.commands.listings import agent_argument
 from agent_reach.reachctl.options import Namespace, Options
+
+if TYPE_CHECKING:
+    from agent_reach.model.agent import Agent
 
 
 def register(
@@ -19,16 +22,10 @@ def register(
     ],
 ) -> None:
     """Add or update agents that are already listening."""
-    from agent_reach.model.agent import AGENT
-    from agent_reach.model.yaml_file import read_documents
     from agent_reach.reachctl.output import print_error, print_table, show
     from agent_reach.reachctl.target import Target
 
-    documents = []
-    for file in files:
-        if not (found := read_documents(file, AGENT)):
-            raise InvalidRequest(f"{file} holds no agent. One needs at least a `name` and an `endpoint`.")
-        documents += found
+    documents = read_agents(files)
     sidecar = Target(options).sidecar
     stored, status = [], 0
     for document in documents:  # one agent that is down does not keep the others out
@@ -72,3 +69,15 @@ def deregister(
     finally:  # after a failure too, say which are gone
         rows = [["Removed {name} ({agent_id}) from {namespace}: {how}.".format(**gone)] for gone in removed]
         show(options, {"removed": removed}, lambda: print_table([], rows, wrap=False))
+
+
+def read_agents(files: list[Path]) -> "list[Agent]":
+    from agent_reach.model.agent import AGENT
+    from agent_reach.model.yaml_file import read_documents
+
+    documents = []
+    for file in files:
+        if not (found := read_documents(file, AGENT)):
+            raise InvalidRequest(f"{file} holds no agent. One needs at least a `name` and an `endpoint`.")
+        documents += found
+    return documents

@@ -66,15 +66,20 @@ class Children:
         self._children.append(Child(name, process, log))
         return self._children[-1]
 
-    def wait_for(self, condition: Callable[[], T | None], what: str, *, timeout: float = 120) -> T:
+    def wait_for(
+        self,
+        condition: Callable[[], T | None],
+        what: str,
+        *,
+        timeout: float = 120,
+        advice: str = "Is the machine overloaded?",
+    ) -> T:
         """Polls until `condition` gives something true. Raises as soon as a child ends."""
         deadline = time.monotonic() + timeout
         while not (value := condition()):
             self._check()
             if time.monotonic() > deadline:
-                raise ReachError(
-                    f"Gave up waiting for {what} after {timeout:.0f} s. Is the machine overloaded?"
-                )
+                raise ReachError(f"Gave up waiting for {what} after {timeout:.0f} s. {advice}")
             time.sleep(0.02)
         return value
 

@@ -1,23 +1,30 @@
 """Starts the two servers on loopback, and learns which ports they took."""
 
+import contextlib
 from pathlib import Path
 
 from agent_reach.daemon.data_folder import read_addresses
 from agent_reach.reachctl.launch.children import Child, Children
+from agent_reach.reachctl.output import explain_if_slow
 from agent_reach.reachctl.running_meshes import RunningMesh
 from agent_reach.reachctl.sidecar_client import SidecarClient
 
 _ANY_PORT = "127.0.0.1:0"
 
 
-def start_mesh(children: Children, data: Path, ports: list[int], *control_flags: object) -> RunningMesh:
+def start_mesh(
+    children: Children, data: Path, ports: list[int], *control_flags: object, etcd: str | None = None
+) -> RunningMesh:
     """Starts a control plane, and a sidecar for each of `ports`. Returns once all of them listen."""
+    control_flags += ("--etcd", etcd) if etcd else ()
     control = children.start(
         "agent_reach.control_plane.main",
         "reach-control",
         *("--data", data, "--listen", _ANY_PORT, "--mesh-listen", _ANY_PORT, *control_flags),
     )
-    address, token_file = _addresses(children, control, data)["listen"], data / "admin.token"
+    with explain_if_slow(_waiting_for_etcd(etcd)) if etcd else contextlib.nullcontext():
+        listening = _addresses(children, control, data, needing=f"etcd at {etcd}" if etcd else "")
+    address, token_file = listening["listen"], data / "admin.token"
     children.wait_for(token_file.exists, "the admin token")
     sidecars = {}
     for number, port in enumerate(ports, 1):
@@ -38,7 +45,14 @@ def wait_until_ready(children: Children, mesh: RunningMesh) -> None:
         children.wait_for(SidecarClient(url).sidecar_id, "a sidecar to join")
 
 
-def _addresses(children: Children, server: Child, folder: Path) -> dict[str, str]:
+def _waiting_for_etcd(urls: str) -> str:
+    return (
+        f"Waiting for etcd at {urls}; the mesh starts as soon as it answers. Start etcd there, "
+        "or press Ctrl-C and correct --etcd (or REACH_ETCD). Without it, the mesh stores its data in SQLite."
+    )
+
+
+def _addresses(children: Children, server: Child, folder: Path, *, needing: str = "") -> dict[str, str]:
     def written() -> dict[str, str] | None:
         try:
             addresses = read_addresses(folder)  # an earlier run may have left some
@@ -46,4 +60,6 @@ def _addresses(children: Children, server: Child, folder: Path) -> dict[str, str
             return None
         return addresses if addresses.get("pid") == str(server.process.pid) else None
 
+    if needing:
+        return children.wait_for(written, needing, advice="Check that it is running, and its address.")
     return children.wait_for(written, f"{server.name} to listen")

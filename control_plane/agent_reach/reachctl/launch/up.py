@@ -20,9 +20,9 @@ _MOST_ON_FREE_PORTS = 64
 def run_up(port: int, data: Path | None, etcd: str | None, policy: Path | None) -> None:
     _check_free(port)
     data = (data or _default_folder(port)).absolute()
-    flags = [*(["--etcd", etcd] if etcd else []), *(["--policy", policy] if policy else [])]
+    flags = ["--policy", policy] if policy else []
     with contextlib.suppress(KeyboardInterrupt), Children(os.environ) as children:
-        mesh = start_mesh(children, data, [port], *flags)
+        mesh = start_mesh(children, data, [port], *flags, etcd=etcd)
         stay_up(
             children,
             mesh,

@@ -1,0 +1,152 @@
+"""The command that teaches routing, and lists and undoes what it was taught."""
+
+import os
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from agent_reach.errors import InvalidRequest, NotFound
+from agent_reach.reachctl.options import Encoding, Options
+
+if TYPE_CHECKING:
+    from agent_reach.model.call import Feedback, StoredFeedback
+    from agent_reach.reachctl.target import Target
+
+_UNDONE_AT_ONCE = 100  # ids travel in the URL
+_VERBS = {
+    "add": "add",
+    "list": "list",
+    "ls": "list",
+    "undo": "undo",
+    "remove": "undo",
+    "rm": "undo",
+    "delete": "undo",
+}
+_USAGE = 'Give reachctl feedback "QUERY" CAPABILITY, "QUERY" --none, -f FILE, list, or undo ID.'
+
+
+def feedback(
+    options: Options,
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar='"QUERY" CAPABILITY | list | undo ID…',
+            help="The capability may follow its agent. `undo` also takes a query, or -f.",
+            show_default=False,
+        ),
+    ] = None,
+    capability: Annotated[str, typer.Option(help="The capability that should get the query.")] = "",
+    none: Annotated[bool, typer.Option("--none", help="Nothing should match the query.")] = False,
+    agent: Annotated[str, typer.Option(help="Only this agent's, of all that offer the capability.")] = "",
+    namespace: Annotated[
+        str, typer.Option("--namespace", "-n", help="The capability's, if several have it.")
+    ] = "",
+    file: Annotated[
+        Path | None, typer.Option("--file", "-f", help="As for `eval`; - for standard input.")
+    ] = None,
+    encoding: Encoding = "utf-8",
+    listing: Annotated[bool, typer.Option("--list", help="The same as `list`.")] = False,
+    undo: Annotated[bool, typer.Option("--undo", help="The same as `undo`.")] = False,
+) -> None:
+    """Teach routing where a query belongs, or list or undo what it was taught."""
+    from msgspec.structs import replace
+
+    from agent_reach.reachctl.output import WAITING_FOR_MODEL, counted, explain_if_slow, remark, show
+    from agent_reach.reachctl.quality.label_file import read_labels
+    from agent_reach.reachctl.target import Target
+
+    words = list(words or [])
+    verb = (
+        "undo"
+        if undo
+        else "list"
+        if listing
+        else _VERBS[words.pop(0)]
+        if words and words[0] in _VERBS
+        else ""
+    )
+    if len(words) == 1 and not (file or capability or none) and (words[0] == "-" or os.path.isfile(words[0])):
+        file = Path(words.pop())
+    verb = verb or ("add" if words or file or none else "list")
+    if (file and words) or (verb == "list" and (words or file)) or (file and (capability or none)):
+        raise InvalidRequest(_USAGE)
+    given = [label.wanted for label in read_labels(file, encoding)] if file else []
+    target = Target(options)
+
+    def is_meant(kept: "StoredFeedback") -> bool:
+        asked = ((capability, kept.capability), (agent, kept.agent), (namespace, kept.namespace))
+        return all(wanted in ("", found) for wanted, found in asked) and not (none and kept.capability)
+
+    if verb == "list":
+        found = list(filter(is_meant, target.router.list_feedback()))
+        summary = "" if found else 'No feedback found. Give some: reachctl feedback "QUERY" CAPABILITY.'
+    elif verb == "undo":
+        if not (words or given):
+            raise InvalidRequest(
+                "Say what to undo: ids, a query, or -f FILE. `reachctl feedback list` has them."
+            )
+        found = _undo(target, list(filter(is_meant, target.router.list_feedback())), words, given)
+        summary = f"Undid {counted(len(found), 'label', 'labels')}."
+    else:
+        given = [
+            replace(one, agent=one.agent or agent or None, namespace=one.namespace or namespace or None)
+            if one.capability
+            else one
+            for one in given or [_typed(target, [*words, capability] if capability else words, none)]
+        ]
+        with explain_if_slow(WAITING_FOR_MODEL):
+            found = target.router.add_feedback(given)
+        how = "-f FILE" if file else found[0].id
+        summary = (
+            f"Learnt {counted(len(found), 'label', 'labels')}. To take it back: reachctl feedback undo {how}"
+        )
+    show(options, {"feedback": found}, lambda: None if file else _print_feedback(found))
+    if summary:
+        remark(summary)
+
+
+def _typed(target: "Target", words: list[str], none: bool) -> "Feedback":
+    from agent_reach.model.call import Feedback
+
+    if len(words) not in ((1,) if none else (2, 3)) or not all(map(str.strip, words)):
+        raise InvalidRequest(f"{_USAGE} A query of several words needs quotes, and a file must exist.")
+    query, *names = words
+    if none:
+        return Feedback(query=query, capability=None)
+    # A capability's own name may hold a slash, so AGENT/CAPABILITY is only the second reading.
+    if len(names) == 1 and "/" in names[0] and not target.router.agents(capability=names[0]):
+        names = names[0].split("/", 1)
+    return Feedback(query=query, capability=names[-1], agent=names[0] if len(names) > 1 else None)
+
+
+def _undo(
+    target: "Target", stored: "list[StoredFeedback]", words: list[str], given: "list[Feedback]"
+) -> "list[StoredFeedback]":
+    known = {key for kept in stored for key in (kept.id, kept.query)}
+    keys = {key for word in words for key in ([word] if word in known else word.split(","))}
+    if missing := sorted(keys - known):
+        raise NotFound(f"No feedback has the id or query `{missing[0]}`. See `reachctl feedback list`.")
+    labels = {(one.query, one.capability) for one in given}
+    ids = [
+        kept.id for kept in stored if keys & {kept.id, kept.query} or (kept.query, kept.capability) in labels
+    ]
+    batches = (ids[start : start + _UNDONE_AT_ONCE] for start in range(0, len(ids), _UNDONE_AT_ONCE))
+    return [removed for batch in batches for removed in target.router.undo_feedback(*batch)]
+
+
+def _print_feedback(found: "list[StoredFeedback]") -> None:
+    from agent_reach.reachctl.output import print_table
+
+    rows = [
+        (
+            kept.id,
+            datetime.fromtimestamp(kept.given_at).astimezone().isoformat(timespec="seconds"),
+            kept.scope or "(all)",
+            "/".join(filter(None, (kept.agent, kept.capability))) or "(nothing)",
+            kept.query,
+        )
+        for kept in found
+    ]
+    print_table(["ID", "GIVEN", "SCOPE", "CAPABILITY", "QUERY"], rows)

@@ -1,0 +1,178 @@
+"""Commands that measure routing, and check how capabilities are written."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from agent_reach.errors import InvalidRequest, NotFound, Unavailable
+from agent_reach.reachctl import exit_codes
+from agent_reach.reachctl.commands.registration import read_agents
+from agent_reach.reachctl.options import Encoding, Namespace, Options
+
+if TYPE_CHECKING:
+    from agent_reach.model.call import Decision
+    from agent_reach.reachctl.quality.evaluation import Report, Trial, UnknownLabel
+    from agent_reach.reachctl.quality.label_file import Label
+    from agent_reach.reachctl.target import Target
+
+_IN_FLIGHT = 4
+_UNKNOWN_NAMED = 10
+
+
+def _share(text: str) -> float:
+    """0.9, 90 and 90% are the same floor."""
+    try:
+        number = float(text.removesuffix("%"))
+        if 0 <= number <= 100:
+            return round(number / 100, 10) if number > 1 or text.endswith("%") else number
+    except ValueError:
+        pass
+    raise typer.BadParameter("give a share, such as 0.9 or 90%.")
+
+
+def _floor(of_what: str) -> Any:
+    return typer.Option(parser=_share, metavar="SHARE", help=f"Exit with 1 if fewer {of_what}: 0.9 or 90%.")
+
+
+def evaluate(
+    options: Options,
+    file: Annotated[
+        Path, typer.Argument(help="JSON Lines or CSV with `query` and `capability`; - for standard input.")
+    ],
+    min_accuracy: Annotated[float | None, _floor("answerable queries are routed right")] = None,
+    min_refusal: Annotated[float | None, _floor("out-of-scope queries are refused")] = None,
+    namespace: Namespace = "",
+    top: Annotated[int, typer.Option(min=0, help="How many confused pairs the table shows.")] = 10,
+    encoding: Encoding = "utf-8",
+) -> None:
+    """Measure routing on labelled queries. Calls nobody."""
+    from msgspec.structs import asdict
+
+    from agent_reach.reachctl.output import remark, show
+    from agent_reach.reachctl.quality.evaluation import split_by_registry, summarise
+    from agent_reach.reachctl.quality.evaluation_view import print_report
+    from agent_reach.reachctl.quality.label_file import read_labels
+    from agent_reach.reachctl.target import Target
+
+    labels = read_labels(file, encoding)
+    if min_accuracy is not None and not any(label.wanted.capability for label in labels):
+        raise InvalidRequest(f"--min-accuracy needs queries with a capability, and {file} has none.")
+    if min_refusal is not None and all(label.wanted.capability for label in labels):
+        raise InvalidRequest(f"--min-refusal needs queries with an empty capability, and {file} has none.")
+    target = Target(options)
+    labels, unknown = split_by_registry(labels, target.router.agents(namespace=namespace))
+    if not labels:
+        _report_unknown(unknown)
+        raise NotFound(f"No label in {file} names a registered capability. See `reachctl routes`.")
+    report = summarise(*_route_all(target, labels, namespace), unknown)
+    failures = _failures(report, min_accuracy, min_refusal)
+    show(options, asdict(report) | {"failures": failures}, lambda: print_report(report, pairs=top))
+    _report_unknown(unknown)
+    for failure in failures:
+        remark(f"Failed: {failure}")
+    raise typer.Exit(exit_codes.FAILED if failures else 0)
+
+
+def _route_all(target: "Target", labels: "list[Label]", namespace: str) -> "tuple[list[Trial], float | None]":
+    """Each label's trial, and the threshold that most of them met."""
+    from concurrent.futures import ThreadPoolExecutor
+    from statistics import mode
+
+    from agent_reach.model.call import ReachRequest
+    from agent_reach.reachctl.output import WAITING_FOR_MODEL, explain_if_slow, with_progress
+    from agent_reach.reachctl.quality.evaluation import judge
+
+    def attempt(label: "Label") -> "tuple[Trial, float | None]":
+        decision: Decision = target.router.route(
+            ReachRequest(query=label.wanted.query, namespace=namespace or None)
+        )
+        return judge(label, decision), decision.threshold
+
+    with explain_if_slow(WAITING_FOR_MODEL):
+        results = [attempt(labels[0])]
+    pool = ThreadPoolExecutor(_IN_FLIGHT)
+    try:
+        results += with_progress(pool.map(attempt, labels[1:]), "Routing", len(labels) - 1)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    return [trial for trial, _ in results], mode(threshold for _, threshold in results)
+
+
+def _failures(report: "Report", min_accuracy: float | None, min_refusal: float | None) -> list[str]:
+    floors = [
+        ("accuracy", report.accuracy, min_accuracy),
+        ("the refusal rate", report.refusal_rate, min_refusal),
+    ]
+    failures = [
+        f"{name} is {share:.2%}, under the floor of {floor:.2%}."
+        for name, share, floor in floors
+        if share is not None and floor is not None and share < floor
+    ]
+    # Otherwise a job would pass because an agent failed to register.
+    if report.unknown_labels and (min_accuracy is not None or min_refusal is not None):
+        failures.append("some labels name nothing that is registered. Correct them, or register the agents.")
+    return failures
+
+
+def _report_unknown(unknown: "list[UnknownLabel]") -> None:
+    from agent_reach.model.names import suggestion
+    from agent_reach.reachctl.output import counted, remark
+
+    for one in unknown[:_UNKNOWN_NAMED]:
+        remark(
+            f"`{one.label}` is not registered, so the figures leave out its "
+            f"{counted(len(one.lines), 'query', 'queries')} (from line {one.lines[0]}).{suggestion(one.near)}"
+        )
+    if len(unknown) > _UNKNOWN_NAMED:
+        remark(f"So too for {len(unknown) - _UNKNOWN_NAMED:,} more labels, which `-o json` lists.")
+
+
+def lint(
+    options: Options,
+    files: Annotated[
+        list[Path] | None,
+        typer.Option("--file", "-f", help="Check these agent documents, not the registry. Needs no mesh."),
+    ] = None,
+    more_files: Annotated[
+        list[Path] | None, typer.Argument(metavar="[FILE]…", help="The same as -f.")
+    ] = None,
+    namespace: Namespace = "",
+    model: Annotated[
+        str | None, typer.Option(help="The embedding model. Left out, the mesh's; for files, the default.")
+    ] = None,
+) -> None:
+    """Find vague descriptions, capabilities that cannot be told apart, and stray examples."""
+    from agent_reach.control_plane.routing.encoder import ModelUnavailable, load_encoder
+    from agent_reach.model.names import within
+    from agent_reach.model.policy import Policy
+    from agent_reach.reachctl.output import WAITING_FOR_MODEL, counted, explain_if_slow, print_table, show
+    from agent_reach.reachctl.quality.findings import entries_of, find_faults
+    from agent_reach.reachctl.target import Target
+
+    if paths := [*(files or []), *(more_files or [])]:
+        entries, policy = entries_of(read_agents(paths)), Policy()
+    else:
+        target = Target(options)
+        entries, policy = entries_of(target.agents(namespace=namespace)), target.policy()
+    if not (entries := [entry for entry in entries if within(entry.namespace, namespace)]):
+        raise NotFound(
+            "There is no capability to check. Register an agent, or give -f a file that lists some."
+        )
+    try:
+        with explain_if_slow(WAITING_FOR_MODEL):
+            encoder = load_encoder(model or policy.routing.model)
+    except ModelUnavailable as error:
+        raise Unavailable(f"{error} `lint` runs the model on this machine; --model names another.") from None
+    findings = find_faults(entries, encoder, policy)
+
+    def for_people() -> None:
+        for finding in findings:
+            print_table([], [[f"{finding.kind}: {' and '.join(finding.capabilities)}"]])
+            print_table([], [[finding.problem], [finding.advice]], indent=2)
+            print()
+        checked = counted(len(entries), "capability", "capabilities")
+        print(f"{counted(len(findings), 'finding', 'findings')} in {checked}.")
+
+    show(options, {"checked": len(entries), "findings": findings}, for_people)
+    raise typer.Exit(exit_codes.FAILED if findings else 0)

@@ -1,0 +1,1 @@
+"""Measures and checks how well capabilities are written."""
