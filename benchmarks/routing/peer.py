@@ -1,4 +1,4 @@
-"""semantic-router with its default settings, called in a process of its own so that its memory can be read."""
+"""semantic-router with its default settings, in a process of its own so that its memory can be read."""
 
 import multiprocessing
 import os

@@ -20,8 +20,8 @@ def index_of(encoder):
     def vector(text):
         return encoder.encode([text])[0]
 
-    def build(entries, previous=None):
-        vectors = {text: vector(text) for entry in entries for text in texts_of(entry)}
-        return Index.build(encoder, entries, vectors, previous)
+    def build(entries, previous=None, unwanted=()):
+        texts = [*unwanted, *(text for entry in entries for text in texts_of(entry))]
+        return Index.build(encoder, entries, {text: vector(text) for text in texts}, previous, unwanted)
 
     return build

@@ -37,8 +37,15 @@ def test_freshly_converted_models_give_the_vectors_of_the_originals(tmp_path):
         assert (ours * theirs).sum(axis=1).min() / model.share**0.5 > 0.997
 
 
-def test_another_model_routes_and_refuses_with_no_tuning():
-    encoder = load_encoder("sentence-transformers/all-MiniLM-L6-v2")
+@pytest.mark.parametrize("given_by", ["hub name", "folder"])
+def test_another_model_routes_and_refuses_with_no_tuning(given_by, tmp_path):
+    from sentence_transformers import SentenceTransformer
+
+    model = "sentence-transformers/all-MiniLM-L6-v2"
+    if given_by == "folder":
+        SentenceTransformer(model, device="cpu").save(str(tmp_path))
+        model = str(tmp_path)
+    encoder = load_encoder(model)
     entries = [
         Entry("default", "billing", "refund", "Refund a paid invoice"),
         Entry("default", "billing", "total", "Look up an invoice's total"),

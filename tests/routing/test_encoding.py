@@ -1,4 +1,5 @@
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -6,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from agent_reach.control_plane.routing import default_models
+from agent_reach.control_plane.routing import default_models, onnx_encoder
 from agent_reach.control_plane.routing.default_models import MODELS, cache_folder, folder_of
 from agent_reach.control_plane.routing.encoder import ModelUnavailable, load_encoder
 
@@ -43,6 +44,11 @@ def test_a_vector_has_unit_length_and_does_not_depend_on_its_batch(encoder):
     assert encoder.encode([]).shape == (0, encoder.dimension)
 
 
+def test_a_processor_that_needs_wide_sums_gets_the_same_vectors(encoder, monkeypatch):
+    monkeypatch.setattr(onnx_encoder, "_sums_overflow", lambda probe, width: True)
+    np.testing.assert_allclose(load_encoder(None).encode(TEXTS), encoder.encode(TEXTS), atol=1e-5)
+
+
 def test_bytes_that_the_vocabulary_lacks_do_no_harm(encoder):
     characters = [*range(0x800), *range(0x800, 0x110000, 0x1000)]
     texts = ["".join(map(chr, characters[start : start + 400])) for start in range(0, len(characters), 400)]
@@ -63,8 +69,10 @@ def test_a_cached_model_loads_with_no_hub(encoder, load_with_no_hub):
     assert load_with_no_hub("", HF_HOME=str(cache_folder().parent)) == encoder.name
 
 
-def test_the_default_model_loads_from_a_folder(encoder, load_with_no_hub):
-    assert load_with_no_hub(str(cache_folder())) == encoder.name
+def test_the_default_model_loads_from_a_folder(encoder, load_with_no_hub, tmp_path):
+    for model in MODELS:
+        shutil.copytree(folder_of(model, cache_folder()), folder_of(model, tmp_path / "carried"))
+    assert load_with_no_hub(str(tmp_path / "carried")) == encoder.name
 
 
 def test_a_model_that_cannot_be_had_says_what_to_do(load_with_no_hub):

@@ -61,6 +61,22 @@ def test_a_tag_settles_a_tie_but_makes_nothing_unrelated_fit(index_of):
     assert index.search(QUERY, k=5, tags=["unknown"]) == index.search(QUERY, k=5)
 
 
+@pytest.mark.parametrize(
+    ("change", "query"),
+    [({"agent": "big_bertha"}, f"{QUERY} with Big Bertha"), ({"tags": ("彩色",)}, f"{QUERY}，要彩色的")],
+)
+def test_a_query_that_names_an_agent_or_a_tag_settles_a_tie(index_of, change, query):
+    named = replace(PRINTERS[7], **{"agent": "other"} | change)
+    index = index_of([*ENTRIES, named])
+    assert [match.entry for match in index.search(query, k=2).matches] == [named, PRINTERS[7]]
+    assert len(set(similarities(index.search(QUERY, k=2)).values())) == 1
+
+
+def test_an_agent_named_after_the_job_gains_nothing_on_its_twin(index_of):
+    index = index_of([*ENTRIES, replace(PRINTERS[7], agent="print")])
+    assert len(set(similarities(index.search(QUERY, k=2)).values())) == 1
+
+
 def test_building_on_a_previous_index_gives_the_same_and_leaves_it_alone(index, index_of):
     before = index.search(QUERY, k=20)
     changed = [replace(PRINTERS[8], examples=("print it upstairs",)), *ENTRIES[9:]]

@@ -2,19 +2,19 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import faiss
 import numpy as np
 import threadpoolctl
 from numpy.typing import NDArray
 
-from agent_reach.control_plane.routing import scoring
+from agent_reach.control_plane.routing import precedents, scoring
 from agent_reach.control_plane.routing.background import MeaningSpace
 from agent_reach.control_plane.routing.encoder import Encoder
 from agent_reach.control_plane.routing.entry import Entry, texts_of
-from agent_reach.control_plane.routing.lexical import LexicalIndex, terms_of
-from agent_reach.control_plane.routing.precedents import Precedents
+from agent_reach.control_plane.routing.lexical import LexicalIndex, Terms, mentions, terms_of
+from agent_reach.control_plane.routing.precedents import NOWHERE, Precedents
 from agent_reach.control_plane.routing.profile import Profile
 from agent_reach.control_plane.routing.sketch import sketch_of
 from agent_reach.control_plane.routing.text import readings
@@ -23,7 +23,8 @@ __all__ = ["Entry", "Index", "Match", "Matches", "texts_of"]
 
 _RIVALS = 20  # capabilities that are weighed against each other, whatever `k` is
 
-_Texts = tuple[str, ...]
+_Texts = tuple[tuple[str, ...], tuple[str, ...]]  # declared, and from feedback
+_Scores = dict[int, dict[str, float]]  # each row's parts
 _Rows = NDArray[np.intp]
 
 
@@ -33,7 +34,7 @@ class Match:
     similarity: float
     """From 0 to 1. It rises with the sum of `parts`, and is at the threshold where that is 0."""
     parts: Mapping[str, float]
-    """Points for `meaning`, `wording`, `contrast`, `fairness` and `tags`, and the `bar` as a negative."""
+    """Points for `meaning`, `wording`, `contrast`, `fairness`, `feedback` and `tags`, less the `bar`."""
 
 
 @dataclass(frozen=True)
@@ -54,19 +55,29 @@ class Index:
         encoder: Encoder,
         profiles: Mapping[_Texts, Profile],
         entries: Sequence[Sequence[Entry]],
-        unwanted: Precedents,
+        unwanted: Mapping[str, NDArray[np.float32]],
     ) -> None:
         self._encoder = encoder
         self._space = MeaningSpace(encoder)
         self._profiles_by_texts = profiles
         self._profiles = list(profiles.values())
         self._entries = entries
-        self._unwanted = unwanted
+        self._precedents = Precedents(
+            [(text, point, NOWHERE) for text, point in unwanted.items()]
+            + [
+                (*ruling, row)
+                for row, profile in enumerate(self._profiles)
+                for ruling in profile.rulings.items()
+            ]
+        )
         self._nearness = np.array([scoring.expected_nearness(profile) for profile in self._profiles])
         self._lexical = LexicalIndex([profile.terms for profile in self._profiles])
         self._centroids = faiss.IndexFlatIP(encoder.dimension)
-        if profiles:
-            self._centroids.add(np.array([profile.centroid for profile in self._profiles]))
+        centroids = np.array([profile.centroid for profile in self._profiles], np.float32).reshape(
+            -1, encoder.dimension
+        )
+        self._centroids.add(centroids)
+        self._crowding = scoring.crowding(centroids).tolist()
 
     @classmethod
     def build(
@@ -84,17 +95,13 @@ class Index:
         _use_one_blas_thread()
         grouped: dict[_Texts, list[Entry]] = {}
         for entry in entries:
-            grouped.setdefault(tuple(texts_of(entry)), []).append(entry)
+            declared = texts_of(replace(entry, feedback=()) if entry.feedback else entry)
+            grouped.setdefault((tuple(declared), entry.feedback), []).append(entry)
         known = previous._profiles_by_texts if previous and previous._encoder.name == encoder.name else {}
         space = MeaningSpace(encoder)
-        profiles = {texts: known.get(texts) or Profile(texts, vectors, space) for texts in grouped}
-        refused = [space.place([vectors[text]])[0] for text in unwanted]
-        return cls(
-            encoder,
-            profiles,
-            list(grouped.values()),
-            Precedents(refused, [0] * len(refused), encoder.dimension),
-        )
+        profiles = {texts: known.get(texts) or Profile(*texts, vectors, space) for texts in grouped}
+        refused = {text: space.place([vectors[text]])[0] for text in unwanted}
+        return cls(encoder, profiles, list(grouped.values()), refused)
 
     def search(
         self, query: str, *, k: int, allowed: Callable[[Entry], bool] | None = None, tags: Sequence[str] = ()
@@ -102,51 +109,79 @@ class Index:
         """The best `k` of the entries that are `allowed`, with those that have `tags` lifted."""
         wanted = frozenset(tags)
         rows = self._rows_where(allowed) if allowed else np.arange(len(self._profiles))
-        if not len(rows):
+        texts = readings(query)
+        if not len(rows) or not texts:
             return Matches([], scoring.THRESHOLD)
         pools = [rows]
         if wanted:  # recalled apart, since the lift may be what brings them to the top
             pools.append(np.intersect1d(rows, self._rows_where(lambda entry: bool(wanted & set(entry.tags)))))
 
-        texts = readings(query)
-        if not texts:
-            return Matches([], scoring.THRESHOLD)
-        vectors = self._space.place(self._encoder.encode(texts))
-        scored = [
-            pair
-            for text, vector in zip(texts, vectors, strict=True)
-            for pair in self._score(text, vector, pools, k)
-        ]
+        points = self._space.place(self._encoder.encode(texts))
+        scores = self._score_with_feedback(texts, points, pools, k)
+        terms = terms_of(texts[:1])
         matches: list[Match] = []
-        # Each row keeps its best reading, which comes last.
-        for row, parts in dict(sorted(scored, key=lambda pair: sum(pair[1].values()))).items():
+        for row, parts in scores.items():
             for entry in filter(allowed, self._entries[row]):
-                lift = scoring.TAG_POINTS * len(wanted & set(entry.tags)) / max(len(wanted), 1)
-                lifted = {**parts, "tags": lift}
+                lifted = {**parts, "tags": _label_points(entry, self._profiles[row], wanted, terms)}
                 matches.append(Match(entry, scoring.similarity(lifted), lifted))
         matches.sort(key=lambda match: -match.similarity)
-        return Matches(matches[:k], scoring.THRESHOLD, sketch_of(vectors[0]))
+        return Matches(matches[:k], scoring.THRESHOLD, sketch_of(points[0]))
 
     def _rows_where(self, test: Callable[[Entry], bool]) -> _Rows:
         return np.flatnonzero([any(map(test, entries)) for entries in self._entries])
 
+    def _score_with_feedback(
+        self, texts: Sequence[str], points: NDArray[np.float32], pools: Sequence[_Rows], k: int
+    ) -> _Scores:
+        """`texts` are the query's readings, and `points` their vectors."""
+        precedent = self._precedents.nearest(points[0], pools[0])
+        if not precedent:
+            return self._score(texts, points, pools, k)
+        pools = [*pools, np.array(sorted(precedent.rows - {NOWHERE}), np.intp)]
+        scores = self._score(texts, points, pools, k)
+
+        ruled_texts = readings(precedent.text)
+        ruled_points = precedent.point[None]
+        if ruled_texts[1:]:
+            ruled_points = np.vstack([ruled_points, self._space.place(self._encoder.encode(ruled_texts[1:]))])
+        # Two requests about one pasted document are alike only if their own sentences are too.
+        likeness = min(float(ours @ theirs) for ours, theirs in zip(points, ruled_points, strict=False))
+        rivals = [self._profiles[row] for row in list(scores)[:_RIVALS] if row not in precedent.rows]
+        force = precedents.force(
+            likeness, max((float((r.points @ points[0]).max()) for r in rivals), default=0)
+        )
+        if not force:
+            return scores
+        ruled_scores = self._score(ruled_texts, ruled_points, pools, max(k, len(precedent.rows)))
+        lifts = precedents.corrections(
+            precedent.rows, {row: sum(p.values()) for row, p in ruled_scores.items()}
+        )
+        for row, parts in scores.items():
+            if lift := lifts.get(row, lifts.get(NOWHERE)):
+                parts["feedback"] = force * lift
+        return scores
+
     def _score(
-        self, text: str, query: NDArray[np.float32], pools: Sequence[_Rows], k: int
-    ) -> list[tuple[int, dict[str, float]]]:
-        """Scores the rows recalled from each pool. The first pool is all that may be chosen."""
-        terms = terms_of([text])
-        wording = self._lexical.cosines(terms)
-        recalled = [row for pool in pools for row in self._recall(query, wording, pool, max(k, _RIVALS))]
-        rivals = recalled[:_RIVALS]
-        contrasts = scoring.contrasts(query, [self._profiles[row] for row in rivals])
-        contrast = dict(zip(rivals, contrasts, strict=True))
-        bar = {
-            "bar": -scoring.bar(terms, self._nearness[pools[0]]) - 40 * self._unwanted.forces(query).get(0, 0)
-        }
-        return [
-            (row, scoring.points(query, self._profiles[row], float(wording[row]), contrast.get(row, 0)) | bar)
-            for row in recalled
-        ]
+        self, texts: Sequence[str], points: NDArray[np.float32], pools: Sequence[_Rows], k: int
+    ) -> _Scores:
+        """The rows recalled from each pool, by their best reading. Only the first pool may be chosen."""
+        scores: _Scores = {}
+        for text, query in zip(texts, points, strict=True):
+            terms = terms_of([text])
+            wording = self._lexical.cosines(terms)
+            recalled = [row for pool in pools for row in self._recall(query, wording, pool, max(k, _RIVALS))]
+            rivals = recalled[: min(_RIVALS, len(pools[0]))]
+            contrasts = scoring.contrasts(query, [self._profiles[row] for row in rivals])
+            contrast = dict(zip(rivals, contrasts, strict=True))
+            bar = -scoring.bar(terms, self._nearness[pools[0]])
+            for row in recalled:
+                parts = scoring.points(
+                    query, self._profiles[row], float(wording[row]), contrast.get(row, 0), self._crowding[row]
+                )
+                parts["bar"] = bar
+                if row not in scores or sum(parts.values()) > sum(scores[row].values()):
+                    scores[row] = parts
+        return scores
 
     def _recall(
         self, query: NDArray[np.float32], wording: NDArray[np.float64], pool: _Rows, count: int
@@ -162,6 +197,16 @@ class Index:
         rough = self._centroids.reconstruct_batch(rows) @ query + scoring.WORDING_IN_RECALL * wording[rows]
         best: list[int] = rows[np.argsort(-rough, kind="stable")[:count]].tolist()
         return best
+
+
+def _label_points(entry: Entry, profile: Profile, wanted: frozenset[str], query: Terms) -> float:
+    """For the tags that the call asks for, or for a query that names the agent or one of the tags."""
+    asked = scoring.TAG_POINTS * len(wanted & set(entry.tags)) / max(len(wanted), 1)
+    # A word of the capability's own texts has been counted, and says nothing of which agent is meant.
+    named = any(
+        mentions(query, label) and not mentions(profile.terms, label) for label in (entry.agent, *entry.tags)
+    )
+    return max(asked, scoring.MENTION_POINTS * named)
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """TF-IDF over character n-grams: it knows the product names and jargon that a model does not."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agent_reach.control_plane.routing.background import REQUESTS, unit
-from agent_reach.control_plane.routing.text import tidy
+from agent_reach.control_plane.routing.text import in_words, tidy
 
 _CJK = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _RUNS = re.compile(f"([{_CJK}]+)|([^\\W_{_CJK}]+)")
@@ -23,6 +24,17 @@ class Terms(NamedTuple):
 def terms_of(texts: Iterable[str]) -> Terms:
     counts = Counter(hash(gram) for text in texts for gram in _grams(text))
     return Terms(np.fromiter(counts, np.int64), np.fromiter(counts.values(), np.float32))
+
+
+def mentions(query: Terms, label: str) -> bool:
+    """Whether the query has every word of a name or tag."""
+    wanted = _keys_of(label)
+    return bool(wanted) and wanted <= set(query.keys.tolist())
+
+
+@functools.lru_cache(4096)
+def _keys_of(label: str) -> frozenset[int]:
+    return frozenset(map(hash, _grams(in_words(label))))
 
 
 def _grams(text: str) -> Iterator[str]:

@@ -1,22 +1,60 @@
-"""Queries that callers have ruled on. A ruling binds that query and its close paraphrases, and no others."""
+"""Queries that callers have ruled on. A ruling binds that query and its close paraphrases, and no others.
 
-from collections.abc import Sequence
+It moves them only as far as the ruled query itself had to move. So feedback that confirms a route changes
+little, and "turn on the lamp" does not drag "turn off the lamp" with it.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-_PARAPHRASE = 0.85  # the cosine from which a ruling begins to bind
+NOWHERE = -1  # the row of a query that nothing should match
+
+_MARGIN = 2.5  # points by which a ruled query wins: enough to be no near tie, whatever the tags
+_UNRELATED = 0.7  # the cosine up to which a ruling has no force
+_RAMP = 0.35  # the share of the way from there to a cosine of 1 over which it gains full force
+_SAME = 0.98  # a text that says otherwise counts as no nearer, so the ruled query itself is always bound
+
+
+class Precedent(NamedTuple):
+    text: str
+    point: NDArray[np.float32]
+    rows: frozenset[int]
 
 
 class Precedents:
-    def __init__(self, points: Sequence[NDArray[np.float32]], rows: Sequence[int], dimension: int) -> None:
-        """Each of `points` is a query that belongs to the index's row at the same place in `rows`."""
-        self._points = np.array(points, np.float32).reshape(-1, dimension)
-        self._rows = np.array(rows, np.intp)
+    def __init__(self, rulings: Sequence[tuple[str, NDArray[np.float32], int]]) -> None:
+        """Each ruling is a query, its point, and the index's row where it belongs."""
+        self._texts = [text for text, _, _ in rulings]
+        self._points = np.array([point for _, point, _ in rulings])
+        self._rows = np.array([row for _, _, row in rulings])
 
-    def forces(self, query: NDArray[np.float32]) -> dict[int, float]:
-        """For each row with a ruling that binds the query, how firmly: up to 1, for that very query."""
-        forces = (self._points @ query - _PARAPHRASE) / (1 - _PARAPHRASE)
-        binding = np.flatnonzero(forces > 0)
-        binding = binding[np.argsort(forces[binding])]
-        return dict(zip(self._rows[binding].tolist(), forces[binding].tolist(), strict=True))
+    def nearest(self, query: NDArray[np.float32], pool: NDArray[np.intp]) -> Precedent | None:
+        """The ruling that may bind the query, of those that point into `pool` or nowhere."""
+        if not self._texts:
+            return None
+        cosines = np.where(np.isin(self._rows, pool) | (self._rows == NOWHERE), self._points @ query, -1)
+        best = int(cosines.argmax())
+        if cosines[best] <= _UNRELATED:
+            return None
+        rows = self._rows[cosines >= cosines[best] - 1e-6]
+        return Precedent(self._texts[best], self._points[best], frozenset(rows.tolist()))
+
+
+def force(likeness: float, contrary: float) -> float:
+    """From 0 to 1, given the query's cosine with a ruling, and with the nearest text that says otherwise.
+
+    The second is what keeps a wrong ruling among right ones from spreading.
+    """
+    floor = min(max(contrary, _UNRELATED), _SAME)
+    return min(max((likeness - floor) / (_RAMP * (1 - floor)), 0.0), 1.0)
+
+
+def corrections(ruled: frozenset[int], totals: Mapping[int, float]) -> dict[int, float]:
+    """The points that make a query with these `totals` go to the `ruled` rows, or nowhere."""
+    to_beat = max([0.0, *(total for row, total in totals.items() if row not in ruled)])
+    if NOWHERE in ruled:
+        return {NOWHERE: -to_beat - _MARGIN}
+    return {row: max(to_beat + _MARGIN - totals[row], 0.0) for row in ruled}

@@ -8,18 +8,36 @@ from numpy.typing import NDArray
 from agent_reach.control_plane.routing.background import MeaningSpace, unit
 from agent_reach.control_plane.routing.lexical import terms_of
 
+_KINSHIP = 0.1  # the cosine with a capability's other texts from which feedback serves as an example
+_FEWEST_EXAMPLES = 3  # with fewer, feedback would take more requests from rivals than it won back
+
 
 class Profile:
     def __init__(
-        self, texts: Sequence[str], vectors: Mapping[str, NDArray[np.float32]], space: MeaningSpace
+        self,
+        declared: Sequence[str],
+        feedback: Sequence[str],
+        vectors: Mapping[str, NDArray[np.float32]],
+        space: MeaningSpace,
     ) -> None:
-        """`texts` are those of `texts_of`: the description in two forms, then the examples."""
-        placed = space.place([vectors[text] for text in texts])
-        examples = placed[2:]
+        """`declared` are the capability's own texts: the description in two forms, then the examples."""
+        placed = space.place([vectors[text] for text in (*declared, *feedback)])
+        self.rulings = dict(zip(feedback, placed[len(declared) :], strict=True))
 
         # One point for the description, then one an example.
-        self.texts = texts[1:]
-        self.points = np.vstack([unit(placed[:2].sum(axis=0)), examples])
+        points = dict(zip(declared[1:], [unit(placed[:2].sum(axis=0)), *placed[2:]], strict=False))
+        # Feedback that is like nothing else here is wrong or a special case. It stays a mere precedent,
+        # or it would pull the capability away from what it is for.
+        everything = np.sum([*(self.rulings | points).values()], axis=0)
+        kin = {
+            text: point
+            for text, point in self.rulings.items()
+            if unit(everything - point) @ point >= _KINSHIP
+        }
+        if len(points | kin) > _FEWEST_EXAMPLES:
+            points = points | kin
+        self.texts, self.points = list(points), np.array(list(points.values()))
+        examples = self.points[1:]
         self.terms = terms_of(self.texts)
 
         total = self.points.sum(axis=0)

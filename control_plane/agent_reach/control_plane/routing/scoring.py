@@ -16,6 +16,7 @@ from agent_reach.model.ranking import POINTS_PER_LOGIT
 
 THRESHOLD = 0.5  # the similarity of a score that just clears the bar
 TAG_POINTS = 1.5  # for having every tag asked for: it settles a close call, but not a clear one
+MENTION_POINTS = 1.2  # for a query that names the agent or a tag: it settles which agent is meant
 WORDING_IN_RECALL = 0.4  # the weight of the lexical cosine beside that of the centroid
 
 _RIDGE_POINTS = 128  # the nearest texts, to which the regression is fitted
@@ -46,14 +47,22 @@ def _kernel(cosines: NDArray[np.float32]) -> NDArray[np.float32]:
     return np.exp(2 * (cosines - 1))
 
 
-def points(query: NDArray[np.float32], profile: Profile, wording: float, contrast: float) -> dict[str, float]:
+def crowding(centroids: NDArray[np.float32]) -> NDArray[np.float32]:
+    """How much more than the average capability each has in common with the rest. Few say little of that."""
+    shared: NDArray[np.float32] = centroids @ centroids.sum(axis=0) / max(len(centroids), 40)
+    return shared - shared.sum() / max(len(centroids), 1)
+
+
+def points(
+    query: NDArray[np.float32], profile: Profile, wording: float, contrast: float, crowd: float
+) -> dict[str, float]:
     meaning = (14.8 - 5.9 * profile.evidence) * float(profile.centroid @ query)
-    fairness = 0.0
+    fairness = 4.3 * crowd  # look-alikes share the contrast between them, where a loner has it all
     if profile.evidence:
         meaning += 2.9 * float(profile.points[0] @ query)
         # Examples bring a capability nearer to every request, right or wrong. Taking that back lets
         # those without any compete. Less is taken where they are varied, as no request is near them all.
-        fairness = 0.4 - 5.2 * profile.evidence + 5.6 * profile.spread
+        fairness += 0.4 - 5.2 * profile.evidence + 5.6 * profile.spread
     return {
         "meaning": meaning,
         "wording": (4.2 + 2.8 * profile.evidence) * wording,
