@@ -33,6 +33,13 @@ def every_result_came_from_its_own_work(history):
             yield f"{call} has a receipt that no run of it gave"
 
 
+def no_repeat_is_taken_for_other_work(history):
+    """The traffic repeats a key only with the same payload."""
+    for call in history.calls:
+        if call.code == "key_reused":
+            yield f"{call} was refused"
+
+
 def no_call_is_left_hanging(history):
     """Time for which the caller's own host was frozen is not held against the mesh."""
     freezes = [fault for fault in history.faults if fault.kind.startswith("freeze")]
@@ -99,6 +106,7 @@ ALWAYS = (
     no_unsafe_call_ran_twice,
     no_call_reported_not_started_ran,
     every_result_came_from_its_own_work,
+    no_repeat_is_taken_for_other_work,
     no_call_is_left_hanging,
     no_server_logged_a_traceback,
     *AT_REST,

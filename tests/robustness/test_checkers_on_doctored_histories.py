@@ -45,6 +45,7 @@ DOCTORINGS = [
     ("no_call_reported_not_started_ran", lambda h: h.calls.append(replace(PAID, outcome="not_sent"))),
     ("every_result_came_from_its_own_work", lambda h: h.executions.remove(RUN)),
     ("every_result_came_from_its_own_work", lambda h: h.calls.append(replace(PAID, work="another"))),
+    ("no_repeat_is_taken_for_other_work", lambda h: h.calls.append(replace(PAID, code="key_reused"))),
     ("no_call_is_left_hanging", lambda h: h.calls.append(LATE)),
     ("no_call_is_left_hanging", lambda h: h.calls.append(replace(LATE, via="host0"))),
     ("no_call_is_left_hanging", lambda h: h.calls.append(replace(LATE, via="host1", started=9, ended=19))),
