@@ -2,10 +2,12 @@
 
 import contextlib
 import sqlite3
+import zlib
 from pathlib import Path
 
 import pytest
 
+from agent_reach.control_plane.feedback.book import FeedbackBook
 from agent_reach.control_plane.policies import Policies, Seed
 from agent_reach.control_plane.registry.mirror import Mirror
 from agent_reach.control_plane.routing.vector_cache import VectorCache
@@ -48,3 +50,17 @@ async def test_a_record_that_cannot_be_read_stops_the_replica_and_says_why(store
     await store.put(layout.SIDECARS + "one", value)
     with pytest.raises(layout.UnreadableRecord, match=f"sidecars/one.*{advice}"):
         await Mirror().follow(store, lambda: begin_epoch(store))
+
+
+async def test_feedback_of_format_1_is_read_and_a_replaced_label_never_returns(store):
+    record = b'{"format":1,"scope":"shop","order":%d,"given_at":1.5,"labels":[{"id":"i","query":"q"%b}]}'
+    await store.put(layout.FEEDBACK + "b", b"\1" + zlib.compress(record % (1, b"")))
+    named = b',"namespace":"shop","agent":"orders","capability":"track"'
+    await store.put(layout.FEEDBACK + "a", b"\1" + zlib.compress(record % (2, named)))
+    async with Parts(store) as parts:
+        book = FeedbackBook(store, parts.mirror)
+        assert [label for _, label in book.listed("shop")] == [
+            layout.Label("i", "q", "shop", "orders", "track")
+        ]
+        await book.remove("shop", ["i"])
+    assert not await store.count(layout.FEEDBACK)

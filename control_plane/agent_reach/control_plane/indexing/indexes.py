@@ -24,7 +24,8 @@ from agent_reach.model.policy import Policy
 MAX_VIEWS = 256
 
 
-class Searchable(NamedTuple):
+@dataclass
+class Searchable:
     index: Index
     allowed: Callable[[Entry], bool] | None
     complete: bool  # all that could change the answer is in the index
@@ -78,7 +79,7 @@ class Indexes:
         return Searchable(index, lambda e: (e.namespace, e.agent) in agents and question.admits(e), complete)
 
     def _view_of(self, caller: str) -> _View:
-        view = self._views[caller] = self._views.pop(caller, None) or _View()
+        view = self._views[caller] = self._views.pop(caller, _View())
         if len(self._views) > MAX_VIEWS:
             self._views.popitem(last=False)
         return view

@@ -54,12 +54,12 @@ class RoutingService(RoutingServicer):
             excluded_agents=frozenset(request.excluded_agents),
         )
         answer_by = _answer_by(context)
-        index, allowed, complete = await self._searchable(question, answer_by - time.monotonic())
+        ready = await self._searchable(question, answer_by - time.monotonic())
         notes = self._models.notes()
         k = policy.for_target(request.namespace, request.agent, request.capability).routing.recall_k
-        found = await SEARCHING.run(lambda: index.search(query, k=k, allowed=allowed, tags=tags))
+        found = await SEARCHING.run(lambda: ready.index.search(query, k=k, allowed=ready.allowed, tags=tags))
         response = pb.MatchResponse(
-            threshold=found.threshold, complete=complete, sketch=found.sketch, notes=notes
+            threshold=found.threshold, complete=ready.complete, sketch=found.sketch, notes=notes
         )
         for match in found.matches:
             response.matches.add(
