@@ -122,6 +122,12 @@ def test_feedback_with_a_tenth_wrong_still_beats_none(index_of):
     assert noisy > none
 
 
+def test_a_ruled_query_is_far_from_any_threshold(index_of):
+    index = index_of(taught({"do the usual Friday thing": "music"}), unwanted=["play some jazz"])
+    assert index.search("do the usual Friday thing", k=1).matches[0].similarity > 0.9
+    assert index.search("play some jazz", k=1).matches[0].similarity < 0.1
+
+
 def test_rulings_that_nearly_repeat_each_other_both_hold(index_of):
     labels = {"run scene 41": "music", "run scene 42": "alarm"}
     index = index_of(taught(labels), unwanted=["run scene 43"])

@@ -154,7 +154,7 @@ class Index:
             return scores
         ruled_scores = self._score(ruled_texts, ruled_points, pools, max(k, len(precedent.rows)))
         lifts = precedents.corrections(
-            precedent.rows, {row: sum(p.values()) for row, p in ruled_scores.items()}
+            precedent.rows, {row: sum(p.values()) for row, p in ruled_scores.items()}, likeness
         )
         for row, parts in scores.items():
             if lift := lifts.get(row, lifts.get(NOWHERE)):

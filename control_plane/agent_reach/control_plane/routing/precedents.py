@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 NOWHERE = -1  # the row of a query that nothing should match
 
-_MARGIN = 2.5  # points by which a ruled query wins: enough to be no near tie, whatever the tags
+_MARGIN = 2.5  # points by which a paraphrase wins: enough to be no near tie, whatever the tags
+_SURE_MARGIN = 15.0  # for the very query, so that the ruling holds under a numeric `min_score` too
 _UNRELATED = 0.7  # the cosine up to which a ruling has no force
 _RAMP = 0.35  # the share of the way from there to a cosine of 1 over which it gains full force
 _SAME = 0.98  # a text that says otherwise counts as no nearer, so the ruled query itself is always bound
@@ -52,9 +53,10 @@ def force(likeness: float, contrary: float) -> float:
     return min(max((likeness - floor) / (_RAMP * (1 - floor)), 0.0), 1.0)
 
 
-def corrections(ruled: frozenset[int], totals: Mapping[int, float]) -> dict[int, float]:
+def corrections(ruled: frozenset[int], totals: Mapping[int, float], likeness: float) -> dict[int, float]:
     """The points that make a query with these `totals` go to the `ruled` rows, or nowhere."""
+    margin = _SURE_MARGIN if likeness >= _SAME else _MARGIN
     to_beat = max([0.0, *(total for row, total in totals.items() if row not in ruled)])
     if NOWHERE in ruled:
-        return {NOWHERE: -to_beat - _MARGIN}
-    return {row: max(to_beat + _MARGIN - totals[row], 0.0) for row in ruled}
+        return {NOWHERE: -to_beat - margin}
+    return {row: max(to_beat + margin - totals[row], 0.0) for row in ruled}

@@ -50,7 +50,8 @@ def _kernel(cosines: NDArray[np.float32]) -> NDArray[np.float32]:
 def crowding(centroids: NDArray[np.float32]) -> NDArray[np.float32]:
     """How much more than the average capability each has in common with the rest. Few say little of that."""
     shared: NDArray[np.float32] = centroids @ centroids.sum(axis=0) / max(len(centroids), 40)
-    return shared - shared.sum() / max(len(centroids), 1)
+    shared -= shared.sum() / max(len(centroids), 1)
+    return shared
 
 
 def points(

@@ -42,7 +42,7 @@ def _load(model: str) -> Any:
     except ImportError as error:
         raise ModelUnavailable(
             f"The embedding model {model!r} needs the sentence-transformers package. Run "
-            "`pip install 'agent-reach-mesh[sentence-transformers]'`, or remove routing.model from the policy."
+            "`pip install 'agent-reach-mesh[sentence-transformers]'`, or unset the policy's routing.model."
         ) from error
     try:
         try:
