@@ -23,6 +23,7 @@ def read(folder, content, *encoding):
     [
         'query,capability\n"退款, please",refund\nhello,\n',
         '\ufeffQuery , Capability\r\n\r\n"退款, please", refund \r\n,\r\nhello,NULL',
+        '```csv\nquery,capability\n"退款, please",refund\nhello,\n```',
         "sep=;\nMy tests;;\nid;capability;query;\n1;refund;退款, please;\n2;;hello;\n",
         "query\tcapability\r退款, please\trefund\rquery\tcapability\r# small talk\rhello\t\r",
         '{"query": "退款, please", "capability": "refund", "id": 1}\n\n'

@@ -8,7 +8,7 @@ def print_decision(decision: Decision, *, limit: int) -> None:
     """The candidates, what their scores are made of, and the notes."""
     shown = decision.candidates[:limit]
     print_candidates(decision, limit=limit)
-    if names := list(dict.fromkeys(name for candidate in shown for name in candidate.parts)):
+    if names := sorted({name for candidate in shown for name in candidate.parts}):
         print()
         rows = [
             [

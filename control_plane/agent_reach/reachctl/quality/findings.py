@@ -22,6 +22,7 @@ from agent_reach.reachctl.quality.vagueness import specific_words
 _ENOUGH_WORDS = 2
 _ENOUGH_EXAMPLES = 3  # from here on they, more than the description, define a capability
 _ALIKE = 0.36  # of the points that two descriptions give themselves, the share that they give each other
+_ALIKE_RISE, _CROWD = 0.08, 200  # past this many capabilities, each has a like one by chance
 _MIXED = 0.3  # the share of two capabilities' examples that go to the other one
 _ASTRAY = 6.0  # the points by which another capability beats an example's own
 _FOLDS = 5
@@ -34,6 +35,8 @@ class Finding(Struct):
     capabilities: list[str]
     problem: str
     advice: str
+    likeness: float | None = None
+    """Of a confusable pair: 1 for the same description."""
 
 
 def entries_of(agents: Iterable[Agent]) -> list[Entry]:
@@ -121,6 +124,7 @@ def _confusable(
 
     # Only each one's likest, so that a family of n capabilities is not n² findings.
     pairs = {}
+    too_alike = _ALIKE + _ALIKE_RISE * math.log(max(len(entries) / _CROWD, 1))
     for one in fits:
         # One name is one job, offered twice on purpose.
         rivals = (
@@ -129,7 +133,7 @@ def _confusable(
         alike, other = max(
             ((likeness(one, o), o) for o in rivals), key=lambda pair: pair[0], default=(0, one)
         )
-        if alike >= _ALIKE:
+        if alike >= too_alike:
             pairs[tuple(sorted((one, other), key=_name))] = alike
     for one, other in sorted(pairs, key=lambda pair: -pairs[pair]):
         lacking = " and ".join(entry.capability for entry in (one, other) if not _has_enough_examples(entry))
@@ -140,6 +144,7 @@ def _confusable(
             f'A request for one also fits the other: "{one.description}" and "{other.description}".',
             f"Say in each description what only it does, and {examples} that show the difference. "
             "If they do one job, give them one name.",
+            likeness=round(pairs[one, other], 2),
         )
 
 

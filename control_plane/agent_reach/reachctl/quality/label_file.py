@@ -16,7 +16,7 @@ from agent_reach.model.limits import MAX_BODY
 _FIELDS = ("query", "capability", "agent", "namespace")
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 20  # rows; a title may stand above it
-_BETWEEN_VALUES = re.compile(r"(?:[\s,\[\]\ufeff]+|(?:#|//).*)*+")
+_BETWEEN_VALUES = re.compile(r"(?:[\s,\[\]\ufeff]+|(?:#|//|```).*)*+")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 _Records = Iterator[tuple[int, list[tuple[str, Any]]]]
@@ -95,7 +95,7 @@ def _csv_records(text: str) -> _Records:
         for row in reader:
             if _is_header(row):  # again where files were joined
                 header = row
-            elif any(map(str.strip, row)) and not (len(row) == 1 and row[0].startswith("#")):
+            elif any(map(str.strip, row)) and not (len(row) == 1 and row[0].startswith(("#", "```"))):
                 yield line, _cells(line, header, row, delimiter)
             line = above + reader.line_num + 1
     except csv.Error as error:
