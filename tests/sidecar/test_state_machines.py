@@ -16,11 +16,11 @@ from agent_reach.sidecar.admission import Gate
 from agent_reach.sidecar.breaker import Breaker
 from agent_reach.sidecar.history import History
 from agent_reach.sidecar.instance import Instance
-from agent_reach.sidecar.keys.results import Result, Results
 from agent_reach.sidecar.ledger import Ledger
 from agent_reach.sidecar.link.messages import Reply
 from agent_reach.sidecar.redact import paths_for, redact
 from agent_reach.sidecar.retry import RetryBudget, backoff
+from agent_reach.sidecar.shelf import Shelf
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150)
 json_values = st.recursive(
@@ -221,16 +221,8 @@ def test_the_depth_check_counts_only_real_nesting(value):
         check_json_depth(b"[" + text + b"]")
 
 
-async def test_the_oldest_results_make_room(tmp_path):
-    results = Results(tmp_path / "results.sqlite", max_bytes=500_000)
-    fields = dict.fromkeys(["payload_digest", "message_id", "instance", "code"], "")
-    fields |= {
-        "status": 200,
-        "content_type": b"",
-        "outcome": "finished",
-        "input_tokens": 0,
-        "output_tokens": 0,
-    }
+async def test_the_oldest_records_make_room(tmp_path):
+    shelf = Shelf(tmp_path / "shelf.sqlite", max_bytes=500_000)
     for number in range(10):
-        await results.put(str(number), Result(body=bytes(100_000), **fields))
-    assert [await results.get(str(number)) is not None for number in range(10)] == [False] * 6 + [True] * 4
+        await shelf.put(str(number), Reply(body=bytes(100_000)))
+    assert sorted(name for name, _ in await shelf.under("", Reply)) == ["6", "7", "8", "9"]

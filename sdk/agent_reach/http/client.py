@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import ssl
 from collections import deque
+from collections.abc import Callable
 from typing import cast
 from urllib.parse import quote, urlsplit
 
@@ -31,7 +32,7 @@ class ReplyLost(Exception):
 
 
 class Pool:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, tls: Callable[[], ssl.SSLContext] | None = None) -> None:
         parts = urlsplit(url)
         secure = parts.scheme == "https"
         self.host = parts.hostname or ""
@@ -40,7 +41,7 @@ class Pool:
         if parts.query:
             self.target += b"?" + quote(parts.query, safe="/%:@!$&'()*+,;=?").encode()
         self._host_line = b"host: %b\r\n" % parts.netloc.encode("idna")
-        self._tls = ssl.create_default_context() if secure else None
+        self._tls = (tls or ssl.create_default_context)() if secure else None
         self._idle: deque[Connection] = deque()
         self._sweeper: asyncio.TimerHandle | None = None
         self._closed = False

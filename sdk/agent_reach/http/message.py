@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import asyncio
 import math
 import os
 import re
+from collections.abc import Callable, Iterable
 from typing import Protocol
 
 import msgspec
 
-from agent_reach.errors import ReachError
+from agent_reach.errors import InvalidRequest, ReachError
 
-# Names are in lower case. A repeated header's values are joined with commas.
+# Names are in lower case. A repeated header's values are joined with commas, and Set-Cookie's with LF.
 Headers = dict[bytes, bytes]
 
 JSON = b"application/json"
@@ -21,6 +23,8 @@ EVENT_STREAM = b"text/event-stream"
 JSON_HEADER = b"content-type: application/json\r\n"
 EVENT_STREAM_HEADERS = b"content-type: text/event-stream\r\ncache-control: no-cache\r\n"
 
+_HEADER_NAME = re.compile(rb"[\w!#$%&'*+.^`|~-]+")
+_NOT_IN_VALUE = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 _CHARSET = re.compile(rb'charset="?([\w.:-]+)', re.IGNORECASE)
 
 
@@ -40,12 +44,16 @@ class Request(msgspec.Struct, gc=False):
 
 
 class Response(msgspec.Struct):
-    """What a server sends. `head` is whole header lines; the server adds the framing ones."""
+    """What a server sends. `head` is whole header lines; the server adds the framing ones.
+
+    With a `tunnel`, nothing is sent: it is given the connection.
+    """
 
     status: int
     body: bytes = b""
     head: bytes = JSON_HEADER
     stream: Stream | None = None
+    tunnel: Callable[[asyncio.Transport], None] | None = None
 
 
 class Received(msgspec.Struct):
@@ -55,6 +63,18 @@ class Received(msgspec.Struct):
     headers: Headers
     body: bytes = b""
     stream: Stream | None = None
+
+
+def header_lines(headers: Iterable[tuple[bytes, bytes]]) -> bytes:
+    """Refuses what would let a name or a value forge another line."""
+    lines = []
+    for name, value in headers:
+        if not _HEADER_NAME.fullmatch(name) or _NOT_IN_VALUE.search(value):
+            raise InvalidRequest(
+                f"The header {name[:100].decode('latin-1')!r} has a character that HTTP forbids."
+            )
+        lines.append(b"%b: %b\r\n" % (name, value))
+    return b"".join(lines)
 
 
 def media_type(content_type: bytes) -> bytes:

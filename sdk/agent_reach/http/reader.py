@@ -43,7 +43,9 @@ class MessageReader(asyncio.Protocol):
     def on_header(self, name: bytes, value: bytes) -> None:
         name = name.lower()
         headers = self.headers
-        headers[name] = headers[name] + b", " + value if name in headers else value
+        if name in headers:
+            value = headers[name] + (b"\n" if name == b"set-cookie" else b", ") + value
+        headers[name] = value
 
     def take_headers(self, start_line_size: int = 0) -> Headers:
         # Trailers then land in a dict that nobody reads.

@@ -140,7 +140,8 @@ class _Connection(MessageReader):
         """Java's client offers HTTP/2 on every request, and llhttp then skips the body. So parse it again."""
         method, headers = self.parser.get_method(), self._request_headers
         if method == b"CONNECT":
-            self._refuse(InvalidRequest("CONNECT is not served here.", status=405))
+            self._refused = True  # whatever follows is not HTTP
+            self._enqueue(Request(method, self._target, headers, b""), False)
             return
         lines = b"".join(b"%b: %b\r\n" % header for header in headers.items() if header[0] != b"upgrade")
         head, self._target = b"%b %b HTTP/1.1\r\n%b\r\n" % (method, self._target, lines), b""
@@ -183,6 +184,11 @@ class _Connection(MessageReader):
                 ReachError("An internal error; the log has details.", outcome="unknown")
             )
 
+        if response.tunnel:
+            self.task = None
+            self.connection_lost(None)
+            response.tunnel(self.transport)
+            return
         keep_alive = keep_alive and not self._server.draining
         head = _STATUS_LINES[response.status] + response.head
         if not keep_alive:

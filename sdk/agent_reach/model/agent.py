@@ -19,6 +19,32 @@ Status = Literal["healthy", "unhealthy", "suspect"]
 Schema = dict[str, Any]
 
 
+class HttpTemplate(Document, kw_only=True, frozen=True):
+    """How a REST capability is called, in place of `POST endpoint`. `{field}` is a field of the payload."""
+
+    method: Annotated[
+        Literal["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"], Meta(description="The method.")
+    ] = "POST"
+    path: Annotated[str, Meta(description="Added to the endpoint, such as `/invoices/{id}?lang={lang}`.")] = (
+        ""
+    )
+    headers: Annotated[dict[str, str], Meta(description="More headers. Put secrets in a credential.")] = {}
+    body: Annotated[
+        str | None,
+        Meta(description="The field that is the body. Left out, the fields that were not used are."),
+    ] = None
+
+
+class PayloadMapping(Document, kw_only=True, frozen=True):
+    """Changes made to a payload before it is checked against the input schema."""
+
+    rename: Annotated[
+        dict[str, str], Meta(description="The caller's field to the agent's, as dotted paths.")
+    ] = {}
+    defaults: Annotated[dict[str, Any], Meta(description="Values for fields that are left out.")] = {}
+    timezone: Annotated[str, Meta(description="The IANA zone of a date or time that states none.")] = "UTC"
+
+
 class AgentCapability(Document, kw_only=True, frozen=True):
     """One thing that an agent can do."""
 
@@ -37,6 +63,15 @@ class AgentCapability(Document, kw_only=True, frozen=True):
     ] = None
     priority: Annotated[int, Meta(description="The higher wins a routing tie.")] = 0
     timeout: Annotated[Duration | None, Meta(description="Replaces the policy's `timeout.process`.")] = None
+    mapping: Annotated[PayloadMapping | None, Meta(description="Renames and defaults for the payload.")] = (
+        None
+    )
+    http: Annotated[HttpTemplate | None, Meta(description="For a REST service that has its own paths.")] = (
+        None
+    )
+    grpc_method: Annotated[
+        str | None, Meta(description="For a gRPC service that has its own methods: `package.Service/Method`.")
+    ] = None
 
     def __post_init__(self) -> None:
         check_name("name", self.name, slash=True)
@@ -72,6 +107,13 @@ class Agent(Document, kw_only=True, frozen=True):
     ] = None
     metadata: Annotated[dict[str, Any], Meta(description="Yours; the mesh only stores it.")] = {}
     health_check: Annotated[HealthCheck | None, Meta(description="Left out, TCP only.")] = None
+    credential: Annotated[
+        str | None, Meta(description="The name of one that the sidecar's operator declared.")
+    ] = None
+    descriptor_set: Annotated[
+        bytes | None,
+        Meta(description="For a gRPC service with no reflection: its FileDescriptorSet, in base64."),
+    ] = None
     ephemeral: Annotated[
         bool, Meta(description="Remove it, rather than mark it unhealthy, once its port stops answering.")
     ] = False

@@ -49,6 +49,9 @@ class ReachRequest(Document, kw_only=True, frozen=True, omit_defaults=True):
         bool | None,
         Meta(description="Ask the best few, and keep the most confident. Left out, as the policy says."),
     ] = None
+    conversation: Annotated[
+        str | None, Meta(description="From an earlier reply: goes on with the same instance.")
+    ] = None
 
 
 class Usage(Struct, frozen=True):
@@ -73,6 +76,21 @@ class ReachReply(Struct, kw_only=True, omit_defaults=True):
     replayed: Annotated[
         bool, Meta(description="This is the stored result of an earlier call with the same key.")
     ]
+    conversation: Annotated[
+        str | None, Meta(description="Set by agents that keep one, such as A2A agents.")
+    ] = None
+    input_required: Annotated[
+        bool, Meta(description="The result is a question. Answer it in `conversation`.")
+    ] = False
+
+
+class Task(Struct, kw_only=True, omit_defaults=True):
+    """A call that goes on without its caller."""
+
+    id: str
+    status: Literal["running", "succeeded", "failed", "cancelled"]
+    reply: Annotated[ReachReply | None, Meta(description="Set once it has succeeded.")] = None
+    error: Annotated[dict[str, Any] | None, Meta(description="The problem, if it did not.")] = None
 
 
 class Candidate(Struct, kw_only=True, omit_defaults=True):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import time
+from collections.abc import Iterator
 
 import msgspec
 
@@ -35,6 +36,22 @@ class Accounts:
             AccountRef(self._sidecar_id, self._table.own_address, call.message_id),
             *call.accounts,
         )
+
+    @contextlib.contextmanager
+    def reopened(self, call: Call, policy: Policy, expires: float) -> Iterator[None]:
+        """Opens afresh those of its accounts that an earlier process kept, so that its agent can call on."""
+        own, limits = tuple(a for a in call.accounts if a.sidecar_id == self._sidecar_id), policy.chain
+        for account in own:
+            self._ledger.open(
+                account.account_id,
+                token_budget=limits.token_budget,
+                max_calls=limits.max_calls,
+                expires=expires,
+            )
+        try:
+            yield
+        finally:
+            self.settle(own, 0, ended=True)
 
     async def charge(self, accounts: tuple[AccountRef, ...], timeout: float) -> None:
         """Charges all of them or none. An account that cannot be reached allows nothing."""

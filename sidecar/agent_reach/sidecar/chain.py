@@ -43,6 +43,9 @@ def new_call(
         origin.trace_flags,
         new_id(),
         policy.chain.max_depth,
+        untouched=origin.untouched,
+        proxied=origin.proxied,
+        conversation=origin.conversation,
     )
     if origin.parent:
         parent = origin.parent.call

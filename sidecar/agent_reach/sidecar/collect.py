@@ -37,4 +37,6 @@ async def collected(head: Reply) -> Reply:
         msgspec.json.encode(values),
         input_tokens=tokens.input_tokens,
         output_tokens=tokens.output_tokens,
+        conversation=ending.conversation or head.conversation,
+        input_required=ending.input_required or head.input_required,
     )

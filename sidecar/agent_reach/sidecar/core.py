@@ -19,14 +19,15 @@ from agent_reach.daemon.address import Address
 from agent_reach.errors import Unavailable
 from agent_reach.model.names import SidecarIdentity
 from agent_reach.sidecar.accounts import Accounts
+from agent_reach.sidecar.config import Config
 from agent_reach.sidecar.control import ControlConnection
 from agent_reach.sidecar.credentials import Credentials
 from agent_reach.sidecar.endpoints import EndpointRules
+from agent_reach.sidecar.enrolment import Enrolment
 from agent_reach.sidecar.inbound import Inbound
 from agent_reach.sidecar.keys.claims import Claims
 from agent_reach.sidecar.keys.keeper import Keeper
 from agent_reach.sidecar.keys.pins import Pins
-from agent_reach.sidecar.keys.results import Results
 from agent_reach.sidecar.ledger import Ledger
 from agent_reach.sidecar.link.listener import Listener
 from agent_reach.sidecar.link.peers import Peers
@@ -38,7 +39,9 @@ from agent_reach.sidecar.registrations import Registrations
 from agent_reach.sidecar.resolve import Resolver
 from agent_reach.sidecar.route_sync import RouteSync
 from agent_reach.sidecar.routes import RouteTable
+from agent_reach.sidecar.shelf import Shelf
 from agent_reach.sidecar.state_file import State, load_state, save_state
+from agent_reach.sidecar.tasks import Tasks
 from agent_reach.sidecar.timer import Timers
 from agent_reach.v1.registry_pb2 import Hello, RouteUpdate
 
@@ -66,6 +69,7 @@ class Status(Struct):
     queued_calls: Annotated[int, Meta(description="Calls that wait for a slot.")]
     context_handles: int
     chain_accounts: int
+    running_tasks: int
     kept_results: Annotated[int, Meta(description="Calls whose caller has not confirmed the reply yet.")]
 
 
@@ -75,17 +79,25 @@ class _PeerPort(State):
 
 class Core:
     def __init__(
-        self, folder: Path, credentials: Credentials, control: ControlConnection, rules: EndpointRules
+        self,
+        folder: Path,
+        credentials: Credentials,
+        control: ControlConnection,
+        rules: EndpointRules,
+        config: Config,
     ) -> None:
         self.identity = identity = credentials.identity or _NOT_JOINED
         self._folder, self._credentials, self._control = folder, credentials, control
         self.table = table = RouteTable()
         self._ledger, timers = Ledger(), Timers()
         self._publisher = Publisher(control)
-        self.registrations = Registrations(folder / "agents", identity, rules, table, self._publisher)
+        self.enrolment = Enrolment(identity, rules, config)
+        self.registrations = Registrations(
+            folder / "agents", identity, self.enrolment, table, self._publisher
+        )
         self.routes = RouteSync(folder / "routes.json", identity, table, self.registrations, self._publisher)
 
-        self._claims, self._results = Claims(control), Results(folder / "results.sqlite")
+        self._claims, self._results = Claims(control), Shelf(folder / "results.sqlite")
         keeper = Keeper(self._claims, self._results)
         self.inbound = Inbound(identity.id, self.registrations.hosted, self._ledger, keeper, timers)
         self._listener = Listener(self.inbound)
@@ -96,14 +108,17 @@ class Core:
         )
         self.accounts = Accounts(self._ledger, self._peers, table, identity.id)
         self.matcher = Matcher(table, control, self._publisher)
-        self.resolver = Resolver(table, Lookup(table, identity.home), self.matcher)
+        self.lookup = Lookup(table, identity.home)
+        self.resolver = Resolver(table, self.lookup, self.matcher)
         pins = Pins(self._claims, table, identity.home)
         self.outbound = Outbound(self.resolver, pins, self.accounts, self._peers)
+        self.tasks = Tasks(folder / "tasks.sqlite", self.outbound, self._claims)
 
     async def start(self, peer: Address, advertise: Address | None, tasks: asyncio.TaskGroup) -> None:
         """Starts from what is on disk, so that it needs no control plane."""
         self.routes.restore()
         self.registrations.restore()
+        await self.tasks.resume()
         tasks.create_task(self._keep_tidying())
         if self.identity is _NOT_JOINED:
             log.warning("Serving only the --bypass routes. Restart this sidecar to join the mesh.")
@@ -143,6 +158,7 @@ class Core:
                 while self._ledger.accounts:  # noqa: ASYNC110
                     await asyncio.sleep(0.01)
         await asyncio.gather(self._listener.close(grace=1), self._claims.release_all())
+        await self.registrations.close()
 
     def readiness(self) -> Readiness:
         if self.inbound.draining:
@@ -160,6 +176,7 @@ class Core:
             queued_calls=sum(one.queued for one in hosted),
             context_handles=len(self.inbound.visits),
             chain_accounts=len(self._ledger.accounts),
+            running_tasks=self.tasks.running,
             kept_results=self._listener.results_kept,
         )
 
@@ -188,5 +205,5 @@ class Core:
             if self._control.session:
                 self.routes.drop_orphans(time.monotonic())
             if count % 60 == 0:
-                await self._results.expire()
+                await asyncio.gather(self._results.expire(), self.tasks.expire())
                 gc.collect()  # broken links leave cycles: too few to set off a collection, but large

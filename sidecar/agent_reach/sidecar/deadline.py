@@ -17,17 +17,26 @@ _SETTINGS = {
 class Deadline:
     __slots__ = ("_chain_at", "_limit", "_process", "at")
 
-    def __init__(self, target: Target, parent: Visit | None, own_deadline: float | None, now: float) -> None:
+    def __init__(
+        self,
+        target: Target,
+        parent: Visit | None,
+        own_deadline: float | None,
+        now: float,
+        detached: bool = False,
+    ) -> None:
+        """A `detached` call is a task. It has as long as its chain, and outlives the call that made it."""
         self.at = self._chain_at = now + target.policy.timeout.chain_total
         self._limit = "chain_total"
         self._process = target.process_timeout
         if parent:
             self._chain_at = min(self._chain_at, parent.arrived + parent.call.chain_left)
-            if parent.deadline < self.at:
+            self.at = self._chain_at
+            if parent.deadline < self.at and not detached:
                 self.at, self._limit = parent.deadline, parent.call.limit
-            # The default must not cut short delegated work that the root call gave longer.
-            if not target.has_own_timeout:
-                self._process = 0
+        # The default must not cut short delegated work that the root call gave longer.
+        if (parent or detached) and not target.has_own_timeout:
+            self._process = 0
         if own_deadline:
             self._process = 0
             if own_deadline < self.at:

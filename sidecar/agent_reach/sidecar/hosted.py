@@ -6,9 +6,8 @@ import asyncio
 
 from agent_reach.model.agent import Agent, AgentCapability
 from agent_reach.model.policy import Policy
-from agent_reach.sidecar.adapters import Adapter
 from agent_reach.sidecar.admission import Gate
-from agent_reach.sidecar.health import Health
+from agent_reach.sidecar.enrolment import Backend
 from agent_reach.sidecar.redact import paths_for
 from agent_reach.sidecar.schemas import validator_for
 
@@ -17,7 +16,7 @@ class Offer:
     """One of its capabilities, with all that can be worked out before a call."""
 
     def __init__(self, agent: Agent, declared: AgentCapability | None, policy: Policy, gate: Gate) -> None:
-        self.agent, self.policy, self.gate = agent, policy, gate
+        self.agent, self.declared, self.policy, self.gate = agent, declared, policy, gate
         self.qualified_name = f"{agent.namespace}/{agent.name}"
         self.unsafe = declared is None or declared.effects == "unsafe"
         self.result_redactions = paths_for(policy.redact, "result")
@@ -26,11 +25,11 @@ class Offer:
 
 
 class Hosted:
-    def __init__(self, agent: Agent, adapter: Adapter, health: Health, policy: Policy) -> None:
-        self.adapter, self.health = adapter, health
+    def __init__(self, backend: Backend, policy: Policy) -> None:
         self.running = 0  # calls accepted, those that wait for a slot included
+        self.discovering: asyncio.Task[None] | None = None
         self._gates: dict[str, Gate] = {}
-        self.configure(agent, policy)
+        self.configure(backend, policy)
 
     @property
     def queued(self) -> int:
@@ -40,17 +39,19 @@ class Hosted:
     def inflight(self) -> int:
         return sum(gate.inflight for gate in self._gates.values())
 
-    def configure(self, agent: Agent, policy: Policy) -> None:
-        self.agent, self.policy = agent, policy
+    def configure(self, backend: Backend, policy: Policy) -> None:
+        """The slots stay, since the calls that hold them are still running."""
+        self.backend, self.policy = backend, policy
+        self.agent, self.adapter, self.health = agent, _, _ = backend
         self._declared = {capability.name: capability for capability in agent.capabilities}
         self._offers: dict[str, Offer] = {}
         for capability, gate in self._gates.items():
             gate.configure(policy.for_target(agent.namespace, agent.name, capability).concurrency)
 
     def offer(self, capability: str) -> Offer | None:
-        """None if the agent does not offer that, or no longer does."""
+        """None if the agent does not offer that. With no name, it is the agent as a whole."""
         offer = self._offers.get(capability)
-        if offer is None and (capability in self._declared or not (capability or self._declared)):
+        if offer is None and (capability in self._declared or not capability):
             agent = self.agent
             policy = self.policy.for_target(agent.namespace, agent.name, capability)
             # Capabilities share the instance's slots, but for one whose limits are overridden.
@@ -59,9 +60,13 @@ class Hosted:
             offer = self._offers[capability] = Offer(agent, self._declared.get(capability), policy, gate)
         return offer
 
+    def stop_watching(self) -> None:
+        self.health.stop()
+        if self.discovering:
+            self.discovering.cancel()
+
     async def drain(self) -> None:
         """Waits for the calls that it has accepted, each of which has a deadline, and closes."""
-        self.health.stop()
         while self.running:  # noqa: ASYNC110
             await asyncio.sleep(0.01)
-        self.adapter.close()
+        await self.adapter.retire()

@@ -86,14 +86,17 @@ class Inbound:
     async def _deliver(self, hosted: Hosted, visit: Visit) -> Reply:
         if hosted.health.check_problem:
             raise Unavailable(hosted.health.check_problem)
+        if visit.call.only_replay:
+            raise timed_out(hosted.agent.name, visit.call.limit, 0, "not_started")
         # The slot is held to the end of a stream, and of unsafe work whose caller has left.
         gate = visit.offer.gate
         if not gate.enter():
             await _wait_for_slot(visit)
         with gate:
-            self.visits[visit.handle] = visit
+            self.visits[visit.handle], adapter = visit, hosted.adapter
+            adapter.running += 1
             try:
-                reply = await hosted.adapter.deliver(visit)
+                reply = await adapter.deliver(visit)
                 hosted.health.answered = True
                 return await (relay_stream if reply.stream else read_reply)(visit, reply)
             except ReachError as error:
@@ -102,17 +105,21 @@ class Inbound:
                 assign_blame(visit, reply)
                 return reply
             finally:
+                adapter.running -= 1
                 del self.visits[visit.handle]
 
     def _authorise(self, peer: SidecarIdentity, call: Call) -> tuple[Hosted, Offer]:
         if not within(call.caller_namespace, peer.scope) or peer.agent not in ("", call.caller):
             raise Forbidden("The calling sidecar's certificate does not cover the caller that it names.")
         hosted = self._hosted.get(call.instance)
-        if hosted and not hosted.policy.allows(
-            call.caller_namespace, hosted.agent.namespace, call.capability
-        ):
+        needs = (
+            "" if call.proxied else call.capability
+        )  # any path may be asked for, so no narrower grant will do
+        if hosted and not hosted.policy.allows(call.caller_namespace, hosted.agent.namespace, needs):
             raise Forbidden(f"`{call.caller_namespace}` may not call this. Ask for a grant in the policy.")
-        offer = hosted.offer(call.capability) if hosted else None
+        # Only a proxied request may leave out the capability of an agent that has some.
+        addressed = hosted and (call.capability or call.proxied or not hosted.agent.capabilities)
+        offer = hosted.offer(call.capability) if hosted and addressed else None
         # A draining sidecar still lets its own agents finish their chains with each other.
         leaving = self.draining and not (call.path and peer.id == self._own_id)
         if hosted is None or offer is None or leaving:

@@ -8,6 +8,7 @@ import gc
 import logging
 import time
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from agent_reach.daemon.address import Address
 from agent_reach.daemon.data_folder import open_folder, write_addresses
@@ -17,8 +18,9 @@ from agent_reach.http.server import HttpServer
 from agent_reach.model.agent import AGENT, Agent
 from agent_reach.model.duration import Duration
 from agent_reach.rpc.token import Token
-from agent_reach.sidecar.adapters import adapter_for
+from agent_reach.sidecar.adapters import adapter_class
 from agent_reach.sidecar.api.gateway import Gateway
+from agent_reach.sidecar.config import Config, read_config
 from agent_reach.sidecar.control import ControlConnection
 from agent_reach.sidecar.core import Core
 from agent_reach.sidecar.credentials import Credentials
@@ -63,6 +65,7 @@ def main() -> None:
     flag(
         "--allow-endpoint", "HOST", "another host, *.pattern or network that agents may be on", repeated=True
     )
+    flag("--config", "FILE", "credentials for agents' endpoints, and MCP commands", parse=Path)
     flag("--bypass", "FILE", "agents to call directly, with or without the mesh", parse=Path, repeated=True)
     flag(
         "--drain",
@@ -77,6 +80,7 @@ def main() -> None:
 async def _serve(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
     agents = [agent for file in flags.agent for agent in _read_agents(file)]
     static = [agent for file in flags.bypass for agent in _read_agents(file)]
+    config = read_config(flags.config) if flags.config else Config()
     token = Token.read(flags.token_file)
     open_folder(flags.data, exclusive=True)
     credentials = Credentials(flags.data, token)
@@ -94,11 +98,13 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
     async def start(tasks: asyncio.TaskGroup) -> None:
         nonlocal core
         await control.join(once=bool(static))
-        joined = Core(flags.data, credentials, control, EndpointRules(flags.allow_endpoint, server.port))
+        joined = Core(
+            flags.data, credentials, control, EndpointRules(flags.allow_endpoint, server.port), config
+        )
         await joined.start(flags.peer, flags.advertise, tasks)
         core = joined
         for agent in agents:
-            tasks.create_task(_keep_trying(core.registrations, core.registrations.complete(agent)))
+            tasks.create_task(_keep_trying(core.registrations, core.enrolment.complete(agent)))
         for agent in static:
             core.registrations.add_static(agent)
         if not static:
@@ -154,7 +160,7 @@ def _read_agents(file: Path) -> list[Agent]:
         raise InvalidRequest(f"{file} holds no agent document.")
     for agent in agents:
         check_schemas(agent)
-        adapter_for(agent).close()
+        adapter_class(urlsplit(agent.endpoint).scheme)
     return agents
 
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Awaitable, Callable
 
 from agent_reach.errors import Forbidden, InvalidRequest, ReachError
 from agent_reach.http.message import EVENT_STREAM, Headers
 from agent_reach.model.names import SidecarIdentity
 from agent_reach.sidecar.ids import new_id
+from agent_reach.sidecar.link.messages import Call, Proxied
+from agent_reach.sidecar.target import Target
 from agent_reach.sidecar.visit import Visit
 
 _TRACEPARENT = re.compile(rb"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-([0-9a-f]{2})")
@@ -23,17 +26,16 @@ class Origin:
     """
 
     __slots__ = (
-        "idempotency_key",
-        "name",
-        "namespace",
-        "parent",
-        "succeeded",
-        "trace_flags",
-        "trace_id",
-        "wants_stream",
-    )
+        "conversation", "detach", "idempotency_key", "name", "namespace", "parent", "proxied",
+        "succeeded", "trace_flags", "trace_id", "untouched", "wants_stream",
+    )  # fmt: skip
 
     def __init__(self, headers: Headers, identity: SidecarIdentity, visits: dict[str, Visit]) -> None:
+        self.untouched = False  # the agent's reply is to be passed on as it is
+        self.proxied: Proxied | None = None
+        self.conversation = ""
+        # For a task: awaited with the call, its target and its seconds left, just before it is sent.
+        self.detach: Callable[[Call, Target, float], Awaitable[None]] | None = None
         self.wants_stream = b"accept" in headers and EVENT_STREAM in headers[b"accept"]
         self.idempotency_key = (
             _idempotency_key(headers[b"idempotency-key"]) if b"idempotency-key" in headers else ""

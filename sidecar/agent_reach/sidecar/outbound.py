@@ -14,6 +14,7 @@ from agent_reach.model.call import ReachRequest
 from agent_reach.sidecar.accounts import Accounts
 from agent_reach.sidecar.broadcast import broadcast
 from agent_reach.sidecar.chain import new_call
+from agent_reach.sidecar.conversation import continued
 from agent_reach.sidecar.deadline import Deadline
 from agent_reach.sidecar.delivery import Delivery
 from agent_reach.sidecar.heavy import parse_with
@@ -40,15 +41,40 @@ class Outbound:
         self._resolver, self._pins, self._accounts, self._peers = resolver, pins, accounts, peers
 
     def call(
-        self, origin: Origin, request: ReachRequest, content_type: bytes, body: bytes
+        self,
+        origin: Origin,
+        request: ReachRequest,
+        content_type: bytes,
+        body: bytes,
+        target: Target | None = None,
     ) -> Awaitable[tuple[Delivery, Reply]]:
-        """Gives the agent's reply, whatever its status. Raises the mesh's own errors."""
+        """Gives the agent's reply, whatever its status. Raises the mesh's own errors.
+
+        Every way in comes through here, inside `with origin:`. One that has found its `target` gives it.
+        """
+        if request.conversation:
+            request, origin.conversation = continued(request)
         own_deadline = time.monotonic() + request.timeout if request.timeout else None
         outgoing = _Outgoing(origin, request, content_type, body, own_deadline)
-        named = self._resolver.named(origin.namespace, request)
+        named = [target] if target else self._resolver.named(origin.namespace, request)
         if len(named) == 1 and not origin.idempotency_key:
             return self._deliver(outgoing, named[0])
         return self._choose_and_deliver(outgoing, named)
+
+    async def resume(
+        self, call: Call, namespace: str, agent: str, seconds_left: float
+    ) -> tuple[Delivery, Reply]:
+        """Makes one more attempt at a keyed call that an earlier process sent."""
+        names = ReachRequest(agent=agent, capability=call.capability, namespace=namespace)
+        target, now = self._resolver.named(call.caller_namespace, names)[0], time.monotonic()
+        call.only_replay = seconds_left <= 0
+        deadline = Deadline(target, None, now + max(seconds_left, target.policy.timeout.connect), now)
+        delivery = Delivery(self._peers, self._accounts, call, target, deadline)
+        with self._accounts.reopened(call, target.policy, deadline.at):
+            reply = await delivery.first_attempt(target.instances)
+        if reply.code:
+            raise reply.error()
+        return delivery, reply
 
     async def _choose_and_deliver(
         self, outgoing: _Outgoing, named: Sequence[Target]
@@ -103,7 +129,9 @@ class Outbound:
             call.body, call.content_type = await parse_with(
                 redact_body, body, call.content_type, target.payload_redactions
             )
-        deadline = Deadline(target, origin.parent, outgoing.own_deadline, time.monotonic())
+        deadline = Deadline(
+            target, origin.parent, outgoing.own_deadline, time.monotonic(), bool(origin.detach)
+        )
         if call.accounts:
             await self._accounts.charge(call.accounts, target.policy.timeout.connect)
 
@@ -113,6 +141,8 @@ class Outbound:
         try:
             if not call.accounts or (request.token_budget is not None and not trunk):
                 self._accounts.open(call, target.policy, request.token_budget, deadline.at)
+            if origin.detach:
+                await origin.detach(call, target, deadline.at - time.monotonic())
             reply = await delivery.first_attempt(instances)
             if not reply.ok:
                 current = functools.partial(self._instances_now, origin, request, target, body)

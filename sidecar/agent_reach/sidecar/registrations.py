@@ -5,31 +5,32 @@ from __future__ import annotations
 import asyncio
 import functools
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from pathlib import Path
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from agent_reach.errors import AmbiguousRoute, Forbidden, NotFound, ReachError, Unreachable
-from agent_reach.model.agent import Agent
+from agent_reach.errors import AmbiguousRoute, NotFound, ReachError
+from agent_reach.model.agent import Agent, AgentCapability
 from agent_reach.model.names import SidecarIdentity, near_names, suggestion
-from agent_reach.sidecar.adapters import adapter_for
-from agent_reach.sidecar.endpoints import EndpointRules
-from agent_reach.sidecar.health import Health
+from agent_reach.sidecar.enrolment import Backend, Enrolment
 from agent_reach.sidecar.hosted import Hosted
 from agent_reach.sidecar.ids import digest
 from agent_reach.sidecar.instance import Instance
 from agent_reach.sidecar.publisher import Listing, Publisher
 from agent_reach.sidecar.routes import RouteTable
-from agent_reach.sidecar.schemas import check_schemas
 from agent_reach.sidecar.state_file import State, load_state, save_state
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 
 class _Saved(State):
-    agent: Agent
+    agent: Agent  # as it was given
+    discovered: list[AgentCapability] = []
 
 
 class Registrations:
@@ -37,18 +38,18 @@ class Registrations:
         self,
         folder: Path,
         identity: SidecarIdentity,
-        rules: EndpointRules,
+        enrolment: Enrolment,
         table: RouteTable,
         publisher: Publisher,
     ) -> None:
         self.hosted: dict[str, Hosted] = {}
         self.on_load: Callable[[str, float], None] = lambda _key, _load: None
-        self._folder, self._identity, self._rules = folder, identity, rules
+        self._folder, self._identity, self._enrolment = folder, identity, enrolment
         self._table, self._publisher = table, publisher
         self._policy = table.policy
         self._writing = asyncio.Lock()
         self._confirmed: set[str] = set()
-        self._draining: set[asyncio.Task[None]] = set()
+        self._background: set[asyncio.Task[Any]] = set()
         self._withdrawn = False
         table.on_change.append(self._follow_policy)
 
@@ -57,48 +58,32 @@ class Registrations:
         for file in self._folder.glob("*.json"):
             try:
                 if saved := load_state(file, _Saved):
-                    hosted = self._prepare(self.complete(saved.agent))
-                    self._install(hosted)
+                    backend = self._enrolment.backend(self._enrolment.complete(saved.agent))
+                    if saved.discovered:
+                        backend = backend._replace(
+                            agent=replace(backend.agent, capabilities=saved.discovered)
+                        )
+                    self._install(backend, keep=True)
                     self._confirmed.add(saved.agent.key)
-                    hosted.health.doubt()
+                    backend.health.doubt()
             except ReachError as error:
                 log.error("Not hosting the agent in %s. %s", file, error.detail)
 
-    def complete(self, agent: Agent) -> Agent:
-        """Fills in what was left out. Raises if this sidecar could never host the agent."""
-        identity = self._identity
-        namespace = agent.namespace or identity.home
-        if not identity.may_host(namespace, agent.name):
-            only = f"`{identity.agent}`" if identity.agent else "agents"
-            raise Forbidden(
-                f"This sidecar's token lets it host only {only} in `{identity.scope}` and below, "
-                f"not `{agent.name}` in `{namespace}`. Change the document, or join with another token."
-            )
-        self._rules.check(agent.endpoint)
-        derived = (
-            f"{agent.name[:100].strip()}-{digest(identity.id, namespace, agent.name, agent.endpoint)[:10]}"
-        )
-        return replace(agent, namespace=namespace, agent_id=agent.agent_id or derived)
-
     async def register(self, agent: Agent, *, keep: bool = True) -> Agent:
         """Returns once the agent can be called here. With `keep`, it is hosted after a restart too."""
-        agent = self.complete(agent)
-        if agent.key not in self.hosted or self.hosted[agent.key].agent != agent:
-            check_schemas(agent)
-        candidate = self._prepare(agent)
-        await candidate.health.look(everything=True)
-        if problem := candidate.health.problem:
-            raise Unreachable(problem)
+        agent = self._enrolment.complete(agent)
+        current = self.hosted.get(agent.key)
+        backend = await self._enrolment.preflight(agent, current.backend if current else None)
         # A client that leaves now must not part the file on disk from the agent in the table.
-        if refusal := await asyncio.shield(self._commit(candidate, keep)):
+        if refusal := await asyncio.shield(self._commit(backend, keep)):
             raise refusal
-        return agent
+        return backend.agent
 
     def add_static(self, agent: Agent) -> None:
         """A route that the operator gave. It is called directly, and the mesh is not told of it."""
         agent_id = f"bypass-{digest(agent.name, agent.endpoint)[:10]}"
         agent = replace(agent, namespace=agent.namespace or self._identity.home, agent_id=agent_id)
-        self.hosted[agent.key] = self._prepare(agent)
+        self.hosted[agent.key] = Hosted(self._enrolment.backend(agent), self._policy)
         instance = Instance(agent, self._identity.id, "", healthy=True)
         instance.static = True
         self._table.put(agent.key, instance, own=True)
@@ -138,51 +123,69 @@ class Registrations:
         """Takes every agent out of the routes before a shutdown. They come back with the sidecar."""
         self._withdrawn = True
         for key, hosted in self.hosted.items():
-            hosted.health.stop()
+            hosted.stop_watching()
             self._table.instances[key].healthy = False  # the last resort of the chains that are finishing
             self._publisher.want(key, None)
         await self._publisher.caught_up()
 
-    async def _commit(self, candidate: Hosted, keep: bool) -> ReachError | None:
-        agent = candidate.agent
+    async def close(self) -> None:
+        await asyncio.gather(*(hosted.adapter.aclose() for hosted in self.hosted.values()))
+
+    async def _commit(self, backend: Backend, keep: bool) -> ReachError | None:
+        agent, file = backend.agent, self._file(backend.agent.key)
         async with self._writing:
-            previous = self.hosted[agent.key].agent if agent.key in self.hosted else None
-            if keep and (agent != previous or not self._file(agent.key).exists()):
-                await asyncio.to_thread(save_state, self._file(agent.key), _Saved(agent))
-            self._install(candidate)
-        if agent != previous:
+            previous = self.hosted[agent.key].backend if agent.key in self.hosted else None
+            changed = not previous or previous.agent != agent
+            if keep and (changed or not file.exists()):
+                saved = _Saved(backend.adapter.agent, agent.capabilities if backend.discovers else [])
+                await asyncio.to_thread(save_state, file, saved)
+            if previous and previous.adapter is backend.adapter and agent.key not in self.hosted:
+                file.unlink(missing_ok=True)  # it was removed meanwhile, and its adapter is closing
+                return None
+            self._install(backend, keep=keep)
+        if changed:
             self._confirmed.discard(agent.key)
             log.info("Registered `%s` as `%s` in `%s`", agent.name, agent.agent_id, agent.namespace)
             await self._remove_predecessors(agent)
         refusal = await self._publisher.published(agent.key)
         if refusal and not previous:
             self._remove(agent.key, "the control plane refused it")
-        elif refusal and previous and previous != agent:
-            await self._commit(self._prepare(previous), keep)
+        elif refusal and previous and changed:
+            await self._commit(
+                self._enrolment.backend(previous.adapter.agent)._replace(agent=previous.agent), keep
+            )
         return refusal
 
-    def _prepare(self, agent: Agent) -> Hosted:
-        adapter = adapter_for(agent)
-        return Hosted(agent, adapter, Health(adapter, agent.health_check), self._policy)
-
-    def _install(self, candidate: Hosted) -> None:
-        agent = candidate.agent
-        hosted = self.hosted.setdefault(agent.key, candidate)
-        changed = hosted is candidate or hosted.agent != agent
-        if hosted is not candidate:
-            # The slots stay, since the calls that hold them are still running.
-            hosted.health.stop()
-            hosted.adapter.close()
-            hosted.adapter, hosted.health = candidate.adapter, candidate.health
-            if changed:
-                hosted.configure(agent, self._policy)
+    def _install(self, backend: Backend, *, keep: bool) -> None:
+        agent, hosted = backend.agent, self.hosted.get(backend.agent.key)
+        changed = hosted is None or hosted.agent != agent
+        if hosted is None:
+            hosted = self.hosted[agent.key] = Hosted(backend, self._policy)
+        elif changed or hosted.adapter is not backend.adapter:
+            if hosted.adapter is not backend.adapter:
+                self._in_background(hosted.adapter.retire())
+            hosted.stop_watching()
+            hosted.configure(backend, self._policy)
         if self._withdrawn:
             return
         if changed:
             self._table.put(agent.key, Instance(agent, self._identity.id, "", healthy=True), own=True)
             self._publisher.want(agent.key, Listing(agent, True))
+        hosted.stop_watching()
         hosted.health.watch(functools.partial(self._report_health, hosted))
+        if backend.discovers:
+            hosted.discovering = asyncio.create_task(self._follow_offer(backend, keep))
         self._report_health(hosted)
+
+    async def _follow_offer(self, backend: Backend, keep: bool) -> None:
+        fresh = await backend.next_offer()
+        self._in_background(self._commit(fresh, keep))
+
+    def _in_background(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
+        return task
 
     def _report_health(self, hosted: Hosted) -> None:
         agent, health = hosted.agent, hosted.health
@@ -227,17 +230,14 @@ class Registrations:
         self._table.put(key, None, own=True)
         self._publisher.want(key, None)
         self.on_load(key, 0)
-        hosted.health.stop()
-        draining = asyncio.create_task(hosted.drain())
-        self._draining.add(draining)
-        draining.add_done_callback(self._draining.discard)
-        return draining
+        hosted.stop_watching()
+        return self._in_background(hosted.drain())
 
     def _follow_policy(self) -> None:
         if self._table.policy is not self._policy:
             self._policy = self._table.policy
             for hosted in self.hosted.values():
-                hosted.configure(hosted.agent, self._policy)
+                hosted.configure(hosted.backend, self._policy)
 
     def _file(self, key: str) -> Path:
         return self._folder / f"{digest(key)}.json"

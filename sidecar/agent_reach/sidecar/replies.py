@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 import time
 
+import msgspec
+
 from agent_reach.errors import InvalidResponse, OutcomeUnknown, ReachError
 from agent_reach.http.client import ReplyLost
 from agent_reach.http.events import EventSplitter, parse_events
@@ -27,7 +29,7 @@ async def read_reply(visit: Visit, reply: Reply) -> Reply:
         reply.input_tokens, reply.output_tokens = usage
     if not reply.ok:
         assign_blame(visit, reply)
-    elif offer.output:
+    elif offer.output and not (visit.call.untouched or reply.input_required):
         try:
             mismatch = await parse_with(find_mismatch, reply.body, offer.output)
         except ReachError as error:
@@ -71,8 +73,7 @@ async def relay_stream(visit: Visit, head: Reply) -> Reply:
                     else head.body
                 )
                 return await read_reply(visit, head)
-            head.stream = True
-            visit.execution.begin_stream(head)
+            visit.execution.begin_stream(msgspec.structs.replace(head, stream=True))
             async for piece in stream:
                 events = splitter.feed(piece)
                 if b'"usage"' in events and not (head.input_tokens or head.output_tokens):
@@ -96,6 +97,7 @@ async def relay_stream(visit: Visit, head: Reply) -> Reply:
         )
     finally:
         await stream.aclose()
+    ending.conversation, ending.input_required = head.conversation, head.input_required  # as it now has them
     return ending
 
 

@@ -48,6 +48,12 @@ class Resolver:
 
     def current(self, origin: Origin, request: ReachRequest, target: Target) -> Target:
         """`target` as the table has it now. The request's `agent` may name one instance of it."""
+        if (
+            not target.capability
+            and (replicas := self._table.by_name.get(target.agent, {}).get(target.namespace))
+            and origin.proxied
+        ):
+            return self._table.target(replicas, "")
         return self._lookup.find(
             origin.namespace, target.namespace, request.agent or target.agent, target.capability
         )[0]
@@ -67,7 +73,9 @@ class Resolver:
 
         if decision.candidates and (request.broadcast or not decision.confident):
             settings = choice(decision.candidates[0]).target.policy.routing
-            by_policy = request.broadcast is None and settings.fallback == "discovery_broadcast"
+            by_policy = (
+                request.broadcast is None and not origin.detach and settings.fallback == "discovery_broadcast"
+            )
             if request.broadcast or by_policy:
                 closest = [choice(candidate) for candidate in decision.candidates[: settings.top_k]]
                 safe = [one for one in closest if one.target.repeatable]

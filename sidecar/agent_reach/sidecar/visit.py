@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import time
+from urllib.parse import quote
 
 from agent_reach.sidecar.hosted import Offer
 from agent_reach.sidecar.ids import new_id
@@ -11,6 +13,19 @@ from agent_reach.sidecar.link.execution import Execution
 from agent_reach.sidecar.link.messages import Call, Delegating
 
 _TRANSIT_SECONDS = 0.05
+_HEADERS = (
+    "%s"
+    "idempotency-key: %s\r\n"
+    "reach-context: %s\r\n"
+    "baggage: reach-context=%s\r\n"
+    "reach-timeout-ms: %d\r\n"
+    "traceparent: 00-%s-%.16s-%s\r\n"
+)
+
+
+@functools.lru_cache(maxsize=4096)
+def _name_lines(capability: str, caller: str) -> str:
+    return f"reach-capability: {quote(capability, safe='')}\r\nreach-caller: {quote(caller)}\r\n"
 
 
 class Visit:
@@ -31,6 +46,21 @@ class Visit:
     @property
     def path(self) -> tuple[str, ...]:
         return (*self.call.path, self.offer.qualified_name)
+
+    def header_lines(self) -> bytes:
+        """What every agent is told of its call, whatever the protocol."""
+        call, handle = self.call, self.handle
+        milliseconds = (self.deadline - time.monotonic()) * 1000
+        key = call.idempotency_key or call.message_id
+        names = _name_lines(call.capability, self.caller)
+        return (
+            _HEADERS
+            % (names, key, handle, handle, milliseconds, call.trace_id, call.message_id, call.trace_flags)
+        ).encode()
+
+    def headers(self) -> dict[str, str]:
+        """The same, for protocols that take a mapping. Names are in lower case, and all is ASCII."""
+        return dict(line.split(": ", 1) for line in self.header_lines().decode().splitlines())
 
     def begin_nested_call(self) -> None:
         self.called_on = True

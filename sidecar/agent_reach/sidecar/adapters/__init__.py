@@ -1,45 +1,28 @@
-"""Adapters speak an agent's protocol. They live in the target's sidecar, so there is one a protocol."""
+"""Adapters speak an agent's protocol. They live in the target's sidecar, so there is one a protocol.
+
+Each is found by its endpoint's scheme, among the entry points of the group `agent_reach.adapters`, and
+is imported only when an agent needs it.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Protocol
-from urllib.parse import urlsplit
+import functools
+from importlib import metadata
 
 from agent_reach.errors import InvalidRequest
-from agent_reach.model.agent import Agent, HealthCheck
-from agent_reach.sidecar.adapters.rest import RestAdapter
-from agent_reach.sidecar.link.messages import Reply
+from agent_reach.sidecar.adapters.base import Adapter
 
-if TYPE_CHECKING:
-    from agent_reach.sidecar.visit import Visit
+__all__ = ["Adapter", "adapter_class"]
 
 
-class Adapter(Protocol):
-    async def deliver(self, visit: Visit) -> Reply:
-        """Makes one attempt. Calls `visit.sending()` just before the agent can get the request.
-
-        Returns what the agent said, with a `Stream` of server-sent events if it streams. Raises a
-        `ReachError` with the right outcome if the agent could not be reached or its reply was lost.
-        """
-
-    async def check_port(self) -> None:
-        """Raises `Unreachable` unless the agent accepts connections."""
-
-    async def check_health(self, check: HealthCheck) -> float:
-        """The load that the agent reports, or 0. Raises `Unreachable` if the check fails."""
-
-    def close(self) -> None: ...
-
-
-_BY_SCHEME: dict[str, Callable[[Agent], Adapter]] = {"http": RestAdapter, "https": RestAdapter}
-
-
-def adapter_for(agent: Agent) -> Adapter:
-    scheme = urlsplit(agent.endpoint).scheme
-    if scheme not in _BY_SCHEME:
+@functools.lru_cache(maxsize=64)
+def adapter_class(scheme: str) -> type[Adapter]:
+    known = metadata.entry_points(group="agent_reach.adapters")
+    name = scheme.replace("+", ".")  # an entry point's name cannot hold a plus
+    if name not in known.names:
+        spoken = ", ".join(sorted(known.names)).replace(".", "+")
         raise InvalidRequest(
-            f"`endpoint` has the scheme `{scheme}`, and this sidecar speaks {', '.join(_BY_SCHEME)}.",
-            field="endpoint",
+            f"`endpoint` has the scheme `{scheme}`, and this sidecar speaks {spoken}.", field="endpoint"
         )
-    return _BY_SCHEME[scheme](agent)
+    adapter: type[Adapter] = known[name].load()
+    return adapter

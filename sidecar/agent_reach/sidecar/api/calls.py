@@ -10,9 +10,10 @@ from urllib.parse import unquote
 import msgspec
 
 from agent_reach.errors import InvalidRequest, NotFound
-from agent_reach.http.message import JSON, Request, Response, is_json
+from agent_reach.http.message import JSON, Headers, Request, Response, is_json
 from agent_reach.model.call import CallInfo, ReachRequest
 from agent_reach.model.codec import Reader, to_json
+from agent_reach.model.duration import Duration
 from agent_reach.model.limits import check_json_depth
 from agent_reach.sidecar.api import envelope
 from agent_reach.sidecar.api.query import query_parameters
@@ -22,17 +23,18 @@ from agent_reach.sidecar.core import Core
 from agent_reach.sidecar.origin import Origin
 
 
-class _SendBody(ReachRequest, kw_only=True, frozen=True):
+class SendBody(ReachRequest, kw_only=True, frozen=True):
     payload: msgspec.Raw = msgspec.Raw(b"null")  # never parsed into numbers, so it arrives as it was sent
 
 
-_SEND = Reader(_SendBody, "request", wrapping=1)
+_SEND = Reader(SendBody, "request", wrapping=1)
+read_request = _SEND.from_json
 
 
 async def send(core: Core, http: Request) -> Response:
     with Origin(http.headers, core.identity, core.inbound.visits) as origin:
-        request = _SEND.from_json(http.body)
-        delivery, reply = await core.outbound.call(origin, request, JSON, _payload(request))
+        request = read_request(http.body)
+        delivery, reply = await core.outbound.call(origin, request, JSON, payload_of(request))
         if origin.wants_stream:
             return envelope.as_events(delivery, reply)
         return envelope.enveloped(delivery, await collected(reply) if reply.stream else reply)
@@ -42,10 +44,8 @@ async def call(core: Core, http: Request) -> Response:
     headers = http.headers
     with Origin(headers, core.identity, core.inbound.visits) as origin:
         content_type = headers.get(b"content-type", b"")
-        if b"content-encoding" in headers and headers[b"content-encoding"] != b"identity":
-            raise InvalidRequest(
-                "A compressed body cannot be checked. Send it with no Content-Encoding.", status=415
-            )
+        origin.untouched = True
+        check_uncompressed(headers)
         if is_json(content_type):
             check_json_depth(http.body)
         return envelope.untouched(
@@ -55,7 +55,7 @@ async def call(core: Core, http: Request) -> Response:
 
 async def route(core: Core, http: Request) -> Response:
     origin = Origin(http.headers, core.identity, core.inbound.visits)
-    request = _SEND.from_json(http.body)
+    request = read_request(http.body)
     decision, _ = await core.resolver.decide(origin, request, core.resolver.named(origin.namespace, request))
     return Response(200, to_json(decision))
 
@@ -85,7 +85,24 @@ async def context(core: Core, http: Request) -> Response:
     return Response(200, to_json(info))
 
 
-def _payload(request: _SendBody) -> bytes:
+def check_uncompressed(headers: Headers) -> None:
+    if b"content-encoding" in headers and headers[b"content-encoding"] != b"identity":
+        raise InvalidRequest(
+            "A compressed body cannot be checked. Send it with no Content-Encoding.", status=415
+        )
+
+
+def timeout_in(headers: Headers) -> Duration | None:
+    """For a way in whose protocol has no timeout of its own."""
+    if b"reach-timeout-ms" not in headers:
+        return None
+    try:
+        return Duration.parse(headers[b"reach-timeout-ms"].decode() + "ms")
+    except ValueError:
+        raise InvalidRequest("Reach-Timeout-Ms must be a number of milliseconds, from 1.") from None
+
+
+def payload_of(request: SendBody) -> bytes:
     payload = bytes(request.payload)
     if payload == b"null":
         return to_json({"query": request.query} if request.query else {})
@@ -106,7 +123,7 @@ def _request_in(target: bytes) -> ReachRequest:
     options: dict[str, object] = {
         name: int(value) if name != "namespace" and value.isdecimal() and len(value) < 13 else value
         for name, value in query_parameters(
-            target, "namespace", "timeout", "priority", "token_budget"
+            target, "namespace", "timeout", "priority", "token_budget", "conversation"
         ).items()
     }
     if not agent:

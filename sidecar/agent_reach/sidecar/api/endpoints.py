@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from agent_reach.http.message import Request, Response
 from agent_reach.model.agent import Agent, AgentList
-from agent_reach.model.call import CallInfo, Decision, Feedback, FeedbackList, ReachReply, ReachRequest
+from agent_reach.model.call import CallInfo, Decision, Feedback, FeedbackList, ReachReply, ReachRequest, Task
 from agent_reach.model.codec import to_json
-from agent_reach.sidecar.api import agents, calls, feedback
+from agent_reach.sidecar.api import agents, calls, feedback, tasks
 from agent_reach.sidecar.core import Core, Readiness, Status
 
 
@@ -36,7 +36,7 @@ ENDPOINTS = (
         calls.call,
         bytes,
         bytes,
-        ("namespace", "timeout", "priority", "token_budget"),
+        ("namespace", "timeout", "priority", "token_budget", "conversation"),
     ),
     Endpoint(
         "POST", "/v1/route", "Says where a call would go, and why.", calls.route, ReachRequest, Decision
@@ -62,6 +62,25 @@ ENDPOINTS = (
         "Undoes feedback. Commas join ids.",
         feedback.remove,
         gives=FeedbackList,
+    ),
+    Endpoint(
+        "POST",
+        "/v1/tasks",
+        "Starts a call that outlives its connection, and answers 202.",
+        tasks.start,
+        ReachRequest,
+        Task,
+    ),
+    Endpoint(
+        "GET",
+        "/v1/tasks/{id}",
+        "How a task stands, after up to `wait` for its end.",
+        tasks.get,
+        gives=Task,
+        parameters=("wait",),
+    ),
+    Endpoint(
+        "DELETE", "/v1/tasks/{id}", "Cancels a task, or forgets one that has ended.", tasks.cancel, gives=Task
     ),
     Endpoint(
         "PUT",

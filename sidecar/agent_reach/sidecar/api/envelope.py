@@ -12,10 +12,12 @@ import msgspec
 
 from agent_reach.errors import AgentError, InvalidResponse, ReachError
 from agent_reach.http.events import Event
-from agent_reach.http.message import EVENT_STREAM_HEADERS, Response, Stream, charset_of, is_json
+from agent_reach.http.message import EVENT_STREAM_HEADERS, Response, Stream, charset_of, header_lines, is_json
 from agent_reach.model.call import ReachReply, Usage
+from agent_reach.sidecar.conversation import conversation_token
 from agent_reach.sidecar.delivery import Delivery
 from agent_reach.sidecar.link.messages import Reply
+from agent_reach.sidecar.proxied import crosses
 
 _NO_USAGE = Usage()
 _encode = msgspec.json.Encoder().encode
@@ -23,11 +25,16 @@ _scan = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 def enveloped(delivery: Delivery, reply: Reply) -> Response:
-    """For /v1/send: the result, and who gave it."""
+    """For /v1/send."""
+    return Response(200, _encode(as_reply(delivery, reply)))
+
+
+def as_reply(delivery: Delivery, reply: Reply) -> ReachReply:
+    """The result and who gave it, or the agent's error raised. JSON stays unparsed, as `msgspec.Raw`."""
     call, agent = delivery.call, delivery.instance.agent
     spent = reply.input_tokens or reply.output_tokens
     message_id, instance = reply.replayed or (call.message_id, agent.agent_id)
-    envelope = ReachReply(
+    return ReachReply(
         result=_result(delivery, reply),
         agent=agent.name,
         instance=instance,
@@ -38,8 +45,15 @@ def enveloped(delivery: Delivery, reply: Reply) -> Response:
         context_lifecycle_id=call.lifecycle_id,
         usage=Usage(reply.input_tokens, reply.output_tokens) if spent else _NO_USAGE,
         replayed=bool(reply.replayed),
+        conversation=conversation_of(delivery, reply) if reply.conversation else None,
+        input_required=reply.input_required,
     )
-    return Response(200, _encode(envelope))
+
+
+def conversation_of(delivery: Delivery, reply: Reply) -> str:
+    agent = delivery.instance.agent
+    instance = reply.replayed[1] if reply.replayed else agent.agent_id
+    return conversation_token(agent.namespace, instance, delivery.call.capability, reply.conversation)
 
 
 def as_events(delivery: Delivery, reply: Reply) -> Response:
@@ -53,6 +67,8 @@ def as_events(delivery: Delivery, reply: Reply) -> Response:
 def untouched(delivery: Delivery, reply: Reply) -> Response:
     """For /v1/call: the agent's own status, content type and body."""
     head = _content_type_line(reply.content_type) + _about(delivery, reply)
+    if reply.headers:
+        head += header_lines(header for header in reply.headers if crosses(header[0]))
     if not reply.ok:
         head += b"reach-outcome: %b\r\n" % reply.outcome.encode()
         if reply.retry_after is not None:
@@ -132,6 +148,8 @@ def _about(delivery: Delivery, reply: Reply) -> bytes:
         _names(agent.name, reply.replayed[1] if reply.replayed else agent.agent_id, call.capability),
         call.trace_id.encode(),
     )
+    if reply.conversation:
+        head += b"reach-conversation: %b\r\n" % conversation_of(delivery, reply).encode()
     return head + b"reach-replayed: true\r\n" if reply.replayed else head
 
 
@@ -143,5 +161,4 @@ def _names(agent: str, instance: str, capability: str) -> bytes:
 
 @functools.lru_cache(maxsize=64)
 def _content_type_line(content_type: bytes) -> bytes:
-    # It came from another sidecar, which is not trusted to write headers here.
-    return b"content-type: %b\r\n" % content_type.translate(None, b"\r\n") if content_type else b""
+    return header_lines([(b"content-type", content_type)] if content_type else [])

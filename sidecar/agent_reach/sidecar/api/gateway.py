@@ -13,6 +13,7 @@ from agent_reach.errors import Forbidden, InvalidRequest, NotFound, Unavailable
 from agent_reach.http.message import Request, Response
 from agent_reach.model.codec import to_json
 from agent_reach.model.names import near_names, suggestion
+from agent_reach.sidecar.api import proxy
 from agent_reach.sidecar.api.endpoints import ENDPOINTS, Endpoint
 from agent_reach.sidecar.api.openapi import openapi_document
 from agent_reach.sidecar.control import ControlConnection
@@ -34,6 +35,8 @@ class Gateway:
         self._opened.set()
 
     def handle(self, request: Request) -> Awaitable[Response]:
+        if not request.target.startswith(b"/"):
+            return self._proxy(request)
         headers = request.headers
         host = headers.get(b"host", b"localhost")
         if not _is_local(host) or (b"origin" in headers and headers[b"origin"] != b"http://" + host):
@@ -51,13 +54,21 @@ class Gateway:
         if endpoint.path == "/openapi.json":
             return Response(200, to_json(openapi_document()))
         if endpoint.handler:
+            return await endpoint.handler(await self.core(), request)
+        return Response(200, to_json((await self.core(0)).readiness()))
+
+    async def _proxy(self, request: Request) -> Response:
+        if proxy.is_for_an_agent(request):
+            return await proxy.to_agent(await self.core(), request)
+        return await proxy.to_elsewhere(request)
+
+    async def core(self, patience: float = _STARTUP_WAIT_SECONDS) -> Core:
+        if self._core is None:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._opened.wait(), _STARTUP_WAIT_SECONDS)
+                await asyncio.wait_for(self._opened.wait(), patience)
         if self._core is None:
             raise Unavailable(f"The sidecar has no routes yet. {self._control.problem}")
-        if endpoint.handler:
-            return await endpoint.handler(self._core, request)
-        return Response(200, to_json(self._core.readiness()))
+        return self._core
 
 
 @functools.lru_cache(maxsize=16)

@@ -15,6 +15,7 @@ from agent_reach.errors import (
     Forbidden,
     InProgress,
     KeyReused,
+    Outcome,
     OutcomeUnknown,
     ReachError,
     ResultUnavailable,
@@ -25,10 +26,10 @@ from agent_reach.sidecar.chain import context_of
 from agent_reach.sidecar.heavy import parse_with
 from agent_reach.sidecar.ids import digest
 from agent_reach.sidecar.keys.claims import Claims, claim_id
-from agent_reach.sidecar.keys.results import Result, Results
 from agent_reach.sidecar.link.caller import LinkLost
-from agent_reach.sidecar.link.messages import Fetch, Reply
+from agent_reach.sidecar.link.messages import Fetch, Proxied, Reply
 from agent_reach.sidecar.link.peers import Peers
+from agent_reach.sidecar.shelf import Shelf
 from agent_reach.sidecar.visit import Visit
 from agent_reach.v1.claims_pb2 import Claim, ClaimId
 
@@ -37,10 +38,28 @@ _decode_exactly = msgspec.json.Decoder(float_hook=Decimal).decode
 _encode_sorted = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
 
 
+class _Result(msgspec.Struct, kw_only=True):
+    """What is replayed. Losing one is safe, since the claim still stops a second run."""
+
+    payload_digest: str
+    message_id: str
+    instance: str
+    status: int
+    content_type: bytes
+    body: bytes
+    outcome: Outcome
+    code: str
+    input_tokens: int
+    output_tokens: int
+    headers: list[tuple[bytes, bytes]] | None = None
+    conversation: str = ""
+    input_required: bool = False
+
+
 class Keeper:
     peers: Peers
 
-    def __init__(self, claims: Claims, results: Results) -> None:
+    def __init__(self, claims: Claims, results: Shelf) -> None:
         self._claims, self._results = claims, results
         # By nonce, from before the claim is asked for until its result is stored.
         self._running: dict[str, asyncio.Event] = {}
@@ -51,9 +70,11 @@ class Keeper:
         scope = call.caller_namespace, call.caller, call.capability, call.idempotency_key
         claim, payload_digest = (
             claim_id(agent.namespace, agent.name, *scope),
-            await parse_with(_payload_digest, call.body, context_of(call).user or ""),
+            await parse_with(
+                _payload_digest, call.body, context_of(call).user or "", call.conversation, call.proxied
+            ),
         )
-        if stored := await self._results.get(_name(claim.namespace, claim.agent, claim.key)):
+        if stored := await self._results.get(_name(claim.namespace, claim.agent, claim.key), _Result):
             _check_same(stored.payload_digest, payload_digest)
             return _replay(stored)
         if not unsafe and not self._claims.seem_available:
@@ -102,7 +123,7 @@ class Keeper:
                 return Reply.of(InProgress("The first call with this key is still running. Ask again later."))
         if self._claims.was_abandoned(fetch.nonce):
             return Reply(outcome="not_started")
-        stored = await self._results.get(_name(fetch.namespace, fetch.agent, fetch.key))
+        stored = await self._results.get(_name(fetch.namespace, fetch.agent, fetch.key), _Result)
         return _replay(stored) if stored else Reply(outcome="unknown")
 
     async def _acquire(self, visit: Visit, claim: ClaimId, payload_digest: str) -> Reply | None:
@@ -135,9 +156,9 @@ class Keeper:
             return Reply(outcome="unknown")
 
     async def _keep(self, visit: Visit, claim: ClaimId, payload_digest: str, reply: Reply) -> None:
-        writes = [self._claims.finish(claim)] if reply.outcome == "finished" else []
+        writes: list[Awaitable[object]] = [self._claims.finish(claim)] if reply.outcome == "finished" else []
         if not visit.execution.streaming:
-            result = Result(
+            result = _Result(
                 payload_digest=payload_digest,
                 message_id=visit.call.message_id,
                 instance=visit.offer.agent.agent_id,
@@ -148,6 +169,9 @@ class Keeper:
                 code=reply.code,
                 input_tokens=reply.input_tokens,
                 output_tokens=reply.output_tokens,
+                headers=reply.headers,
+                conversation=reply.conversation,
+                input_required=reply.input_required,
             )
             writes.append(self._results.put(_name(claim.namespace, claim.agent, claim.key), result))
         await asyncio.gather(*writes)
@@ -157,11 +181,12 @@ def _name(namespace: str, agent: str, key: str) -> str:
     return f"{namespace}/{agent}/{key}"
 
 
-def _payload_digest(body: bytes, user: str) -> str:
+def _payload_digest(body: bytes, user: str, conversation: str, proxied: Proxied | None) -> str:
     """Spacing and the order of keys do not make another payload. Another user does."""
     with contextlib.suppress(ValueError, RecursionError, ArithmeticError):
         body = _encode_sorted(_decode_exactly(body))
-    return digest(hashlib.sha256(body).hexdigest(), user)
+    place = (proxied.method + proxied.target).decode("latin-1") if proxied else ""
+    return digest(hashlib.sha256(body).hexdigest(), user, conversation, place)
 
 
 def _check_same(first: str, payload_digest: str) -> None:
@@ -171,7 +196,7 @@ def _check_same(first: str, payload_digest: str) -> None:
         )
 
 
-def _replay(stored: Result) -> Reply:
+def _replay(stored: _Result) -> Reply:
     return Reply(
         stored.status,
         stored.content_type,
@@ -181,6 +206,9 @@ def _replay(stored: Result) -> Reply:
         final=True,
         input_tokens=stored.input_tokens,
         output_tokens=stored.output_tokens,
+        headers=stored.headers,
+        conversation=stored.conversation,
+        input_required=stored.input_required,
         replayed=(stored.message_id, stored.instance),
     )
 

@@ -23,6 +23,14 @@ class AccountRef(Message):
     account_id: str
 
 
+class Proxied(Message):
+    """The rest of a request that came through HTTP_PROXY."""
+
+    method: bytes
+    target: bytes
+    headers: list[tuple[bytes, bytes]]
+
+
 class Call(Message, tag=1):
     message_id: str
     capability: str
@@ -42,6 +50,10 @@ class Call(Message, tag=1):
     path: tuple[str, ...] = ()  # the ancestors, as NAMESPACE/NAME
     accounts: tuple[AccountRef, ...] = ()
     context: bytes = b""  # a CallContext as JSON, or empty
+    untouched: bool = False  # the reply is not to be parsed or checked
+    proxied: Proxied | None = None
+    conversation: str = ""  # what the adapter put in an earlier reply
+    only_replay: bool = False  # too late to start: only an earlier call's result will do
 
     # The rest is set for each attempt.
     instance: str = ""
@@ -121,6 +133,9 @@ class Reply(Message, tag=20):
     output_tokens: int = 0
     replayed: tuple[str, str] | None = None  # the first call's message id and instance
     stream: Any = None  # True on the wire when pieces follow; the caller's end puts the stream here
+    headers: list[tuple[bytes, bytes]] | None = None  # for a proxied request
+    conversation: str = ""  # the adapter's state, which the next call of the conversation brings back
+    input_required: bool = False
 
     @classmethod
     def of(cls, error: ReachError, *, faulty: bool = False) -> Reply:

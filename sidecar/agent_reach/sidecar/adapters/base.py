@@ -1,0 +1,95 @@
+"""What an adapter must do, and what it gets for free."""
+
+from __future__ import annotations
+
+import asyncio
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, ClassVar
+
+from agent_reach.errors import (
+    DeadlineExceeded,
+    InvalidRequest,
+    OutcomeUnknown,
+    ReachError,
+    Unavailable,
+    Unreachable,
+)
+from agent_reach.model.agent import Agent, AgentCapability, HealthCheck
+from agent_reach.sidecar.config import Config, transport_of
+from agent_reach.sidecar.link.messages import Reply
+
+if TYPE_CHECKING:
+    from agent_reach.sidecar.visit import Visit
+
+PORT_CHECK_SECONDS = 3
+
+
+class Adapter(ABC):
+    """Speaks one protocol to one agent. Making one does no I/O, but may refuse the document."""
+
+    # Whether `discover` supplies the capabilities of a document that gives none.
+    discovers: ClassVar[bool] = False
+
+    def __init__(self, agent: Agent, config: Config) -> None:
+        self.agent = agent
+        self.credential = config.credential_for(agent)
+        self.offer_changed = asyncio.Event()  # set it to have `discover` called soon
+        self.running = 0
+
+    @abstractmethod
+    async def deliver(self, visit: Visit) -> Reply:
+        """Makes one attempt, and calls `visit.sending()` just before the agent can get the request.
+
+        Returns what the agent said, with an HTTP status, and a `Stream` of server-sent events if it
+        streams. Raises `cannot_connect` or `reply_lost` if it said nothing. Being cancelled, and having
+        the stream closed, mean that the agent should be told to stop.
+        """
+
+    async def check_port(self) -> None:
+        """Raises `Unreachable` unless the agent can be reached."""
+        _, host, port = transport_of(self.agent.endpoint)
+        try:
+            async with asyncio.timeout(PORT_CHECK_SECONDS):
+                transport, _ = await asyncio.get_running_loop().create_connection(
+                    asyncio.Protocol, host, port
+                )
+            transport.close()
+        except OSError as error:
+            raise Unreachable(self.cannot_connect(error).detail) from None
+
+    async def check_health(self, check: HealthCheck) -> float:
+        """The load that the agent reports, or 0. Raises `Unreachable` if the declared check fails."""
+        raise InvalidRequest(
+            "This kind of endpoint has no `health_check`. Leave it out.", field="health_check"
+        )
+
+    async def discover(self) -> list[AgentCapability]:
+        """What the agent says it can do. Raises a `ReachError` if it cannot be asked."""
+        return []
+
+    async def aclose(self) -> None:  # noqa: B027
+        """Called once, when no call is running."""
+
+    async def retire(self) -> None:
+        """Closes, once its calls have ended. Each of them has a deadline."""
+        while self.running:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        await self.aclose()
+
+    def cannot_connect(self, error: BaseException) -> ReachError:
+        name, endpoint = self.agent.name, self.agent.endpoint
+        if isinstance(error, TimeoutError):
+            return DeadlineExceeded(
+                f"`{name}` did not accept a connection at {endpoint} within `timeout.connect`. "
+                "Check that it is up.",
+                outcome="not_started",
+                limit="connect",
+            )
+        reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        return Unavailable(f"Cannot connect to `{name}` at {endpoint} ({reason}). Check that it listens.")
+
+    def reply_lost(self, reason: object) -> OutcomeUnknown:
+        return OutcomeUnknown(
+            f"`{self.agent.name}` got the call, but {reason}. "
+            "Check whether the work was done before sending again."
+        )
