@@ -21,6 +21,8 @@ class _Handler(BaseHTTPRequestHandler):
         with contextlib.suppress(OSError):
             self.server.behaviour(self)
 
+    do_PUT = do_PATCH = do_DELETE = do_POST
+
     def do_GET(self):
         self.reply(*self.server.health)
 
@@ -30,11 +32,8 @@ class _Handler(BaseHTTPRequestHandler):
     def reply(self, body, status=200, content_type="application/json", headers=()):
         body = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(status)
-        for name, value in {
-            "content-type": content_type,
-            "content-length": len(body),
-            **dict(headers),
-        }.items():
+        more = headers.items() if isinstance(headers, dict) else headers
+        for name, value in [("content-type", content_type), ("content-length", len(body)), *more]:
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)

@@ -1,0 +1,1 @@
+from tests.harness.pair import mesh, pair, shared_pair  # noqa: F401
