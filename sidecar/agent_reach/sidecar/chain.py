@@ -46,6 +46,7 @@ def new_call(
         untouched=origin.untouched,
         proxied=origin.proxied,
         conversation=origin.conversation,
+        native=origin.native,
     )
     if origin.parent:
         parent = origin.parent.call

@@ -87,7 +87,7 @@ class Core:
         config: Config,
     ) -> None:
         self.identity = identity = credentials.identity or _NOT_JOINED
-        self._folder, self._credentials, self._control = folder, credentials, control
+        self.folder, self._credentials, self._control = folder, credentials, control
         self.table = table = RouteTable()
         self._ledger, timers = Ledger(), Timers()
         self._publisher = Publisher(control)
@@ -187,7 +187,7 @@ class Core:
 
     async def _listen(self, peer: Address) -> int:
         """Takes the same free port as last time if it can, as peers may have no way to learn a new one."""
-        file, tls = self._folder / "peer.json", self._credentials.server_tls
+        file, tls = self.folder / "peer.json", self._credentials.server_tls
         if peer.port == 0 and (last := load_state(file, _PeerPort)):
             with contextlib.suppress(OSError):
                 return await self._listener.start(Address(peer.host, last.port), tls)

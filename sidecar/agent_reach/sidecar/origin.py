@@ -26,14 +26,15 @@ class Origin:
     """
 
     __slots__ = (
-        "conversation", "detach", "idempotency_key", "name", "namespace", "parent", "proxied",
-        "succeeded", "trace_flags", "trace_id", "untouched", "wants_stream",
+        "conversation", "detach", "idempotency_key", "name", "namespace", "native", "parent",
+        "proxied", "succeeded", "trace_flags", "trace_id", "untouched", "wants_stream",
     )  # fmt: skip
 
     def __init__(self, headers: Headers, identity: SidecarIdentity, visits: dict[str, Visit]) -> None:
         self.untouched = False  # the agent's reply is to be passed on as it is
         self.proxied: Proxied | None = None
         self.conversation = ""
+        self.native = b""  # with this and no body, a call asks after earlier work and has no payload to check
         # For a task: awaited with the call, its target and its seconds left, just before it is sent.
         self.detach: Callable[[Call, Target, float], Awaitable[None]] | None = None
         self.wants_stream = b"accept" in headers and EVENT_STREAM in headers[b"accept"]

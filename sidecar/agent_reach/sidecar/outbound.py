@@ -121,7 +121,7 @@ class Outbound:
         origin, request, body = outgoing.origin, outgoing.request, outgoing.body
 
         # Validate and check the chain before charging, so that a refused call costs nothing.
-        instances = await target.accepting(body)
+        instances = target.instances if origin.native and not body else await target.accepting(body)
         call = new_call(origin, request, target, score, outgoing.content_type, body)
         if trunk:
             call.lifecycle_id, call.accounts, call.wants_stream = trunk.lifecycle_id, trunk.accounts, False

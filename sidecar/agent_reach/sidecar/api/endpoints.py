@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from importlib import import_module
 from typing import NamedTuple
 
 from agent_reach.http.message import Request, Response
@@ -25,6 +26,11 @@ class Endpoint(NamedTuple):
 
 async def _status(core: Core, _: Request) -> Response:
     return Response(200, to_json(core.status()))
+
+
+def _a2a(handler: str) -> Callable[[Core, Request], Awaitable[Response]]:
+    """Imported at the first request, so that a sidecar that never gets one does not pay for it."""
+    return lambda core, http: getattr(import_module("agent_reach.sidecar.a2a.way_in"), handler)(core, http)
 
 
 ENDPOINTS = (
@@ -109,6 +115,8 @@ ENDPOINTS = (
     Endpoint(
         "GET", "/v1/context/{handle}", "What an agent may know of its call.", calls.context, gives=CallInfo
     ),
+    Endpoint("POST", "/a2a/{agent}", "Any agent as an A2A agent, over JSON-RPC.", _a2a("call"), bytes, bytes),
+    Endpoint("GET", "/a2a/{agent}/.well-known/agent-card.json", "Its A2A card.", _a2a("card"), gives=bytes),
     Endpoint("GET", "/v1/status", "Counts what the sidecar holds right now.", _status, gives=Status),
     Endpoint("GET", "/healthz", "Answers while the process runs.", None),
     Endpoint(

@@ -55,12 +55,14 @@ class Call(Message, tag=1):
     conversation: str = ""  # what the adapter put in an earlier reply
     only_replay: bool = False  # too late to start: only an earlier call's result will do
 
-    # The rest is set for each attempt.
+    # These are set for each attempt.
     instance: str = ""
     time_left: float = 0  # seconds until the reply must begin
     limit: str = ""  # the setting behind `time_left`
     stream_left: float = 0  # until a stream must end
     chain_left: float = 0  # until unsafe work is no longer waited for
+
+    native: bytes = b""  # the rest of the caller's request, for an agent that speaks the same protocol
 
 
 class Again(Message, tag=2):

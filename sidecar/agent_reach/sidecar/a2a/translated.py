@@ -1,0 +1,104 @@
+"""An A2A caller and an agent of any other kind: a message is a call, and a task is one of the mesh's own."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator
+
+import msgspec
+from msgspec import Raw
+
+from agent_reach.errors import NotFound
+from agent_reach.http.events import Event
+from agent_reach.http.message import JSON, Response
+from agent_reach.sidecar.a2a import parts, rpc, wire
+from agent_reach.sidecar.a2a.asking import Asking, no_such_task
+from agent_reach.sidecar.a2a.ids import Place
+from agent_reach.sidecar.a2a.wire import Artifact, Message, Part, SendParams, Status, Task, TaskParams, Update
+from agent_reach.sidecar.api.envelope import as_reply
+from agent_reach.sidecar.collect import collected
+from agent_reach.sidecar.ids import new_id
+
+_STATES = {"running": wire.WORKING, "succeeded": wire.COMPLETED, "failed": wire.FAILED}
+_RESULT = "result"
+
+
+class _Result(msgspec.Struct):
+    result: Raw
+
+
+class _MeshTask(msgspec.Struct):
+    id: str
+    status: str
+    reply: _Result | None = None
+    error: Raw = wire.ABSENT
+
+
+async def send(asking: Asking, method: str, params: SendParams) -> Response:
+    core, origin, message = asking.core, asking.origin, params.message
+    if message.task_id:
+        asking.task(message.task_id)
+        raise rpc.Refusal(rpc.UNSUPPORTED, "This agent's tasks take no more messages. Leave out `taskId`.")
+    request, context_id = asking.request(params), message.context_id or new_id()
+    payload = parts.take_payload(message.parts)[0]
+    if method == wire.SEND and params.configuration and params.configuration.return_immediately:
+        started = await core.tasks.start(origin, lambda: core.outbound.call(origin, request, JSON, payload))
+        return asking.answer(Update(_task(asking, started, context_id)))
+
+    delivery, reply = await core.outbound.call(origin, request, JSON, payload)
+    if reply.stream and method == wire.STREAM:
+        return asking.stream(reply.stream, lambda events: _updates(asking, events, context_id))
+    answer = as_reply(delivery, await collected(reply) if reply.stream else reply)
+    result = _part(asking, wire.encode(answer.result))
+    return asking.answer(Update(message=Message(answer.message_id, "ROLE_AGENT", [result], context_id)))
+
+
+async def about_task(asking: Asking, method: str, params: TaskParams) -> Response:
+    tasks, caller = asking.core.tasks, asking.origin.namespace
+    task_id, _, context_id = asking.task(params.id).id.partition("/")
+    if method == wire.SUBSCRIBE:
+        raise rpc.Refusal(rpc.UNSUPPORTED, "This agent's tasks cannot be subscribed to. Use GetTask.")
+    if task_id.startswith("stream-"):
+        code = rpc.NOT_CANCELABLE if method == wire.CANCEL else rpc.TASK_NOT_FOUND
+        raise rpc.Refusal(code, "This task exists only in its stream. Close the stream to cancel it.")
+    try:
+        task = _task(asking, await tasks.get(task_id, caller), context_id)
+        if method == wire.CANCEL:
+            if task.status.state != wire.WORKING:
+                raise rpc.Refusal(rpc.NOT_CANCELABLE, "The task has already ended.")
+            task = _task(asking, await tasks.cancel(task_id, caller), context_id)
+    except NotFound:
+        raise no_such_task() from None
+    asking.origin.succeeded = True
+    return asking.answer(task)
+
+
+def _task(asking: Asking, stored: bytes, context_id: str) -> Task:
+    found = msgspec.json.decode(stored, type=_MeshTask)
+    status = Status(_STATES.get(found.status, wire.CANCELED))
+    task = Task(asking.seals.seal(Place(f"{found.id}/{context_id}")), status, context_id)
+    if found.reply:
+        task.artifacts = [Artifact(_RESULT, [_part(asking, bytes(found.reply.result))])]
+    if found.error:
+        status.message = Message(found.id, "ROLE_AGENT", [Part(data=found.error)], context_id, task.id)
+    return task
+
+
+async def _updates(asking: Asking, events: AsyncGenerator[Event], context_id: str) -> AsyncGenerator[Update]:
+    task_id, begun = asking.seals.seal(Place(f"stream-{new_id()}")), False
+    yield Update(Task(task_id, Status(wire.WORKING), context_id))
+    async for event in events:
+        value = event.value()
+        part = Part(text=value) if isinstance(value, str) else _part(asking, event.data)
+        yield Update(
+            artifact_update=wire.ArtifactUpdate(task_id, Artifact(_RESULT, [part]), context_id, begun)
+        )
+        begun = True
+    yield Update(status_update=wire.StatusUpdate(task_id, Status(wire.COMPLETED), context_id))
+
+
+def _part(asking: Asking, value: bytes) -> Part:
+    if value.startswith(b'"'):
+        return Part(text=msgspec.json.decode(value))
+    if asking.responder.version == "1.0" and parts.rounds(value):
+        return Part(text=value.decode(), media_type=JSON.decode())
+    return Part(data=Raw(value))
