@@ -11,10 +11,13 @@ import time
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
+from agent_reach._consumer import Consumer
 from agent_reach._dispatch import Dispatcher, Handler
 from agent_reach._workers import Workers
 from agent_reach.errors import InvalidRequest, Unavailable
 from agent_reach.http.server import HttpServer
+from agent_reach.queues.connection import Login
+from agent_reach.queues.wire import PORTS
 
 if sys.platform == "win32":
     from asyncio import new_event_loop
@@ -29,21 +32,31 @@ _CANCEL_SECONDS = 1
 class Listener:
     """Listens from the moment that it is made. `endpoint` holds the real port where 0 was asked for."""
 
-    def __init__(self, endpoint: str, handlers: Mapping[str, Handler], health_path: str) -> None:
+    def __init__(
+        self, endpoint: str, handlers: Mapping[str, Handler], health_path: str, login: Login
+    ) -> None:
         url = urlsplit(endpoint)
-        if url.scheme != "http" or not url.hostname:
+        if url.scheme not in ("http", *PORTS) or not url.hostname:
             raise InvalidRequest(
-                f"Handlers are served over http://, not at {endpoint}. Change `endpoint`, or leave it out."
+                f"Handlers are served over http://, nats:// or amqp(s)://, not at {endpoint}. "
+                "Change `endpoint`, or leave it out."
             )
         self._workers = Workers()
-        self._server = HttpServer(Dispatcher(handlers, self._workers, health_path).answer)
+        answer = Dispatcher(handlers, self._workers, health_path).answer
+        self._server = server = (
+            HttpServer(answer) if url.scheme == "http" else Consumer(endpoint, login, answer)
+        )
         self._loop = new_event_loop()
         self._loop.set_default_executor(self._workers)
         self._thread = threading.Thread(target=self._run, name="agent-reach-node", daemon=True)
         self._thread.start()
-        listening = self._server.start(url.hostname, 80 if url.port is None else url.port)
+        port = 80 if url.port is None else url.port
+        listening = server.start(url.hostname, port) if isinstance(server, HttpServer) else server.start()
         try:
             asyncio.run_coroutine_threadsafe(listening, self._loop).result()
+        except Unavailable:
+            self._end(0)
+            raise
         except OSError as error:
             self._end(0)
             reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
@@ -51,9 +64,9 @@ class Listener:
                 f"Cannot listen on {url.netloc}: {reason}. Give `endpoint` a free port on this host, "
                 "or leave it out to take any."
             ) from None
-        self.endpoint = (
-            ANY_PORT.sub(f":{self._server.port}", endpoint, count=1) if url.port == 0 else endpoint
-        )
+        self.endpoint = endpoint
+        if isinstance(server, HttpServer) and url.port == 0:
+            self.endpoint = ANY_PORT.sub(f":{server.port}", endpoint, count=1)
 
     def close(self, grace: float) -> None:
         """Gives running calls `grace` seconds to finish."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import logging
+import ssl
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -22,12 +23,15 @@ from agent_reach.errors import InvalidRequest, NotFound, Unavailable
 from agent_reach.model.agent import AGENT, Agent, AgentCapability, Effects, HealthCheck, Schema
 from agent_reach.model.codec import Reader
 from agent_reach.model.names import near_names, suggestion
+from agent_reach.queues.connection import Login
 
 log = logging.getLogger("agent_reach")
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _CAPABILITY = Reader(AgentCapability, "capability")
+# Core NATS cannot say who subscribes, so the sidecar has to ask.
+_NATS_CHECK = {"interval_seconds": 2}
 
 
 class AgentNode:
@@ -35,6 +39,9 @@ class AgentNode:
 
     With no `endpoint` it takes a free loopback port. `gateway_url` is its sidecar: by default `REACH_URL`,
     else http://127.0.0.1:8899. `drain_seconds` is how long `stop()` waits for running calls.
+
+    With a `nats://` or `amqp(s)://` endpoint it consumes from that broker, as the user and password in
+    `broker_login`, with `broker_tls`. The sidecar logs in by itself, with the `credential` that is named.
     """
 
     def __init__(
@@ -50,6 +57,9 @@ class AgentNode:
         metadata: Mapping[str, Any] | None = None,
         health_check: HealthCheck | Mapping[str, Any] | None = None,
         schemas: Mapping[str, Schema] | None = None,
+        credential: str | None = None,
+        broker_login: tuple[str, str] | None = None,
+        broker_tls: ssl.SSLContext | None = None,
         gateway_url: str | None = None,
         drain_seconds: float = 25,
     ) -> None:
@@ -57,6 +67,8 @@ class AgentNode:
         self.endpoint = self._given_endpoint = endpoint or "http://127.0.0.1:0/invoke"
         self._any_port = bool(ANY_PORT.search(self.endpoint))
         self._gateway = Gateway(gateway_url)
+        username, password = broker_login or (None, None)
+        self._login = Login(username, password, broker_tls)
         self._document: dict[str, Any] = {
             "name": name,
             "namespace": namespace or "",
@@ -66,6 +78,7 @@ class AgentNode:
             "quality_score": quality_score,
             "metadata": dict(metadata or {}),
             "health_check": health_check,
+            "credential": credential,
             "schemas": dict(schemas or {}),
             "ephemeral": self._any_port,
         }
@@ -214,8 +227,10 @@ class AgentNode:
             self._capabilities[name] = capability
 
     def _listen(self) -> None:
-        self._listener = Listener(self._given_endpoint, self._handlers, self._health_path)
+        self._listener = Listener(self._given_endpoint, self._handlers, self._health_path, self._login)
         self.endpoint = self._listener.endpoint
+        if self.endpoint.startswith("nats:") and not self._document["health_check"]:
+            self._document["health_check"] = _NATS_CHECK
 
     def _publish(self, capabilities: Mapping[str, AgentCapability]) -> None:
         if registration := self._registration:
