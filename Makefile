@@ -2,15 +2,16 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 TORCH_VENV := .tools/torch-venv
+FRAMEWORKS_VENV := .tools/frameworks
 TORCH := torch==2.13.0
 INSTALL := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 REQUIREMENTS := pyproject.toml constraints.txt
 
 .NOTPARALLEL:
-.PHONY: help demo test test-slow test-install test-torch test-llm soak lint format proto docs bench bench-routing constraints
+.PHONY: help demo test test-slow test-install test-torch test-llm test-frameworks soak lint format proto docs bench bench-routing constraints
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-13s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-16s %s\n", $$1, $$2}' Makefile
 
 demo: $(VENV)/.has-product ## Run a whole mesh with sample agents
 	@$(BIN)/reachctl demo
@@ -18,7 +19,7 @@ demo: $(VENV)/.has-product ## Run a whole mesh with sample agents
 test: $(VENV)/.has-dev-tools ## Run all but the slow tests; ARGS goes to pytest
 	$(BIN)/pytest $(ARGS)
 
-test-slow: test-install test-torch test-llm soak ## Run every slow suite
+test-slow: test-frameworks test-install test-torch test-llm soak ## Run every slow suite
 
 test-install: $(VENV)/.has-dev-tools ## Slow: run the demo from a wheel and from a git URL
 	$(BIN)/pytest -m slow tests/project $(ARGS)
@@ -28,6 +29,9 @@ test-torch: $(TORCH_VENV)/.has-torch ## Slow: compare the embeddings with senten
 
 test-llm: $(VENV)/.has-dev-tools ## Slow: ask a real llama.cpp server to judge close calls
 	$(BIN)/pytest -m slow tests/llm $(ARGS)
+
+test-frameworks: $(VENV)/.has-dev-tools $(FRAMEWORKS_VENV)/.has-frameworks ## Slow: run the LangGraph and CrewAI examples
+	$(BIN)/pytest -m slow tests/frameworks $(ARGS)
 
 soak: $(VENV)/.has-dev-tools ## Slow: 100,000 calls under 320 faults, and outages; SOAK_SEED repeats a run
 	$(BIN)/pytest -m slow tests/robustness $(ARGS)
@@ -56,7 +60,7 @@ bench-routing: $(TORCH_VENV)/.has-peer ## Measure routing beside semantic-router
 constraints: | $(VENV)/bin/pip ## Pin the newest versions that pyproject.toml allows
 	$(BIN)/python scripts/pin_versions.py '.[dev,sentence-transformers]' $(TORCH)
 
-$(VENV)/bin/pip $(TORCH_VENV)/bin/pip:
+$(VENV)/bin/pip $(FRAMEWORKS_VENV)/bin/pip $(TORCH_VENV)/bin/pip:
 	@sh scripts/create_venv.sh '$(PYTHON)' $(@:/bin/pip=)
 
 $(VENV)/.has-product: $(REQUIREMENTS) | $(VENV)/bin/pip
@@ -68,6 +72,12 @@ $(VENV)/.has-dev-tools: $(REQUIREMENTS) | $(VENV)/bin/pip
 	@echo "Installing Agent-Reach and its development tools into $(VENV)."
 	@$(BIN)/python $(INSTALL) --editable '.[dev]'
 	@touch $@ $(VENV)/.has-product
+
+# The frameworks have pins of their own, and need only the SDK beside them.
+$(FRAMEWORKS_VENV)/.has-frameworks: examples/frameworks/requirements.txt sdk/pyproject.toml | $(FRAMEWORKS_VENV)/bin/pip
+	@echo "Installing LangGraph and CrewAI into $(FRAMEWORKS_VENV)."
+	@$(FRAMEWORKS_VENV)/bin/python -m pip install --quiet --disable-pip-version-check --requirement $< ./sdk
+	@touch $@
 
 # PyTorch gets its own environment, so that every other test proves that the product runs without it.
 $(TORCH_VENV)/.has-torch: $(REQUIREMENTS) | $(TORCH_VENV)/bin/pip
