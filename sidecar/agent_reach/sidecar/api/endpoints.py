@@ -28,9 +28,10 @@ async def _status(core: Core, _: Request) -> Response:
     return Response(200, to_json(core.status()))
 
 
-def _a2a(handler: str) -> Callable[[Core, Request], Awaitable[Response]]:
+def _way_in(protocol: str, handler: str) -> Callable[[Core, Request], Awaitable[Response]]:
     """Imported at the first request, so that a sidecar that never gets one does not pay for it."""
-    return lambda core, http: getattr(import_module("agent_reach.sidecar.a2a.way_in"), handler)(core, http)
+    module = f"agent_reach.sidecar.{protocol}.way_in"
+    return lambda core, http: getattr(import_module(module), handler)(core, http)
 
 
 ENDPOINTS = (
@@ -115,8 +116,30 @@ ENDPOINTS = (
     Endpoint(
         "GET", "/v1/context/{handle}", "What an agent may know of its call.", calls.context, gives=CallInfo
     ),
-    Endpoint("POST", "/a2a/{agent}", "Any agent as an A2A agent, over JSON-RPC.", _a2a("call"), bytes, bytes),
-    Endpoint("GET", "/a2a/{agent}/.well-known/agent-card.json", "Its A2A card.", _a2a("card"), gives=bytes),
+    Endpoint(
+        "POST",
+        "/a2a/{agent}",
+        "Any agent as an A2A agent, over JSON-RPC.",
+        _way_in("a2a", "call"),
+        bytes,
+        bytes,
+    ),
+    Endpoint(
+        "GET",
+        "/a2a/{agent}/.well-known/agent-card.json",
+        "Its A2A card.",
+        _way_in("a2a", "card"),
+        gives=bytes,
+    ),
+    Endpoint(
+        "POST",
+        "/mcp",
+        "The mesh as an MCP server: find, describe and call, and a namespace's or an agent's own tools.",
+        _way_in("mcp", "handle"),
+        bytes,
+        bytes,
+        ("namespace", "agent"),
+    ),
     Endpoint("GET", "/v1/status", "Counts what the sidecar holds right now.", _status, gives=Status),
     Endpoint("GET", "/healthz", "Answers while the process runs.", None),
     Endpoint(
