@@ -94,6 +94,8 @@ def main() -> None:
             mine, theirs = list(ours.outcomes(labelled)), [] if options.no_peer else peer.outcomes(labelled)
             for title, row in figures(labelled, mine, theirs).items():
                 tables.setdefault(title, {})[name] = row
+                known = (f"{column} {figure:,.1f}" for column, figure in row.items() if figure is not None)
+                print(f"  {'; '.join(known)}", file=sys.stderr)  # a later set may fail
     except BenchmarkFailed as error:
         sys.exit(f"The benchmark failed. {error}")
     except KeyboardInterrupt:
