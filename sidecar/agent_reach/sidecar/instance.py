@@ -10,7 +10,7 @@ from agent_reach.sidecar.history import History
 class Instance:
     __slots__ = (
         "address", "agent", "breaker", "capabilities", "healthy", "history",
-        "inflight", "key", "load", "sidecar_id", "static", "suspect",
+        "inflight", "key", "load", "sidecar_id", "static", "suspect", "templated",
     )  # fmt: skip
 
     def __init__(
@@ -19,6 +19,7 @@ class Instance:
         self.key = agent.key
         self.agent = agent
         self.capabilities = {capability.name: capability for capability in agent.capabilities}
+        self.templated = any(capability.http for capability in agent.capabilities)
         self.sidecar_id, self.address = sidecar_id, address
         self.healthy, self.suspect = healthy, suspect
         self.static = False  # given by --bypass

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
+from urllib.parse import urljoin
 
+from agent_reach.errors import Forbidden, InvalidRequest
 from agent_reach.http.message import header_lines
 from agent_reach.model.agent import Agent
 from agent_reach.sidecar.adapters.over_http import HttpAdapter, reply_from
 from agent_reach.sidecar.config import Config
+from agent_reach.sidecar.heavy import parse_with
 from agent_reach.sidecar.link.messages import Reply
 from agent_reach.sidecar.proxied import checked, end_to_end
 
 if TYPE_CHECKING:
+    from agent_reach.sidecar.adapters.rest_template import Template
     from agent_reach.sidecar.visit import Visit
 
 _ACCEPT_STREAM = b"accept: text/event-stream, application/json;q=0.9, */*;q=0.1\r\n"
@@ -22,13 +27,51 @@ class RestAdapter(HttpAdapter):
     def __init__(self, agent: Agent, config: Config) -> None:
         super().__init__(agent, config)
         self._start = self.start_of(b"POST", self.pool.target)
+        self._templates = dict(self._read_templates())
+        if agent.health_check:
+            self.start_of(b"GET", agent.health_check.path.encode())  # refuses now what it would refuse later
+
+    def start_of(self, method: bytes, target: bytes) -> bytes:
+        if credential := self.credential:
+            if method == b"TRACE":
+                raise Forbidden("TRACE would send the agent's credential back. Use another method.")
+            # Headers can be left out of one request, but a certificate speaks for the whole connection.
+            if credential.cert_file and not credential.covers(
+                urljoin(self.url, "/") + target[1:].decode("latin-1")
+            ):
+                raise Forbidden(
+                    f"The client certificate of `{self.agent.name}` is only for {credential.endpoint} "
+                    "and the paths below it. Ask for one of those."
+                )
+        return super().start_of(method, target)
 
     async def deliver(self, visit: Visit) -> Reply:
         call = visit.call
         if call.proxied:
             return await self._pass_on(visit)
+        if template := self._templates.get(call.capability):
+            target, lines, body = await parse_with(template.fill, call.body)
+            head = self.start_of(template.method, target) + lines + _content_lines(b"", call.wants_stream)
+            return reply_from(await self.exchange(visit, head, body))
         head = self._start + _content_lines(call.content_type, call.wants_stream)
         return reply_from(await self.exchange(visit, head, call.body))
+
+    def _read_templates(self) -> Iterator[tuple[str, Template]]:
+        secret_headers = [*self.credential.headers] if self.credential else []
+        if self.credential and self.credential.username:
+            secret_headers.append("authorization")
+        for index, capability in enumerate(self.agent.capabilities):
+            if capability.http:
+                # Only a sidecar that hosts a template pays for the module.
+                from agent_reach.sidecar.adapters.rest_template import Template
+
+                try:
+                    yield capability.name, Template(capability.http, self.pool.target, secret_headers)
+                except ValueError as error:
+                    raise InvalidRequest(
+                        f"The `http` template of `{capability.name}` {error}.",
+                        field=f"capabilities[{index}].http",
+                    ) from None
 
     async def _pass_on(self, visit: Visit) -> Reply:
         call = visit.call

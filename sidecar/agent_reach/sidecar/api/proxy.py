@@ -124,5 +124,5 @@ def _capability(
 def _takes_any_request(core: Core, origin: Origin, target: Target) -> bool:
     """A grant of some capabilities does not open the agent's other paths."""
     over_http = all(instance.agent.endpoint.lower().startswith("http") for instance in target.instances)
-    templated = any(declared.http for declared in target.declared)
+    templated = any(instance.templated for instance in target.instances)
     return over_http and not templated and core.table.policy.allows(origin.namespace, target.namespace, "")
