@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +13,14 @@ import msgspec
 
 from agent_reach._current import current_call, inherited_header_lines
 from agent_reach._values import encode
-from agent_reach.errors import InvalidRequest, InvalidResponse, OutcomeUnknown, ReachError, Unavailable
+from agent_reach.errors import (
+    DeadlineExceeded,
+    InvalidRequest,
+    InvalidResponse,
+    OutcomeUnknown,
+    ReachError,
+    Unavailable,
+)
 from agent_reach.http.message import JSON_HEADER, Received
 from agent_reach.model.agent import AGENT, Agent, AgentList, ListedAgent
 from agent_reach.model.call import (
@@ -23,6 +31,7 @@ from agent_reach.model.call import (
     ReachReply,
     ReachRequest,
     StoredFeedback,
+    Task,
 )
 from agent_reach.model.codec import Reader, to_json
 from agent_reach.model.duration import Duration
@@ -36,6 +45,9 @@ CONNECT_SECONDS = 3.0
 _LOOKUP_SECONDS = 30.0
 # The sidecar keeps a call's deadline and says which limit fired. The client's own is for a frozen sidecar.
 _GRACE_SECONDS = 3.0
+_POLL_SECONDS = 5.0  # short, since a sidecar that is stopping waits for open requests
+_RESTART_SECONDS = 120.0
+_RECONNECT_PAUSE = 0.2
 _HEADER_VALUE = re.compile(r"(?! )[^\x00-\x1f\x7f\ud800-\udfff]+(?<! )")
 
 
@@ -88,11 +100,9 @@ class Operation(msgspec.Struct, Generic[T]):
 
     def read(self, received: Received) -> T:
         try:
-            if received.status == 200:
+            if received.status in (200, 202):
                 return self.decode(received.body)
-            error = ReachError.from_problem(msgspec.json.decode(received.body))
-            if "reply" in error.extra:  # so that a traceback shows what the agent said
-                error.args = (f"{error.detail} {error.extra['reply']!r:.500}",)
+            error = _error_of(msgspec.json.decode(received.body))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError, InvalidRequest) as reason:
             error = InvalidResponse(
                 f"The reply (status {received.status}) cannot be read: {reason}. "
@@ -102,6 +112,14 @@ class Operation(msgspec.Struct, Generic[T]):
         raise error
 
 
+def _error_of(problem: Mapping[str, Any]) -> ReachError:
+    error = ReachError.from_problem(problem)
+    if "reply" in error.extra:  # so that a traceback shows what the agent said
+        error.args = (f"{error.detail} {error.extra['reply']!r:.500}",)
+    return error
+
+
+_read_task = msgspec.json.Decoder(Task).decode
 _read_reply = msgspec.json.Decoder(ReachReply).decode
 _read_decision = msgspec.json.Decoder(Decision).decode
 _read_call_info = msgspec.json.Decoder(CallInfo).decode
@@ -112,11 +130,75 @@ def send(
     request: ReachRequest, idempotency_key: str | None, *, stream: bool = False
 ) -> Operation[ReachReply]:
     lines = b"accept: text/event-stream\r\n" if stream else b""
-    if idempotency_key is not None:
-        if not (isinstance(idempotency_key, str) and _HEADER_VALUE.fullmatch(idempotency_key)):
-            raise InvalidRequest("`idempotency_key` must be one line of text with no space at either end.")
-        lines += b"idempotency-key: %b\r\n" % idempotency_key.encode()
-    return _post(b"POST /v1/send", _read_reply, request, lines)
+    return _post(b"POST /v1/send", _read_reply, request, lines + _key_line(idempotency_key))
+
+
+def start_task(request: ReachRequest, idempotency_key: str | None) -> Operation[Task]:
+    return _post(b"POST /v1/tasks", _read_task, request, _key_line(idempotency_key))
+
+
+def get_task(task: Task | str, wait: float = 0) -> Operation[Task]:
+    query = f"?wait={math.ceil(wait * 1000)}ms" if wait > 0 else ""
+    line = f"GET {_task_path(task)}{query}".encode()
+    return Operation(line, _read_task, inherited_header_lines(), patience=wait + _GRACE_SECONDS)
+
+
+def cancel_task(task: Task | str) -> Operation[Task]:
+    return Operation(f"DELETE {_task_path(task)}".encode(), _read_task, inherited_header_lines())
+
+
+def result_of(task: Task) -> ReachReply | None:
+    """None while it runs. Raises the error of one that failed or was cancelled."""
+    if task.error:
+        raise _error_of(task.error)
+    return task.reply
+
+
+class TaskWait:
+    """Asks after a task until it ends. Asking runs nothing, so unlike a call it may be repeated."""
+
+    def __init__(self, task: Task | str, timeout: float | str | None, now: float) -> None:
+        try:
+            self._deadline = math.inf if timeout is None else now + Duration.parse(timeout)
+        except (TypeError, ValueError) as error:
+            raise InvalidRequest(f"`timeout` is invalid: {error}.") from None
+        self._task, self._heard_at, self._asked = task, now, False
+
+    def question(self, now: float) -> Operation[Task]:
+        if self._asked and now >= self._deadline:
+            raise DeadlineExceeded(
+                "The task has not ended within `timeout`, and goes on. Wait again, or cancel it.",
+                limit="wait",
+            )
+        self._asked = True
+        return get_task(self._task, max(min(self._deadline - now, _POLL_SECONDS), 0))
+
+    def answered(self, task: Task, now: float) -> ReachReply | None:
+        self._heard_at = now
+        return result_of(task)
+
+    def pause_after(self, error: ReachError, now: float) -> float:
+        """Seconds until the next question, unless the sidecar has been away for longer than a restart."""
+        if now + _RECONNECT_PAUSE >= min(self._deadline, self._heard_at + _RESTART_SECONDS):
+            raise OutcomeUnknown(
+                f"The task's sidecar does not answer. Wait again once it is back. {error.detail}"
+            ) from None
+        return _RECONNECT_PAUSE
+
+
+def _task_path(task: Task | str) -> str:
+    task_id = task.id if isinstance(task, Task) else task
+    if not (isinstance(task_id, str) and task_id.isascii() and task_id.isalnum()):
+        raise InvalidRequest(f"{task_id!r:.60} is not a task's id. Give the one that starting it returned.")
+    return f"/v1/tasks/{task_id}"
+
+
+def _key_line(idempotency_key: str | None) -> bytes:
+    if idempotency_key is None:
+        return b""
+    if not (isinstance(idempotency_key, str) and _HEADER_VALUE.fullmatch(idempotency_key)):
+        raise InvalidRequest("`idempotency_key` must be one line of text with no space at either end.")
+    return b"idempotency-key: %b\r\n" % idempotency_key.encode()
 
 
 def route(request: ReachRequest) -> Operation[Decision]:

@@ -50,6 +50,10 @@ class _Source:
     def trace_id(self) -> str:
         return self._header(b"reach-trace-id")
 
+    @property
+    def conversation(self) -> str | None:
+        return self._header(b"reach-conversation") or None
+
     def _header(self, name: bytes) -> str:
         return unquote(self._reader.headers.get(name, b""))
 

@@ -7,6 +7,7 @@ A client never sends a request twice. If it fails before the write it raises `Un
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 from functools import partial
@@ -19,6 +20,7 @@ from agent_reach._blocking import BlockingPool
 from agent_reach._bypass import Bypass
 from agent_reach._nonblocking import LoopPools
 from agent_reach._streams import AsyncStream, Stream
+from agent_reach.errors import OutcomeUnknown, Unavailable
 from agent_reach.model.agent import ListedAgent
 from agent_reach.model.call import (
     CallContext,
@@ -29,6 +31,7 @@ from agent_reach.model.call import (
     ReachReply,
     ReachRequest,
     StoredFeedback,
+    Task,
 )
 
 if TYPE_CHECKING:
@@ -42,6 +45,7 @@ __all__ = [
     "Feedback",
     "ReachClient",
     "Stream",
+    "Task",
 ]
 
 
@@ -59,6 +63,7 @@ class CallOptions(RouteOptions, total=False):
     token_budget: int | None
     context: CallContext | Mapping[str, Any] | None
     broadcast: bool | None
+    conversation: str | None
 
 
 class AgentFilters(TypedDict, total=False):
@@ -114,6 +119,39 @@ class ReachClient:
         """The agent's values as they come. It takes what `call` does, or a `ReachRequest`."""
         operation = operations.send(_call(agent, capability, payload, options), idempotency_key, stream=True)
         return Stream(partial(self._pool.stream, operation))
+
+    def start_task(
+        self,
+        agent: str | ReachRequest | None = None,
+        capability: str | None = None,
+        payload: Any = None,
+        *,
+        idempotency_key: str | None = None,
+        **options: Unpack[CallOptions],
+    ) -> Task:
+        """Starts a call that outlives this process. It takes what `stream` does."""
+        request = _call(agent, capability, payload, options)
+        return self._pool.perform(operations.start_task(request, idempotency_key))
+
+    def get_task(self, task: Task | str) -> Task:
+        """How a task stands now."""
+        return self._pool.perform(operations.get_task(task))
+
+    def wait_for_task(self, task: Task | str, *, timeout: float | str | None = None) -> ReachReply:
+        """What `call` would return or raise. It rides out the sidecar's restart, and never cancels."""
+        wait = operations.TaskWait(task, timeout, time.monotonic())
+        while True:
+            try:
+                state = self._pool.perform(wait.question(time.monotonic()))
+            except (Unavailable, OutcomeUnknown) as error:
+                time.sleep(wait.pause_after(error, time.monotonic()))
+            else:
+                if reply := wait.answered(state, time.monotonic()):
+                    return reply
+
+    def cancel_task(self, task: Task | str) -> Task:
+        """Cancels a task that runs. One that has ended is returned for the last time, and forgotten."""
+        return self._pool.perform(operations.cancel_task(task))
 
     def route(self, query: str | ReachRequest, **options: Unpack[RouteOptions]) -> Decision:
         """Where a request would go, and why, without calling anyone."""
@@ -195,6 +233,35 @@ class AsyncReachClient:
     ) -> AsyncStream:
         operation = operations.send(_call(agent, capability, payload, options), idempotency_key, stream=True)
         return AsyncStream(partial(self._pool.stream, operation))
+
+    async def start_task(
+        self,
+        agent: str | ReachRequest | None = None,
+        capability: str | None = None,
+        payload: Any = None,
+        *,
+        idempotency_key: str | None = None,
+        **options: Unpack[CallOptions],
+    ) -> Task:
+        request = _call(agent, capability, payload, options)
+        return await self._pool.perform(operations.start_task(request, idempotency_key))
+
+    async def get_task(self, task: Task | str) -> Task:
+        return await self._pool.perform(operations.get_task(task))
+
+    async def wait_for_task(self, task: Task | str, *, timeout: float | str | None = None) -> ReachReply:
+        wait = operations.TaskWait(task, timeout, time.monotonic())
+        while True:
+            try:
+                state = await self._pool.perform(wait.question(time.monotonic()))
+            except (Unavailable, OutcomeUnknown) as error:
+                await asyncio.sleep(wait.pause_after(error, time.monotonic()))
+            else:
+                if reply := wait.answered(state, time.monotonic()):
+                    return reply
+
+    async def cancel_task(self, task: Task | str) -> Task:
+        return await self._pool.perform(operations.cancel_task(task))
 
     async def route(self, query: str | ReachRequest, **options: Unpack[RouteOptions]) -> Decision:
         return await self._pool.perform(operations.route(_question(query, options)))
