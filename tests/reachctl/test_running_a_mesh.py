@@ -15,6 +15,7 @@ from rich.cells import cell_len
 from agent_reach.errors import Unavailable
 from agent_reach.reachctl.demo.narrator import Narrator
 from agent_reach.reachctl.running_meshes import running_meshes
+from tests.harness.http_agent import HttpAgent
 from tests.harness.mesh import BIN
 from tests.harness.waiting import wait_for
 
@@ -200,3 +201,16 @@ def test_up_says_that_it_is_waiting_for_etcd(start, nobody):
     program.wait_to_say(f"Waiting for etcd at http://{nobody}.*Start etcd there")
 
     assert program.end(signal.SIGINT) == 0
+
+
+def test_up_gives_its_sidecar_credentials_and_allowed_hosts(up, reachctl, tmp_path):
+    config, document = tmp_path / "config.yaml", tmp_path / "agent.yaml"
+    assert "Cannot read" in reachctl("up", "--port", "0", "--config", config).err
+    with HttpAgent() as service:
+        config.write_text(f"credentials: {{key: {{endpoint: '{service.endpoint}', headers: {{X-Key: k}}}}}}")
+        document.write_text(f"{{name: a, endpoint: '{service.endpoint}', credential: key}}")
+        program = up("--config", config, "--allow-endpoint", "*.test,b.test")
+        assert [reachctl("register", "-f", document).status, reachctl("call", "a").status] == [0, 0]
+        assert service.requests[0].headers["X-Key"] == "k"
+    flags = {flag for child in program.children() for flag in child.cmdline()}
+    assert {"--allow-endpoint=*.test", "--allow-endpoint=b.test"} <= flags

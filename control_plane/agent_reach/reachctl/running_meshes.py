@@ -19,6 +19,7 @@ class RunningMesh(msgspec.Struct, frozen=True):
     control: str
     token_file: str
     urls: list[str]  # of its sidecars
+    grpc: list[str] = []  # their gRPC addresses
 
 
 def xdg_folder(variable: str, default: str) -> Path:

@@ -11,7 +11,7 @@ from agent_reach.reachctl.commands.listings import agent_argument
 from agent_reach.reachctl.options import Namespace, Options
 
 if TYPE_CHECKING:
-    from agent_reach.model.call import ReachRequest
+    from agent_reach.model.call import ReachReply, ReachRequest
 
 Tags = Annotated[
     list[str] | None, typer.Option("--tag", metavar="NAME", help="Lift the capabilities that have this tag.")
@@ -67,14 +67,16 @@ def call(
     broadcast: Annotated[
         bool | None, typer.Option(help="Ask the best few for --query, and keep the most confident reply.")
     ] = None,
+    conversation: Annotated[str, typer.Option(help="Go on with the one that an earlier reply named.")] = "",
+    detach: Annotated[bool, typer.Option("--detach", help="Start it as a task, and print its id.")] = False,
 ) -> None:
     """Call an agent by name, or with --query the one that fits."""
     from msgspec import structs
 
-    from agent_reach.reachctl.output import as_json, remark, show
+    from agent_reach.reachctl.output import remark, show
     from agent_reach.reachctl.target import Target
 
-    if not (agent or capability or query):
+    if not (agent or capability or query or conversation):
         raise InvalidRequest('Say whom to call: reachctl call AGENT CAPABILITY, or --query "what you want".')
     request = _request(
         agent=agent,
@@ -85,16 +87,61 @@ def call(
         timeout=timeout,
         priority=int(priority) if priority.isdecimal() else priority,
         broadcast=broadcast,
+        conversation=conversation,
     )
     if payload is not None:
         request = structs.replace(request, payload=_exact_json(payload))
-    reply = Target(options).sidecar.send(request, idempotency_key=idempotency_key)
+    sidecar = Target(options).sidecar
+    if detach:
+        started = sidecar.start_task(request, idempotency_key=idempotency_key)
+        show(options, started, lambda: print(started.id, flush=True))
+        remark(f"Started. For its result: reachctl task {started.id} --wait")
+    else:
+        _show_reply(options, sidecar.send(request, idempotency_key=idempotency_key))
+
+
+def task(
+    options: Options,
+    task_id: Annotated[str, typer.Argument(metavar="ID", help="What `call --detach` printed.")],
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Wait for its end, and answer as `call` does.")
+    ] = False,
+    timeout: Timeout = None,
+    cancel: Annotated[
+        bool, typer.Option("--cancel", help="Cancel it, or forget it if it has ended.")
+    ] = False,
+) -> None:
+    """Show, wait for or cancel a call that was started with --detach."""
+    from agent_reach.reachctl.output import as_json, print_table, show
+    from agent_reach.reachctl.target import Target
+
+    if (wait and cancel) or (timeout and not wait):
+        raise InvalidRequest("Give either --wait, with or without --timeout, or --cancel.")
+    sidecar = Target(options).sidecar
+    if wait:
+        _show_reply(options, sidecar.wait_for_task(task_id, timeout=timeout))
+        return
+    state = sidecar.cancel_task(task_id) if cancel else sidecar.get_task(task_id)
+
+    def for_people() -> None:
+        print_table([], [[state.status, *([state.error["detail"]] if state.error else [])]])
+        if state.reply:
+            print(as_json(state.reply.result))
+
+    show(options, state, for_people)
+
+
+def _show_reply(options: Options, reply: "ReachReply") -> None:
+    from agent_reach.reachctl.output import as_json, remark, show
 
     def for_people() -> None:
         print(as_json(reply.result), flush=True)
         score = "" if reply.score is None else f", score {reply.score:.2f}"
         replayed = ", replayed" if reply.replayed else ""
         remark(f"From {reply.agent}/{reply.capability}{score}{replayed}, trace {reply.trace_id}")
+        if reply.conversation:
+            purpose = "It asks for more. To answer" if reply.input_required else "To go on"
+            remark(f"{purpose}, call again with --conversation {reply.conversation}")
 
     show(options, reply, for_people)
 

@@ -35,8 +35,23 @@ def up(
     policy: Annotated[
         Path | None, typer.Option(envvar="REACH_POLICY", metavar="FILE", help="A policy to start with.")
     ] = None,
+    config: Annotated[
+        Path | None,
+        typer.Option(
+            envvar="REACH_CONFIG", metavar="FILE", help="Credentials for endpoints, and MCP commands."
+        ),
+    ] = None,
+    allow_endpoint: Annotated[
+        list[str] | None,
+        typer.Option(
+            envvar="REACH_ALLOW_ENDPOINT",
+            metavar="HOST",
+            help="Another host, *.pattern or network that agents may be on.",
+        ),
+    ] = None,
 ) -> None:
     """Run a control plane and a sidecar on loopback, until Ctrl-C."""
     from agent_reach.reachctl.launch.up import run_up
 
-    run_up(port, data, etcd, policy)
+    hosts = [host for listed in allow_endpoint or [] for host in listed.split(",") if host]
+    run_up(port, data, etcd, policy, config, hosts)

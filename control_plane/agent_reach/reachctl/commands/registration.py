@@ -1,7 +1,7 @@
 """Commands that add and remove agents."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -14,18 +14,58 @@ if TYPE_CHECKING:
     from agent_reach.model.agent import Agent
 
 
+def _openapi_option(metavar: str, description: str) -> Any:
+    return typer.Option(metavar=metavar, help=description, rich_help_panel="From OpenAPI 3.0 or 3.1")
+
+
 def register(
     options: Options,
     files: Annotated[
-        list[Path],
+        list[Path] | None,
         typer.Option("--file", "-f", help="Agent documents, as YAML or JSON; - for standard input."),
-    ],
+    ] = None,
+    openapi: Annotated[
+        Path | None, _openapi_option("FILE", "Make an agent of the service that this describes.")
+    ] = None,
+    name: Annotated[str, _openapi_option("TEXT", "The agent's name. Default: from the title.")] = "",
+    endpoint: Annotated[
+        str, _openapi_option("ADDRESS", "What paths are added to. Default: the first server.")
+    ] = "",
+    credential: Annotated[str, _openapi_option("TEXT", "One that the sidecar's --config declares.")] = "",
+    namespace: Annotated[str, _openapi_option("TEXT", "Default: the sidecar's.")] = "",
+    only: Annotated[
+        list[str] | None, _openapi_option("PATTERN", "Only the operations with such a name, as in get_*.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the documents, and register nothing.")
+    ] = False,
 ) -> None:
     """Add or update agents that are already listening."""
-    from agent_reach.reachctl.output import print_error, print_table, show
+    from agent_reach.reachctl.output import as_yaml, print_error, print_table, remark, show
     from agent_reach.reachctl.target import Target
 
-    documents = read_agents(files)
+    if bool(files) == bool(openapi):
+        raise InvalidRequest(
+            "Give either -f with an agent document, or --openapi with a service's description."
+        )
+    if openapi:
+        from agent_reach.model.agent import AGENT
+        from agent_reach.reachctl.openapi import Service
+
+        made = Service(openapi, remark).agent_document(name=name, endpoint=endpoint, only=only or [])
+        given = {
+            key: value for key, value in {"namespace": namespace, "credential": credential}.items() if value
+        }
+        written: list[Any] = [{"name": made["name"]} | given | made]
+        documents = [AGENT.from_builtins(written[0])]
+    elif name or endpoint or credential or namespace or only:
+        raise InvalidRequest("That flag goes with --openapi. With -f, put it in the document.")
+    else:
+        written = documents = read_agents(files or [])
+    if dry_run:
+        printed = written[0] if len(written) == 1 else written
+        show(options, printed, lambda: print(as_yaml(printed), end=""))
+        return
     sidecar = Target(options).sidecar
     stored, status = [], 0
     for document in documents:  # one agent that is down does not keep the others out

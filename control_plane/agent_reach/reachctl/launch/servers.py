@@ -1,6 +1,7 @@
 """Starts the two servers on loopback, and learns which ports they took."""
 
 import contextlib
+from collections.abc import Sequence
 from pathlib import Path
 
 from agent_reach.daemon.data_folder import read_addresses
@@ -13,7 +14,12 @@ _ANY_PORT = "127.0.0.1:0"
 
 
 def start_mesh(
-    children: Children, data: Path, ports: list[int], *control_flags: object, etcd: str | None = None
+    children: Children,
+    data: Path,
+    ports: list[int],
+    *control_flags: object,
+    etcd: str | None = None,
+    sidecar_flags: Sequence[str] = (),
 ) -> RunningMesh:
     """Starts a control plane, and a sidecar for each of `ports`. Returns once all of them listen."""
     control_flags += ("--etcd", etcd) if etcd else ()
@@ -32,12 +38,14 @@ def start_mesh(
         sidecars[folder] = children.start(
             "agent_reach.sidecar.main",
             "reach-sidecar",
-            *("--data", folder, "--port", port, "--peer", _ANY_PORT),
-            *("--control", address, "--token-file", token_file),
+            *("--data", folder, "--port", port, "--grpc-port", 0, "--peer", _ANY_PORT),
+            *("--control", address, "--token-file", token_file, *sidecar_flags),
             log_as=folder.name,
         )
-    urls = [_addresses(children, sidecar, folder)["url"] for folder, sidecar in sidecars.items()]
-    return RunningMesh(address, str(token_file), urls)
+    doors = [_addresses(children, sidecar, folder) for folder, sidecar in sidecars.items()]
+    return RunningMesh(
+        address, str(token_file), [one["url"] for one in doors], [one["grpc"] for one in doors]
+    )
 
 
 def wait_until_ready(children: Children, mesh: RunningMesh) -> None:

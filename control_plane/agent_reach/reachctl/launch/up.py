@@ -13,16 +13,23 @@ from agent_reach.reachctl.launch.servers import start_mesh, wait_until_ready
 from agent_reach.reachctl.output import print_table, remark
 from agent_reach.reachctl.running_meshes import RunningMesh, announce, xdg_folder
 from agent_reach.reachctl.sidecar_client import SidecarClient
+from agent_reach.sidecar.config import read_config
 
 _MOST_ON_FREE_PORTS = 64
 
 
-def run_up(port: int, data: Path | None, etcd: str | None, policy: Path | None) -> None:
+def run_up(
+    port: int, data: Path | None, etcd: str | None, policy: Path | None, config: Path | None, hosts: list[str]
+) -> None:
     _check_free(port)
+    sidecar_flags = [f"--allow-endpoint={host}" for host in hosts]
+    if config:
+        read_config(config)  # a slip in it is reported before anything is started
+        sidecar_flags.append(f"--config={config}")
     data = (data or _default_folder(port)).absolute()
     flags = ["--policy", policy] if policy else []
     with contextlib.suppress(KeyboardInterrupt), Children(os.environ) as children:
-        mesh = start_mesh(children, data, [port], *flags, etcd=etcd)
+        mesh = start_mesh(children, data, [port], *flags, etcd=etcd, sidecar_flags=sidecar_flags)
         stay_up(
             children,
             mesh,
@@ -47,7 +54,11 @@ def stay_up(children: Children, mesh: RunningMesh, data: Path, things_to_try: li
             )
         wait_until_ready(children, mesh)
         print("\nThe mesh is up.")
-        places = [*(("sidecar", url) for url in mesh.urls), ("control plane", mesh.control)]
+        places = [
+            *(("sidecar", url) for url in mesh.urls),
+            *(("gRPC", address) for address in mesh.grpc),
+            ("control plane", mesh.control),
+        ]
         print_table([], [*places, ("data", data), ("admin token", mesh.token_file)], indent=2, wrap=False)
         print("\nIn another terminal:")
         if not SidecarClient(mesh.urls[0]).is_default:
