@@ -17,7 +17,7 @@ from agent_reach.sidecar.link.caller import LinkLost, TimedOutDelegating
 from agent_reach.sidecar.link.messages import Again, Call, Reply
 from agent_reach.sidecar.link.peers import Peers
 from agent_reach.sidecar.retry import backoff, may_retry
-from agent_reach.sidecar.target import Target
+from agent_reach.sidecar.target import Payload, Target
 
 _ASK_AGAIN_PAUSES = (0, 0.1, 0.5, 1)
 
@@ -25,7 +25,17 @@ _ASK_AGAIN_PAUSES = (0, 0.1, 0.5, 1)
 class Delivery:
     """One call's attempts. Afterwards `instance` is the one that the reply came from."""
 
-    __slots__ = ("_accounts", "_peers", "call", "deadline", "instance", "may_be_running", "target", "tokens")
+    __slots__ = (
+        "_accounts",
+        "_peers",
+        "call",
+        "deadline",
+        "instance",
+        "may_be_running",
+        "payloads",
+        "target",
+        "tokens",
+    )
 
     instance: Instance
 
@@ -34,6 +44,7 @@ class Delivery:
     ) -> None:
         self._accounts = accounts
         self._peers, self.call, self.target, self.deadline = peers, call, target, deadline
+        self.payloads: dict[Instance, Payload] | None = None  # where replicas may get different ones
         self.tokens = 0
         self.may_be_running = False
 
@@ -105,6 +116,8 @@ class Delivery:
                     return Reply.of(error, faulty=True)
             now = time.monotonic()
         call.instance = instance.key
+        if self.payloads:
+            call.body, call.content_type = self.payloads[instance]
         self.deadline.stamp(call, now)
         if link is None or call.time_left <= 0:
             return Reply.of(timed_out(target, call.limit, 0, "not_started"))

@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 _MOST_VALUES = 100_000
 _MOST_BYTES_UNCOUNTED = 1 << 20
+_MOST_VALUES_WALKED = 10_000
+_NOT_MARKS = bytes(set(range(256)) - set(b",[{<&=`~"))
 _workers = asyncio.Semaphore(2)
 
 
@@ -26,6 +28,18 @@ async def parse_with(function: Callable[..., T], text: bytes, *more: Any) -> T:
     """`function(text, *more)`. It must be a plain function of arguments that can be pickled."""
     if len(text) <= _MOST_BYTES_UNCOUNTED or text.count(b",") + text.count(b"[") <= _MOST_VALUES:
         return function(text, *more)
+    return await parse_apart(function, text, *more)
+
+
+async def walk_with(function: Callable[..., T], text: bytes, *more: Any) -> T:
+    """The same, for a function that visits each value in Python, of JSON, XML, a form or prose."""
+    if len(text.translate(None, _NOT_MARKS)) <= _MOST_VALUES_WALKED:
+        return function(text, *more)
+    return await parse_apart(function, text, *more)
+
+
+async def parse_apart(function: Callable[..., T], text: bytes, *more: Any) -> T:
+    """The same, always in a process of its own: for input that is not JSON, and is known to be heavy."""
     async with _workers:
         pipe = asyncio.subprocess.PIPE
         worker = await asyncio.create_subprocess_exec(

@@ -20,8 +20,7 @@ class Offer:
         self.qualified_name = f"{agent.namespace}/{agent.name}"
         self.unsafe = declared is None or declared.effects == "unsafe"
         self.result_redactions = paths_for(policy.redact, "result")
-        checked = declared and policy.parser.schema_validation
-        self.output = validator_for(agent.schema(declared.output_schema)) if declared and checked else None
+        self.output = validator_for(agent.schema(declared.output_schema)) if declared else None
 
 
 class Hosted:

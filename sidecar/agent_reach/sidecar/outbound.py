@@ -17,15 +17,13 @@ from agent_reach.sidecar.chain import new_call
 from agent_reach.sidecar.conversation import continued
 from agent_reach.sidecar.deadline import Deadline
 from agent_reach.sidecar.delivery import Delivery
-from agent_reach.sidecar.heavy import parse_with
 from agent_reach.sidecar.instance import Instance
 from agent_reach.sidecar.keys.pins import Pins
 from agent_reach.sidecar.link.messages import Call, Reply
 from agent_reach.sidecar.link.peers import Peers
 from agent_reach.sidecar.origin import Origin
-from agent_reach.sidecar.redact import redact_body
 from agent_reach.sidecar.resolve import Choice, Resolver
-from agent_reach.sidecar.target import Target
+from agent_reach.sidecar.target import Payload, Target
 
 
 class _Outgoing(msgspec.Struct, gc=False):
@@ -86,7 +84,9 @@ class Outbound:
             return await self._broadcast(outgoing, chosen)
         if origin.idempotency_key:
             chosen = chosen._replace(
-                target=await self._pins.first_target(origin, request, chosen.target, outgoing.body)
+                target=await self._pins.first_target(
+                    origin, request, chosen.target, outgoing.body, outgoing.content_type
+                )
             )
         return await self._deliver_and_learn(outgoing, chosen)
 
@@ -118,17 +118,20 @@ class Outbound:
     async def _deliver(
         self, outgoing: _Outgoing, target: Target, score: float | None = None, trunk: Call | None = None
     ) -> tuple[Delivery, Reply]:
-        origin, request, body = outgoing.origin, outgoing.request, outgoing.body
+        origin, request = outgoing.origin, outgoing.request
 
         # Validate and check the chain before charging, so that a refused call costs nothing.
-        instances = target.instances if origin.native and not body else await target.accepting(body)
-        call = new_call(origin, request, target, score, outgoing.content_type, body)
+        if origin.native and not outgoing.body:
+            instances, changed = target.instances, None
+        else:
+            instances, changed = await target.accepting(outgoing.body, outgoing.content_type)
+        call = new_call(origin, request, target, score, outgoing.content_type, outgoing.body)
+        payloads = _payloads(outgoing, instances, changed) if changed else None
+        if payloads:
+            call.body, call.content_type = min(payloads.values())
+            instances = _allowed(call, payloads)
         if trunk:
             call.lifecycle_id, call.accounts, call.wants_stream = trunk.lifecycle_id, trunk.accounts, False
-        if target.payload_redactions:
-            call.body, call.content_type = await parse_with(
-                redact_body, body, call.content_type, target.payload_redactions
-            )
         deadline = Deadline(
             target, origin.parent, outgoing.own_deadline, time.monotonic(), bool(origin.detach)
         )
@@ -137,7 +140,7 @@ class Outbound:
 
         # Retries sit inside the charge: they are one call to the chain.
         delivery = Delivery(self._peers, self._accounts, call, target, deadline)
-        reply = None
+        delivery.payloads, reply = payloads, None
         try:
             if not call.accounts or (request.token_budget is not None and not trunk):
                 self._accounts.open(call, target.policy, request.token_budget, deadline.at)
@@ -145,7 +148,7 @@ class Outbound:
                 await origin.detach(call, target, deadline.at - time.monotonic())
             reply = await delivery.first_attempt(instances)
             if not reply.ok:
-                current = functools.partial(self._instances_now, origin, request, target, body)
+                current = functools.partial(self._instances_now, outgoing, delivery)
                 reply = await delivery.retry(reply, current)
         finally:
             if reply and reply.stream:
@@ -158,17 +161,32 @@ class Outbound:
         origin.succeeded = reply.ok
         return delivery, reply
 
-    async def _instances_now(
-        self, origin: Origin, request: ReachRequest, target: Target, body: bytes
-    ) -> list[Instance]:
+    async def _instances_now(self, outgoing: _Outgoing, delivery: Delivery) -> list[Instance]:
         """Replicas may have come or gone since the call was routed."""
         try:
-            current = self._resolver.current(origin, request, target)
-            return await current.accepting(body) if current.repeatable >= target.repeatable else []
+            current = self._resolver.current(outgoing.origin, outgoing.request, delivery.target)
+            if current.repeatable < delivery.target.repeatable:
+                return []
+            if outgoing.origin.native and not outgoing.body:
+                return current.instances
+            accepted = await current.accepting(outgoing.body, outgoing.content_type)
         except ReachError:
             return []
+        delivery.payloads = _payloads(outgoing, *accepted)
+        return _allowed(delivery.call, delivery.payloads)
 
     def _end_stream(self, delivery: Delivery, ending: asyncio.Future[Reply]) -> None:
         delivery.instance.inflight -= 1
         tokens = delivery.tokens + ending.result().input_tokens + ending.result().output_tokens
         self._accounts.settle(delivery.call.accounts, tokens, ended=not delivery.may_be_running)
+
+
+def _payloads(
+    outgoing: _Outgoing, instances: list[Instance], changed: dict[Instance, Payload]
+) -> dict[Instance, Payload]:
+    return {one: changed.get(one, (outgoing.body, outgoing.content_type)) for one in instances}
+
+
+def _allowed(call: Call, payloads: dict[Instance, Payload]) -> list[Instance]:
+    """A key stands for one payload, so a keyed call keeps to the replicas that get the same one."""
+    return [one for one, (body, _) in payloads.items() if not call.idempotency_key or body == call.body]

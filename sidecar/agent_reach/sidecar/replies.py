@@ -12,11 +12,11 @@ from agent_reach.http.client import ReplyLost
 from agent_reach.http.events import EventSplitter, parse_events
 from agent_reach.http.message import JSON, Stream
 from agent_reach.sidecar.deadline import timed_out
-from agent_reach.sidecar.heavy import parse_with
+from agent_reach.sidecar.heavy import parse_with, walk_with
 from agent_reach.sidecar.hosted import Offer
 from agent_reach.sidecar.link.messages import Reply
 from agent_reach.sidecar.redact import redact_body, redact_events
-from agent_reach.sidecar.schemas import find_mismatch
+from agent_reach.sidecar.schemas import Mismatch, Validator, find_mismatch
 from agent_reach.sidecar.usage import usage_in_json
 from agent_reach.sidecar.visit import Visit
 
@@ -25,13 +25,12 @@ _MESH_PROBLEM = b'"urn:agent-reach:error:'
 
 async def read_reply(visit: Visit, reply: Reply) -> Reply:
     offer = visit.offer
-    if not (reply.input_tokens or reply.output_tokens) and (usage := usage_in_json(reply.body)):
-        reply.input_tokens, reply.output_tokens = usage
+    _count_usage(reply, reply.body)
     if not reply.ok:
         assign_blame(visit, reply)
     elif offer.output and not (visit.call.untouched or reply.input_required):
         try:
-            mismatch = await parse_with(find_mismatch, reply.body, offer.output)
+            mismatch = await _parse(reply, offer.output, offer)
         except ReachError as error:
             return _instead(reply, error.once_started())
         if mismatch:
@@ -43,6 +42,26 @@ async def read_reply(visit: Visit, reply: Reply) -> Reply:
             return _instead(reply, InvalidResponse(detail, field=mismatch.field, raw=raw))
         reply.content_type = JSON
     return await redacted(offer, reply) if offer.result_redactions else reply
+
+
+async def _parse(reply: Reply, output: Validator, offer: Offer) -> Mismatch | None:
+    """Leaves the result as the body, unless there is a mismatch."""
+    if reply.body.startswith((b"{", b"[")) and not await parse_with(find_mismatch, reply.body, output):
+        return None
+    from agent_reach.sidecar.parser.result import result_in
+
+    json, mismatch = await walk_with(
+        result_in, reply.body, reply.content_type, output, offer.policy.parser, offer.result_redactions
+    )
+    _count_usage(reply, json)
+    if not mismatch:
+        reply.body = json
+    return mismatch
+
+
+def _count_usage(reply: Reply, json: bytes) -> None:
+    if not (reply.input_tokens or reply.output_tokens) and (usage := usage_in_json(json)):
+        reply.input_tokens, reply.output_tokens = usage
 
 
 async def redacted(offer: Offer, reply: Reply) -> Reply:

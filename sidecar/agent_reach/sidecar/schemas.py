@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import codecs
 import functools
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import jsonschema_rs
 import msgspec
@@ -13,6 +13,11 @@ from agent_reach.errors import InvalidRequest
 from agent_reach.model.agent import Agent, Schema
 
 _decode = msgspec.json.Decoder().decode
+_URI = "json-schema:///payload"
+_DATE_FORMATS = ("date", "date-time")
+_DRAFTS_THAT_CHECK_FORMATS = (
+    jsonschema_rs.Draft4Validator, jsonschema_rs.Draft6Validator, jsonschema_rs.Draft7Validator,
+)  # fmt: skip
 
 
 class Mismatch(NamedTuple):
@@ -24,15 +29,25 @@ class Mismatch(NamedTuple):
 
 
 class Validator:
-    def __init__(self, schema: bytes) -> None:
-        self._schema = schema
+    def __init__(self, text: bytes, checks_dates: bool) -> None:
+        self._arguments = text, checks_dates
+        self.schema = _decode(text)
+        self.shapes: dict[str, Any] = {}  # filled by `Shape`, as payloads need them
         # Masked, because a message that quotes the value at fault could be huge, or hold a secret.
-        self.compiled = jsonschema_rs.validator_for(
-            _decode(schema), retriever=_refuse_to_fetch, mask="the value"
-        )
+        self._options: dict[str, Any] = {"retriever": _refuse_to_fetch, "mask": "the value"}
+        has_dates = checks_dates and any(f'"format":"{name}"'.encode() in text for name in _DATE_FORMATS)
+        if has_dates and jsonschema_rs.validator_cls_for(self.schema) not in _DRAFTS_THAT_CHECK_FORMATS:
+            # The other formats stay what the draft makes them: annotations.
+            others = set(jsonschema_rs.known_formats(jsonschema_rs.Draft202012)) - set(_DATE_FORMATS)
+            self._options |= {"validate_formats": True, "formats": dict.fromkeys(others, lambda _: True)}
+        self.compiled = jsonschema_rs.validator_for(self.schema, **self._options)
 
-    def __reduce__(self) -> tuple[type[Validator], tuple[bytes]]:
-        return Validator, (self._schema,)
+    def compile_at(self, pointer: str) -> jsonschema_rs.Validator:
+        registry = jsonschema_rs.Registry([(_URI, self.schema)], retriever=_refuse_to_fetch)
+        return jsonschema_rs.validator_at(_URI, pointer, registry=registry, **self._options)
+
+    def __reduce__(self) -> tuple[type[Validator], tuple[bytes, bool]]:
+        return Validator, self._arguments
 
 
 def find_mismatch(text: bytes, validator: Validator) -> Mismatch | None:
@@ -53,14 +68,18 @@ def find_mismatch(text: bytes, validator: Validator) -> Mismatch | None:
     return None
 
 
-def validator_for(schema: Schema | None) -> Validator | None:
+def validator_for(schema: Schema | None, *, checks_dates: bool = False) -> Validator | None:
     """Equal schemas share one validator."""
-    return _compile(msgspec.json.encode(schema)) if schema else None
+    return _compile(msgspec.json.encode(schema), checks_dates) if schema else None
 
 
 def check_schemas(agent: Agent) -> None:
     declared = {f"schemas.{name}": schema for name, schema in agent.schemas.items()}
     for index, capability in enumerate(agent.capabilities):
+        if capability.mapping:
+            from agent_reach.sidecar.mapping.declared import check_mapping
+
+            check_mapping(capability.mapping, f"capabilities[{index}].mapping")
         for field in ("input_schema", "output_schema"):
             if isinstance(schema := getattr(capability, field), dict):
                 declared[f"capabilities[{index}].{field}"] = schema
@@ -76,8 +95,8 @@ def check_schemas(agent: Agent) -> None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _compile(schema: bytes) -> Validator:
-    return Validator(schema)
+def _compile(schema: bytes, checks_dates: bool) -> Validator:
+    return Validator(schema, checks_dates)
 
 
 def _refuse_to_fetch(uri: str) -> NoReturn:

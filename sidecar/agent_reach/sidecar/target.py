@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
+import msgspec
+
 from agent_reach.errors import InvalidPayload
-from agent_reach.model.agent import AgentCapability
+from agent_reach.model.agent import AgentCapability, PayloadMapping
 from agent_reach.model.policy import Policy
-from agent_reach.sidecar.heavy import parse_with
+from agent_reach.sidecar.heavy import parse_with, walk_with
 from agent_reach.sidecar.instance import Instance
-from agent_reach.sidecar.redact import paths_for
+from agent_reach.sidecar.redact import Paths, paths_for, redact_body
 from agent_reach.sidecar.retry import RetryBudget
-from agent_reach.sidecar.schemas import Validator, find_mismatch, validator_for
+from agent_reach.sidecar.schemas import Mismatch, Validator, find_mismatch, validator_for
 from agent_reach.sidecar.track_record import TrackRecord
+
+Payload = tuple[bytes, bytes]  # a body and its content type
+
+
+class _Contract(msgspec.Struct):
+    """What some replicas ask of a payload."""
+
+    validator: Validator | None
+    mapping: PayloadMapping | None
+    redactions: Paths
+    instances: list[Instance]
 
 
 class Target:
@@ -39,21 +52,48 @@ class Target:
         self.process_timeout = float(declared_timeout or self.policy.timeout.process)
         self.has_own_timeout = self.process_timeout != policy.timeout.process
 
-        self._by_schema: dict[Validator | None, list[Instance]] = {}
+        contracts: dict[object, _Contract] = {}
         for instance in instances:
-            schema = (
-                instance.agent.schema(instance.capabilities[capability].input_schema) if capability else None
-            )
-            self._by_schema.setdefault(validator_for(schema), []).append(instance)
+            validator = mapping = None
+            if capability:
+                declared = instance.capabilities[capability]
+                validator = validator_for(instance.agent.schema(declared.input_schema), checks_dates=True)
+                mapping = declared.mapping
+            key = validator, msgspec.json.encode(mapping)
+            contract = contracts.setdefault(key, _Contract(validator, mapping, self.payload_redactions, []))
+            contract.instances.append(instance)
+        self._contracts = list(contracts.values())
+        if self.payload_redactions:
+            self._redact_under_both_names()
 
-    async def accepting(self, payload: bytes) -> list[Instance]:
-        """The instances whose input schema `payload` matches. Raises `InvalidPayload` if there are none."""
+    async def accepting(
+        self, body: bytes, content_type: bytes
+    ) -> tuple[list[Instance], dict[Instance, Payload]]:
+        """The instances that the payload fits, and what each gets where mapping or redaction changes it.
+
+        Raises `InvalidPayload` if there are none.
+        """
         accepted: list[Instance] = []
-        for validator, instances in self._by_schema.items():
-            mismatch = await parse_with(find_mismatch, payload, validator) if validator else None
-            if mismatch is None:
-                accepted += instances
-        if mismatch and not accepted:
+        changed: dict[Instance, Payload] = {}
+        for contract in self._contracts:
+            validator, mapping, redactions = contract.validator, contract.mapping, contract.redactions
+            mismatch = await parse_with(find_mismatch, body, validator) if validator and not mapping else None
+            if mapping or mismatch:
+                from agent_reach.sidecar.mapping.fit import fit
+
+                fitted = await walk_with(
+                    fit, body, content_type, validator, mapping or PayloadMapping(), redactions
+                )
+                if isinstance(fitted, Mismatch):
+                    mismatch = fitted
+                    continue
+                changed |= dict.fromkeys(contract.instances, fitted)
+            elif redactions:
+                redacted = await parse_with(redact_body, body, content_type, redactions)
+                changed |= dict.fromkeys(contract.instances, redacted)
+            accepted += contract.instances
+        if not accepted:
+            assert mismatch
             raise InvalidPayload(
                 f"The payload does not match the input schema of `{self}`: {mismatch}. "
                 f"`reachctl describe {self.agent}` shows the schema.",
@@ -61,7 +101,19 @@ class Target:
                 agent=self.agent,
                 capability=self.capability,
             )
-        return accepted
+        return accepted, changed
+
+    def _redact_under_both_names(self) -> None:
+        """A replica follows its own renames. It must know the others' too, as must a proxied query."""
+        named = self.payload_redactions
+        for mapping in filter(None, (contract.mapping for contract in self._contracts)):
+            from agent_reach.sidecar.mapping.declared import after_renames, before_renames
+
+            both = (*after_renames(named, mapping), *before_renames(named, mapping))
+            self.payload_redactions += both
+            for contract in self._contracts:
+                if not contract.mapping or contract.mapping.rename != mapping.rename:
+                    contract.redactions += both
 
     def __str__(self) -> str:
         return f"{self.agent}/{self.capability}" if self.capability else self.agent

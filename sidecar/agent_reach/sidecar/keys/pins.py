@@ -22,7 +22,7 @@ class Pins:
         self._claims, self._table, self._home = claims, table, home
 
     async def first_target(
-        self, origin: Origin, request: ReachRequest, chosen: Target, body: bytes
+        self, origin: Origin, request: ReachRequest, chosen: Target, body: bytes, content_type: bytes
     ) -> Target:
         capability, home = (
             request.capability or request.target_capability or "",
@@ -46,7 +46,7 @@ class Pins:
             # Nothing can come to rank above an exact name. But this one may be what came.
             first = await self._claims.subject_of(pin)
         elif not (first := await self._claims.subject_of(pin)):
-            await chosen.accepting(body)  # a call that is refused must not tie the key down
+            await chosen.accepting(body, content_type)  # a call that is refused must not tie the key down
             first = (await self._claims.acquire(pin, subject)).subject
         if first in ("", subject):
             return chosen

@@ -1,0 +1,1 @@
+"""Takes the result out of a reply that a language model wrote."""
