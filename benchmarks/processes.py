@@ -14,7 +14,7 @@ from tests.harness.waiting import wait_for
 
 
 @contextmanager
-def listening(command: list[str | Path], port: int) -> Iterator[int]:
+def listening(command: list[str | Path], port: int, *, timeout: float = 20, quiet: bool = False) -> Iterator[int]:
     """Runs a server for the length of the block, which starts once `port` answers. Gives its process id."""
 
     def answers() -> bool:
@@ -24,9 +24,9 @@ def listening(command: list[str | Path], port: int) -> Iterator[int]:
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
     # In its own process group, so that Ctrl-C reaches only the benchmark.
-    with subprocess.Popen(command, process_group=0) as process:
+    with subprocess.Popen(command, process_group=0, stdout=subprocess.DEVNULL if quiet else None) as process:
         try:
-            wait_for(answers, what=command[0])
+            wait_for(answers, timeout, what=command[0])
             yield process.pid
         finally:
             process.kill()

@@ -9,7 +9,7 @@ import httpx
 import uvicorn
 from a2a.client import ClientConfig, create_client
 from a2a.client.card_resolver import parse_agent_card
-from a2a.helpers import new_task_from_user_message
+from a2a.helpers import get_message_text, new_task_from_user_message, new_text_part
 from a2a.server.agent_execution import AgentExecutor
 from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.routes import create_jsonrpc_routes
@@ -94,3 +94,19 @@ async def client_of(sidecar, agent, *, version="1.0", headers=None, streaming=Fa
 def request(*parts, **fields):
     message = {"messageId": uuid.uuid4().hex, "role": "ROLE_USER", "parts": list(parts), **fields}
     return ParseDict({"message": message}, SendMessageRequest())
+
+
+async def host(pair, endpoint, **document):
+    """Registers `peer` at the far sidecar, off the loop that serves it."""
+    stored = await asyncio.to_thread(lambda: pair.far.register(name="peer", endpoint=endpoint, **document))
+    await until(lambda: pair.near.agents(agent_id=stored["agent_id"]))
+    return stored
+
+
+async def asks_then_books(context, task):
+    if context.current_task:
+        wanted = get_message_text(context.current_task.history[0])
+        await task.add_artifact([new_text_part(f"{wanted} to {context.get_user_input()}")])
+        await task.complete()
+    else:
+        await task.requires_input(task.new_agent_message([new_text_part("Where to?")]))

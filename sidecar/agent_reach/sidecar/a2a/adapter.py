@@ -196,22 +196,21 @@ class _Events:
     ) -> None:
         self._visit, self._run, self._head, self._stop = visit, run, head, stop
         self._first: tuple[Update, list[Part]] | None = first
-        self._ended = False
+        self._declined = False
 
     def __aiter__(self) -> _Events:
         return self
 
     async def __anext__(self) -> bytes:
-        if self._ended:
+        if self._declined or not (self._first or await self._run.has_more()):
             raise StopAsyncIteration
         first, self._first, progress = self._first, None, self._run.progress
         try:
             update, fresh = first or await self._run.next()
         except Declined as declined:
-            self._ended = True
+            self._declined = True
             return self._error(declined.reply.status, declined.reply.body).encode()
         _redacted(self._visit, update)
-        self._ended = progress.settled
         self._head.conversation, self._head.input_required = progress.conversation(), progress.interrupted
         closing = progress.closing_words if progress.settled else []
         if self._visit.call.native:

@@ -41,8 +41,17 @@ class Run:
 
     async def next(self) -> tuple[Update, list[Part]]:
         """From the stream while there is one, and then by asking."""
-        update = await self._from_stream() or await self._poll()
+        if await self._wait_for_event():
+            update = self._peer.read(self._via, self._method, self._events.popleft().data)
+        else:
+            update = await self._poll()
         return update, self.progress.apply(update)
+
+    async def has_more(self) -> bool:
+        """A subscription goes on past a question, for as long as the agent keeps it open."""
+        if self._method == wire.SUBSCRIBE and self.progress.interrupted:
+            return await self._wait_for_event()
+        return not self.progress.settled
 
     @property
     def leaves_nothing(self) -> bool:
@@ -72,7 +81,7 @@ class Run:
             return update, []
         return update, parts
 
-    async def _from_stream(self) -> Update | None:
+    async def _wait_for_event(self) -> bool:
         while self._stream and not self._events:
             try:
                 piece = await anext(self._stream)
@@ -81,7 +90,7 @@ class Run:
             else:
                 self.streamed += len(piece)
                 self._events.extend(parse_events(self._splitter.feed(piece)))
-        return self._peer.read(self._via, self._method, self._events.popleft().data) if self._events else None
+        return bool(self._events)
 
     async def _poll(self) -> Update:
         """An agent that is away is asked again, until the call's deadline cancels this."""

@@ -156,6 +156,14 @@ class TaskParams(Wire):
     id: Annotated[str, Meta(min_length=1)]
     history_length: Annotated[int, Meta(ge=0)] | None = None
     tenant: str | None = None
+    # The protobuf spelling, which A2A's own tools send.
+    proto_history_length: Annotated[int, Meta(ge=0)] | None = msgspec.field(
+        default=None, name="history_length"
+    )
+
+    def __post_init__(self) -> None:
+        if self.proto_history_length is not None:
+            self.history_length, self.proto_history_length = self.proto_history_length, None
 
 
 class Native(Wire):
