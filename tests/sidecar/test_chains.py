@@ -213,6 +213,7 @@ def test_a_field_to_redact_does_not_slip_through_in_broken_json(pair):
         ("rows[0].card", b'{"rows": [{"card": "SECRET"}]}', "application/json"),
         ("ssn", '{"ssn": "SECRET"}'.encode("utf-16"), "application/json; charset=utf-16"),
         ("身份证", json.dumps({"身份证": "SECRET", "x": float("nan")}).encode(), "application/json"),
+        ("ssn", b"<who><ssn>SECRET</ssn></who>", "text/xml"),
         ("ssn", b"a=1&ssn=SECRET", "application/x-www-form-urlencoded"),
     ],
 )

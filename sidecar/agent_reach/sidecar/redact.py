@@ -42,12 +42,12 @@ def redact(text: bytes, paths: Paths) -> bytes:
     """`text` without those fields. `*` is any key or item, and a path may also skip over a list."""
     check_json_depth(text)
     stripped = text.removeprefix(codecs.BOM_UTF8).lstrip()
-    if not stripped.startswith((b"{", b"[")):
+    if not stripped.startswith((b"{", b"[", b"<")):
         return text  # it has no fields
     try:
         return _without(stripped, paths) or text
     except ValueError as error:
-        # Other parsers take NaN, or a reply that was cut off, and would find the field.
+        # Other parsers take XML, NaN, or a reply that was cut off, and would find the field.
         if b"\\u" in text or any(path[-1] == "*" or path[-1].encode() in text for path in paths):
             raise InvalidRequest(
                 f"The body may hold a field that the policy redacts, and is not valid JSON ({error})."

@@ -39,7 +39,8 @@ ENDPOINTS = (
     Endpoint(
         "POST",
         "/v1/call/{agent}/{capability}",
-        "Delivers by name. The body, and the agent's status, content type and body, pass through untouched.",
+        "Delivers by name. The body is the payload, and the agent's status, content type and body come "
+        "back untouched.",
         calls.call,
         bytes,
         bytes,
