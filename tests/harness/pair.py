@@ -6,6 +6,7 @@ import pytest
 
 from tests.harness.http_agent import HttpAgent, echo
 from tests.harness.mesh import Mesh
+from tests.harness.stdio_bridge import config_in
 from tests.harness.waiting import wait_for
 
 
@@ -13,7 +14,9 @@ class Pair:
     """Two sidecars of one mesh. Agents live at `far`, and calls start at `near`."""
 
     def __init__(self, mesh):
-        self.mesh, self.near, self.far = mesh, mesh.add_sidecar(), mesh.add_sidecar()
+        self.mesh = mesh
+        flags = "--grpc-port", "0", "--config", config_in(mesh.folder)
+        self.near, self.far = (mesh.add_sidecar(*flags) for _ in range(2))
         self.agents = contextlib.ExitStack()
         self.policy_changed = False
 

@@ -6,7 +6,7 @@ import asyncio
 import math
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Protocol
 
 import msgspec
@@ -31,7 +31,7 @@ _CHARSET = re.compile(rb'charset="?([\w.:-]+)', re.IGNORECASE)
 class Stream(Protocol):
     """A body that arrives in pieces. Whoever takes one must close it; an async generator qualifies."""
 
-    def __aiter__(self) -> Stream: ...
+    def __aiter__(self) -> AsyncIterator[bytes]: ...
     async def __anext__(self) -> bytes: ...
     async def aclose(self) -> None: ...
 

@@ -250,7 +250,7 @@ class McpAdapter(Adapter):
             self.offer_changed.set()
         elif message.method and message.id is not UNSET:
             refusal = wire.Fault(wire.METHOD_NOT_FOUND, "This client offers no capabilities.")
-            answer = {"result": {}} if message.method == "ping" else {"error": refusal}
+            answer: dict[str, object] = {"result": {}} if message.method == "ping" else {"error": refusal}
             self.in_background(self.tell(session, "", wire.framed(id=message.id, **answer)))
 
     def in_background(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:

@@ -106,7 +106,7 @@ def takes_no_object(target: Target) -> bool:
 
 def _as_object(schema: Schema) -> Schema:
     """Some clients refuse the whole list over one property whose schema is `true` or `false`."""
-    properties = {
+    properties: Schema = {
         name: {} if inner is True else {"not": {}} if inner is False else inner
         for name, inner in schema.get("properties", {}).items()
     }

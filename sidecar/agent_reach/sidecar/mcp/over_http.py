@@ -73,7 +73,7 @@ class McpOverHttp(McpAdapter, HttpAdapter):
             return message
         if status in (400, 404):
             session.lost = True
-            # A 404 is the protocol's word for an unknown session. Many servers send a 400 that names no request.
+            # The protocol's word for an unknown session is 404. Many servers say 400, naming no request.
             if session.id and (status == 404 or (message and message.error)):
                 raise NotRun
         if status >= 300:

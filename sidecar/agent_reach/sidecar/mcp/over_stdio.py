@@ -30,7 +30,7 @@ class _Child:
 
     def __init__(self, server: Process, guard: Process) -> None:
         self._server, self._guard = server, guard
-        self.waiting: dict[int, asyncio.Future[wire.Message | None]] = {}
+        self.waiting: dict[object, asyncio.Future[wire.Message | None]] = {}
         self.ending = ""
 
     @classmethod
@@ -67,6 +67,7 @@ class _Child:
     async def has_room(self) -> bool:
         """Waits while the server is behind on its input. False if it has ended."""
         assert self._server.stdin
+        self.notice_exit()
         if not (self.ending or self._server.stdin.is_closing()):
             with contextlib.suppress(OSError):
                 await self._server.stdin.drain()
@@ -81,12 +82,16 @@ class _Child:
                     continue  # a stray print
                 if message.method:
                     hear(message)
-                elif isinstance(message.id, int) and (asker := self.waiting.get(message.id)):
-                    if not asker.done():
-                        asker.set_result(message)
+                elif (asker := self.waiting.get(message.id)) and not asker.done():
+                    asker.set_result(message)
         except ValueError:
             self.end(f"it wrote a message over the limit of {MAX_BODY >> 20} MiB")
         finally:
+            self.end("its process ended")
+
+    def notice_exit(self) -> None:
+        """Its output stays open if a process of its own outlives it."""
+        if self._server.returncode is not None:
             self.end("its process ended")
 
     def end(self, reason: str) -> None:
@@ -120,6 +125,8 @@ class McpOverStdio(McpAdapter):
         self._closed = False
 
     async def check_port(self) -> None:
+        if self._child:
+            self._child.notice_exit()
         await self.opened()
 
     async def agree(self) -> Session:
@@ -150,10 +157,10 @@ class McpOverStdio(McpAdapter):
             raise NotRun if visit else self._ended(sent)
         if visit:
             visit.sending()
-        child.waiting[sent.id] = asker = asyncio.get_running_loop().create_future()
+        child.waiting[sent.id] = asyncio.get_running_loop().create_future()
         child.write(sent.body)
         try:
-            answer = await asker
+            answer = await child.waiting[sent.id]
         except asyncio.CancelledError:
             self.cancel(session, sent)
             raise

@@ -92,7 +92,7 @@ def arguments_in(payload: bytes) -> Raw:
     """Checked, because it is set into a larger message as it is."""
     try:
         arguments = msgspec.json.decode(payload.decode("utf-8-sig") or "{}", type=Raw)
-        if memoryview(arguments)[:1] == b"{":
+        if memoryview(arguments)[0] == ord("{"):
             return arguments
     except (ValueError, RecursionError):
         pass
