@@ -5,6 +5,7 @@ A registration can name one of these. It cannot define one, and the registry nev
 
 from __future__ import annotations
 
+import base64
 import os
 import ssl
 import string
@@ -51,6 +52,13 @@ class Credential(Document, kw_only=True, frozen=True):
         return (
             transport_of(url) == transport_of(self.endpoint) and steps[: len(below)] == below and not climbs
         )
+
+    def all_headers(self) -> dict[str, str]:
+        """`headers`, with basic authentication if there is a `username`."""
+        if not self.username:
+            return self.headers
+        pair = f"{self.username}:{self.password or ''}".encode()
+        return self.headers | {"authorization": f"Basic {base64.b64encode(pair).decode()}"}
 
     def tls(self) -> ssl.SSLContext:
         context = ssl.create_default_context(cafile=self.ca_file)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import base64
 import email.utils
 import string
 import time
@@ -40,10 +39,7 @@ class HttpAdapter(Adapter):
         """The request line and Host, with the credential if it covers `target`."""
         head, credential = self.pool.start_of(method, target), self.credential
         if credential and credential.covers("/".join(self.url.split("/")[:3]) + target.decode("latin-1")):
-            headers = dict(credential.headers)
-            if credential.username:
-                pair = f"{credential.username}:{credential.password or ''}".encode()
-                headers["authorization"] = f"Basic {base64.b64encode(pair).decode()}"
+            headers = credential.all_headers()
             head += "".join(f"{name}: {value}\r\n" for name, value in headers.items()).encode()
         return head
 

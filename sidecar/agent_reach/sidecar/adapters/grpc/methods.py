@@ -1,0 +1,60 @@
+"""The two kinds of method: those of the mesh's `Agent` service, and those that descriptors define."""
+
+from __future__ import annotations
+
+from google.protobuf.message import DecodeError
+
+from agent_reach.errors import InvalidResponse
+from agent_reach.http.message import JSON
+from agent_reach.sidecar.adapters.grpc.catalog import AGENT_SERVICE, Catalog
+from agent_reach.sidecar.adapters.grpc.transcoding import from_protobuf, to_protobuf
+from agent_reach.sidecar.heavy import parse_apart, parse_with
+from agent_reach.sidecar.link.messages import Call, Reply
+from agent_reach.v1 import agent_pb2
+
+INVOKE = f"{AGENT_SERVICE}/Invoke"
+
+# Protobuf is so dense that a reply of this size can hold a quarter of a million values.
+_MOST_BYTES_IN_PLACE = 256 * 1024
+
+
+class MeshMethod:
+    def __init__(self, *, streams: bool) -> None:
+        self.streams = streams
+
+    async def request(self, call: Call) -> bytes:
+        return agent_pb2.InvokeRequest(
+            capability=call.capability, payload=call.body, content_type=call.content_type.decode("latin-1")
+        ).SerializeToString()
+
+    async def reply(self, wire: bytes) -> Reply:
+        try:
+            response = agent_pb2.InvokeResponse.FromString(wire)
+        except DecodeError:
+            raise InvalidResponse("The reply is not an InvokeResponse. Build it from agent.proto.") from None
+        return Reply(
+            200,
+            response.content_type.encode() or JSON,
+            response.result,
+            input_tokens=response.input_tokens,
+            output_tokens=response.output_tokens,
+        )
+
+
+class DescribedMethod:
+    def __init__(self, catalog: Catalog, name: str) -> None:
+        self.streams: bool = catalog.method(name).server_streaming
+        self._catalog, self._name = catalog, name
+
+    async def request(self, call: Call) -> bytes:
+        return await parse_with(to_protobuf, call.body, self._catalog, self._name)
+
+    async def reply(self, wire: bytes) -> Reply:
+        if len(wire) > _MOST_BYTES_IN_PLACE:
+            return Reply(200, JSON, await parse_apart(from_protobuf, wire, self._catalog, self._name))
+        return Reply(200, JSON, from_protobuf(wire, self._catalog, self._name))
+
+
+Method = MeshMethod | DescribedMethod
+
+MESH_METHODS = {INVOKE: MeshMethod(streams=False), f"{INVOKE}Stream": MeshMethod(streams=True)}
