@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import argparse
 import asyncio
+import functools
 import gc
 import logging
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from agent_reach.daemon.address import Address
@@ -28,6 +30,9 @@ from agent_reach.sidecar.endpoints import EndpointRules
 from agent_reach.sidecar.registrations import Registrations
 from agent_reach.sidecar.schemas import check_schemas
 
+if TYPE_CHECKING:
+    from agent_reach.sidecar.grpc_api.server import GrpcServer
+
 log = logging.getLogger(__name__)
 
 _LOOPBACK = "127.0.0.1"
@@ -47,6 +52,12 @@ def main() -> None:
     flag("--data", "DIR", "keeps this sidecar's key, routes and agents", parse=Path, required=True)
     flag(
         "--port", "PORT", "the local API's port on loopback; 0 takes a free one", parse=_port, default="8899"
+    )
+    flag(
+        "--grpc-port",
+        "PORT",
+        "serves the local API over gRPC too, on loopback; 0 takes a free one",
+        parse=functools.partial(_port, flag="--grpc-port"),
     )
     flag(
         "--peer",
@@ -92,7 +103,8 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
     except OSError as error:
         raise Address(_LOOPBACK, flags.port).cannot_listen(error, "--port") from None
     url = f"http://{_LOOPBACK}:{server.port}"
-    write_addresses(flags.data, url=url)
+    grpc_server = None if flags.grpc_port is None else await _serve_grpc(flags.grpc_port, gateway)
+    write_addresses(flags.data, url=url, **({"grpc": str(grpc_server.address)} if grpc_server else {}))
     core: Core | None = None
 
     async def start(tasks: asyncio.TaskGroup) -> None:
@@ -110,6 +122,8 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
         if not static:
             await core.routes.has_routes.wait()
         gateway.open(core)
+        if grpc_server:
+            await grpc_server.report(serving=True)
         # Calls leave no cycles, so frequent collections would only scan what is in flight or lives for ever.
         gc.freeze()
         gc.set_threshold(10_000)
@@ -120,19 +134,32 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
             tasks.create_task(start(tasks))
             await stopping.wait()
             if core:
-                await _shut_down(core, server, flags.drain)
+                await _shut_down(core, server, grpc_server, flags.drain)
             raise _Stop
     except ExceptionGroup as group:
         if not isinstance(group.exceptions[0], _Stop):
             raise group.exceptions[0] from None
+    finally:
+        if grpc_server:
+            await grpc_server.close()
 
 
-async def _shut_down(core: Core, server: HttpServer, seconds: float) -> None:
+async def _serve_grpc(port: int, gateway: Gateway) -> GrpcServer:
+    from agent_reach.sidecar.grpc_api.server import GrpcServer  # only a sidecar with --grpc-port pays for it
+
+    server = GrpcServer(Address(_LOOPBACK, port), gateway.core)
+    await server.start()
+    return server
+
+
+async def _shut_down(core: Core, server: HttpServer, grpc_server: GrpcServer | None, seconds: float) -> None:
     """Its agents' calls end first, then the chains that began here, and last the links that those need."""
     log.info("Draining")
     deadline = time.monotonic() + seconds
+    if grpc_server:
+        await grpc_server.report(serving=False)
     await core.drain(seconds)
-    await server.close(deadline - time.monotonic())
+    await asyncio.gather(*(door.close(deadline - time.monotonic()) for door in (server, grpc_server) if door))
     await core.close(deadline - time.monotonic())
 
 
@@ -171,9 +198,9 @@ def _dialable(text: str) -> Address:
     return address
 
 
-def _port(text: str) -> int:
+def _port(text: str, flag: str = "--port") -> int:
     if not (text.isdecimal() and int(text) < 65536):
-        raise InvalidRequest(f"--port must be a number from 0 to 65535, got {text!r}.")
+        raise InvalidRequest(f"{flag} must be a number from 0 to 65535, got {text!r}.")
     return int(text)
 
 
