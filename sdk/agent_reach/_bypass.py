@@ -70,7 +70,10 @@ class Bypass:
         name = f"{request.namespace}/{request.agent}" if request.namespace else request.agent
         agent = self._agents.get(name or "")
         capability = request.capability or request.target_capability or ""
-        if not (agent and request.agent) or idempotency_key is not None or (request.query and not capability):
+        needs_the_mesh = (
+            idempotency_key is not None or request.conversation or (request.query and not capability)
+        )
+        if not (agent and request.agent) or needs_the_mesh:
             raise away
         log.warning(
             "No sidecar answers, so %r is called at %s with none of the mesh's checks.", name, agent.url

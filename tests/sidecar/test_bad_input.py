@@ -62,6 +62,7 @@ def test_nesting_up_to_the_limit_is_delivered(pair):
         ({"capabilities": [{"name": "x"}]}, 400, "`description`"),
         ({"capabilities": [{"name": "x", "description": "y"}] * 2}, 400, "named `x`"),
         ({"capabilities": [{"name": "x", "description": "y", "input_schema": "gone"}]}, 400, "`gone`"),
+        ({"capabilities": [{"name": "x", "description": "y", "grpc_method": "a.B/C"}]}, 400, "`grpc_method`"),
         ({"schemas": {"s": {"type": "strng"}}}, 400, "`schemas.s.type`"),
         ({"schemas": {"s": {"$ref": "file:///no/such/schema.json"}}}, 400, "never fetched"),
         ({"capabilities": [{"name": str(n), "description": "y"} for n in range(10_001)]}, 413, "10,000"),

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from agent_reach.errors import Forbidden, ReachError, Unreachable
+from agent_reach.errors import Forbidden, InvalidRequest, ReachError, Unreachable
 from agent_reach.model.agent import AGENT, Agent
 from agent_reach.model.codec import to_builtins
 from agent_reach.model.names import SidecarIdentity
@@ -85,7 +85,13 @@ class Enrolment:
         return replace(agent, namespace=namespace, agent_id=agent.agent_id or derived)
 
     def backend(self, given: Agent) -> Backend:
-        adapter = adapter_class(urlsplit(given.endpoint).scheme)(given, self._config)
+        scheme = urlsplit(given.endpoint).scheme
+        for field, needs in (("http", "http"), ("grpc_method", "grpc")):
+            if not scheme.startswith(needs) and any(getattr(one, field) for one in given.capabilities):
+                raise InvalidRequest(
+                    f"`{field}` is only for an endpoint that starts with {needs}.", field=field
+                )
+        adapter = adapter_class(scheme)(given, self._config)
         return Backend(given, adapter, Health(adapter, given.health_check))
 
     async def preflight(self, given: Agent, current: Backend | None) -> Backend:

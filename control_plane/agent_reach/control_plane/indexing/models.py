@@ -81,7 +81,7 @@ class Models:
         """What a match is waiting for, as a clause."""
         if catalog := self._serving.catalog if self._serving else self._warming:
             return catalog.progress(question.depends_on)
-        return f"{_named(self._mirror.policy.routing.model)} is loading; the first time, it is downloaded"
+        return f"{_named(self._mirror.policy.routing.model)} is loading"
 
     async def run(self) -> None:
         changed = asyncio.Event()
