@@ -14,7 +14,9 @@ from tests.harness.waiting import wait_for
 
 
 @contextmanager
-def listening(command: list[str | Path], port: int, *, timeout: float = 20, quiet: bool = False) -> Iterator[int]:
+def listening(
+    command: list[str | Path], port: int, *, timeout: float = 20, quiet: bool = False
+) -> Iterator[int]:
     """Runs a server for the length of the block, which starts once `port` answers. Gives its process id."""
 
     def answers() -> bool:
