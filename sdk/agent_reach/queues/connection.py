@@ -47,7 +47,7 @@ class Delivery(NamedTuple):
 class Connection(ABC):
     """Await its coroutines through `do`, which bounds them and gives their failures one type."""
 
-    library_errors: ClassVar[tuple[type[Exception], ...]]
+    failures: ClassVar[tuple[type[Exception], ...]] = (OSError, asyncio.TimeoutError)
     max_body = MAX_BODY
 
     def __init__(self, place: Place, login: Login, on_letter: Callable[[Letter], None]) -> None:
@@ -105,7 +105,7 @@ class Connection(ABC):
 
     async def close(self) -> None:
         self.mark_lost()
-        with contextlib.suppress(OSError, asyncio.TimeoutError, *self.library_errors):
+        with contextlib.suppress(*self.failures):
             await asyncio.wait_for(self.disconnect(), 1)
 
     async def do(self, operation: Coroutine[Any, Any, T], seconds: float = BROKER_SECONDS) -> T:
@@ -123,5 +123,5 @@ class Connection(ABC):
             return task.result()
         except BrokerError:
             raise
-        except (OSError, asyncio.TimeoutError, *self.library_errors) as error:
+        except self.failures as error:
             raise BrokerError(str(error) or type(error).__name__) from None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import logging
 import random
 from collections.abc import Callable, Coroutine
@@ -28,8 +29,8 @@ class Line:
         on_letter: Callable[[Letter], None],
         prepare: Callable[[Connection], Coroutine[Any, Any, None]],
     ) -> None:
-        kind = _connection_class(place.scheme)
-        self._new, self._prepare = lambda: kind(place, login, on_letter), prepare
+        self._new = functools.partial(_connection_class(place.scheme), place, login, on_letter)
+        self._prepare = prepare
         self._latest: Connection | None = None
         self._opening: asyncio.Task[Connection] | None = None
         self._keeping: asyncio.Task[None] | None = None

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from collections.abc import Callable
 from typing import Any
 
 import aio_pika
 from aio_pika.abc import AbstractChannel, AbstractConnection, AbstractIncomingMessage, AbstractQueue
-from aio_pika.exceptions import AMQPError, ChannelInvalidStateError, ChannelNotFoundEntity, PublishError
+from aio_pika.exceptions import AMQPError, ChannelNotFoundEntity, PublishError
 
 from agent_reach.queues.connection import (
     MAILBOX_IDLE_SECONDS,
@@ -21,9 +22,12 @@ from agent_reach.queues.wire import REPLY_TO, Letter
 
 _HEARTBEAT_SECONDS = 20
 
+# It both raises and logs each failure to connect, which would flood the log during an outage.
+logging.getLogger("aiormq.connection").addFilter(lambda record: "creating transport" not in str(record.msg))
+
 
 class AmqpConnection(Connection):
-    library_errors = (AMQPError, ChannelInvalidStateError, RuntimeError)
+    failures = (*Connection.failures, AMQPError, RuntimeError)  # the last, for a closed channel
 
     _connection: AbstractConnection | None = None
     _channel: AbstractChannel
@@ -85,7 +89,8 @@ class AmqpConnection(Connection):
 
     async def send(self, address: str, letter: Letter, *, confirmed: bool = False) -> None:
         channel = self._channel if confirmed else self._unconfirmed
-        await channel.default_exchange.publish(_message(letter, confirmed), address, mandatory=False)
+        # A broker that crashed may have lost a new mailbox, until its owner declares it again.
+        await channel.default_exchange.publish(_message(letter, confirmed), address, mandatory=confirmed)
 
     async def has_consumers(self) -> bool:
         return bool(await self._count_consumers())

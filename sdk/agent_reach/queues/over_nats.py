@@ -35,7 +35,7 @@ _HEADER_ROOM = 8192  # `max_payload` counts headers too, and the server hangs up
 
 
 class NatsConnection(Connection):
-    library_errors = (errors.Error,)
+    failures = (*Connection.failures, errors.Error)
 
     def __init__(self, place: Place, login: Login, on_letter: Callable[[Letter], None]) -> None:
         super().__init__(place, login, on_letter)
@@ -48,6 +48,8 @@ class NatsConnection(Connection):
         return self._client.is_connected
 
     async def open(self) -> None:
+        complaint: Exception | None = None
+
         async def closed() -> None:
             self.mark_lost()
 
@@ -55,7 +57,6 @@ class NatsConnection(Connection):
             nonlocal complaint
             complaint = error
 
-        complaint: Exception | None = None
         try:
             await self._client.connect(
                 f"nats://{self.place.authority}",
@@ -155,7 +156,7 @@ class NatsConnection(Connection):
 
     async def stop_consuming(self) -> None:
         for subscription in self._consuming:
-            await subscription.drain()
+            await subscription.drain()  # type: ignore[no-untyped-call]
 
     async def _receive(self, message: Msg) -> None:
         headers = _headers(message)

@@ -28,7 +28,7 @@ from agent_reach.sidecar.link.messages import Reply
 if TYPE_CHECKING:
     from agent_reach.sidecar.visit import Visit
 
-# It logs every failed attempt to connect, and whole messages.
+# It logs whole messages, and a traceback for each lost connection.
 logging.getLogger("aiormq").setLevel(logging.CRITICAL)
 
 _LOOK_SECONDS = 0.5

@@ -1,0 +1,150 @@
+"""A call over each broker: made directly, through the mesh to the same consumer, and to an SDK consumer."""
+
+import asyncio
+import functools
+import json
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import aio_pika
+import nats
+
+from agent_reach import AgentNode
+from agent_reach.client import AsyncReachClient
+from benchmarks.load import BenchmarkFailed
+from benchmarks.processes import cpu_seconds, let_settle
+from benchmarks.table import print_table
+from tests.harness.brokers import Nats, RabbitMq
+from tests.harness.mesh import Mesh, Sidecar
+
+PAYLOAD = {"text": "refund invoice INV-7 " * 48}
+WARM_UP, CALLS = 30, 500
+REPLY_TO = "reach-reply-to"
+
+Call = Callable[[], Awaitable[object]]
+
+
+def run(folder: Path, options: object) -> None:
+    with Nats(folder / "nats") as bus, RabbitMq(folder / "rabbitmq") as rabbit, Mesh(folder) as mesh:
+        near, far = mesh.add_sidecar(), mesh.add_sidecar()
+        command = [sys.executable, "-m", __spec__.name, bus.url, rabbit.url, far.url]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, process_group=0) as consumers:
+            try:
+                if not consumers.stdout.readline():
+                    raise BenchmarkFailed("The consumers did not start.")
+                for kind, endpoint in _endpoints(bus.url, rabbit.url, "plain").items():
+                    far.register(name=f"plain-{kind}", endpoint=endpoint)
+                let_settle(mesh.controls[0].process.pid)
+                rows = asyncio.run(_measure(bus.url, rabbit.url, near, far, consumers.pid))
+            finally:
+                consumers.kill()
+    print_table(f"Queues, 1 KB each way, {CALLS} calls, one at a time, two sidecars", rows)
+
+
+def _endpoints(bus: str, rabbit: str, name: str) -> dict[str, str]:
+    return {
+        "nats": f"{bus}/{name}",
+        "jetstream": f"{bus}/stored.{name}?stream={name}",
+        "amqp": f"{rabbit}/{name}",
+    }
+
+
+async def _measure(bus: str, rabbit: str, near: Sidecar, far: Sidecar, consumers: int) -> dict:
+    rows = {}
+    async with AsyncExitStack() as stack:
+        client = await stack.enter_async_context(AsyncReachClient(gateway_url=near.url))
+
+        async def through_mesh(agent: str) -> object:
+            return (await client.call(agent=agent, payload=PAYLOAD)).result
+
+        for kind, direct in (await _direct_calls(stack, bus, rabbit)).items():
+            paths = {f"{kind}: direct": direct}
+            for consumer in ("plain", "sdk"):
+                near.wait_for_agent(f"{consumer}-{kind}")
+                paths[f"{kind}: mesh, {consumer} consumer"] = functools.partial(
+                    through_mesh, f"{consumer}-{kind}"
+                )
+            for label, call in paths.items():
+                rows[label] = await _time(
+                    call, sidecars=(near.process.pid, far.process.pid), consumer=(consumers,)
+                )
+    return rows
+
+
+async def _time(call: Call, **processes: tuple[int, ...]) -> dict[str, str]:
+    for _ in range(WARM_UP):
+        if await call() != PAYLOAD:
+            raise BenchmarkFailed("A consumer did not echo its payload.")
+    before, latencies = {name: sum(map(cpu_seconds, pids)) for name, pids in processes.items()}, []
+    for _ in range(CALLS):
+        started = time.perf_counter()
+        await call()
+        latencies.append(time.perf_counter() - started)
+    return {
+        f"{name} CPU a call": f"{(sum(map(cpu_seconds, pids)) - before[name]) / CALLS * 1e6:,.0f} µs"
+        for name, pids in processes.items()
+    } | {"median": f"{statistics.median(latencies) * 1e3:.2f} ms"}
+
+
+async def _direct_calls(stack: AsyncExitStack, bus: str, rabbit: str) -> dict[str, Call]:
+    """The call is confirmed and stored where the broker can, and the reply is not."""
+    body, replies = json.dumps(PAYLOAD).encode(), asyncio.Queue()
+    client = await stack.enter_async_context(await nats.connect(bus))
+    inbox = await client.subscribe(client.new_inbox())
+    channel = await (await stack.enter_async_context(await aio_pika.connect(rabbit))).channel()
+    queue = await channel.declare_queue(exclusive=True)
+    await queue.consume(replies.put, no_ack=True)
+
+    async def core() -> object:
+        return json.loads((await client.request("plain", body, timeout=10)).data)
+
+    async def jetstream() -> object:
+        await client.jetstream().publish("stored.plain", body, headers={REPLY_TO: inbox.subject})
+        return json.loads((await inbox.next_msg(10)).data)
+
+    async def amqp() -> object:
+        message = aio_pika.Message(body, reply_to=queue.name, delivery_mode=aio_pika.DeliveryMode.PERSISTENT)
+        await channel.default_exchange.publish(message, "plain")
+        return json.loads((await replies.get()).body)
+
+    return {"nats": core, "jetstream": jetstream, "amqp": amqp}
+
+
+async def _consume_plainly(bus: str, rabbit: str) -> None:
+    async def echo_nats(message) -> None:
+        address = (message.headers or {}).get(REPLY_TO, message.reply)
+        await client.publish(address, message.data, headers={"content-type": "application/json"})
+
+    async def echo_amqp(message) -> None:
+        reply = aio_pika.Message(
+            message.body, content_type="application/json", correlation_id=message.correlation_id
+        )
+        await channel.default_exchange.publish(reply, message.reply_to)
+        await message.ack()
+
+    client, channel = await nats.connect(bus), await (await aio_pika.connect(rabbit)).channel()
+    await client.subscribe("plain", cb=echo_nats)
+    await client.jetstream().add_stream(name="plain", subjects=["stored.plain"])
+    await client.jetstream().subscribe("stored.plain", durable="stored_plain", cb=echo_nats)
+    await (await channel.declare_queue("plain", durable=True)).consume(echo_amqp)
+    await client.flush()
+    print("ready", flush=True)
+    await asyncio.Event().wait()
+
+
+async def _echo(text: str) -> dict:
+    return {"text": text}
+
+
+if __name__ == "__main__":
+    bus_url, rabbit_url, sidecar_url = sys.argv[1:]
+    for kind, endpoint in _endpoints(bus_url, rabbit_url, "sdk").items():
+        node = AgentNode(f"sdk-{kind}", endpoint=endpoint, gateway_url=sidecar_url)
+        node.capability("echo", "Echo the text")(_echo)
+        node.start()
+    asyncio.run(_consume_plainly(bus_url, rabbit_url))
