@@ -30,6 +30,8 @@ RESULTS = {
     "json_schema_2020_12_tool": {},
     "test_error_handling": None,
     "test_tool_with_progress": None,
+    "test_streaming_elicitation": "Nothing to ask",
+    "test_logging_tool": "Nothing to log",
 }
 SCHEMA = {
     "$schema": "https://json-schema.org/draft/2020-12/schema",
@@ -63,7 +65,15 @@ SCENARIOS = {
     "2025-11-25": ["server-initialize", "server-session-lifecycle", "ping", *IN_BOTH],
     "2026-07-28": ["server-stateless", "caching", "http-header-validation", *IN_BOTH],
 }
-DOES_NOT_APPLY = set()
+DOES_NOT_APPLY = {
+    # No tool of the mesh needs a capability of its client.
+    "sep-2575-server-rejects-undeclared-capability",
+    "sep-2575-missing-capability-http-400",
+    # The suite asks for these lists although they are not declared.
+    "sep-2549-prompts-list-caching-hints",
+    "sep-2549-resources-list-caching-hints",
+    "sep-2549-resources-templates-list-caching-hints",
+}
 
 
 def behave(call):
@@ -96,9 +106,11 @@ def test_scenario(pair, suite, tmp_path, version, scenario):
     capabilities = [{"name": n, "description": n, "input_schema": schemas.get(n)} for n in RESULTS]
     pair.host("fixtures", behave, capabilities=capabilities)
 
+    # That scenario drops the query from some of its requests, so it meets the three fixed tools.
+    view = "" if scenario == "http-header-validation" else "?agent=fixtures"
     options = [
         "--url",
-        f"{pair.near.url}/mcp?agent=fixtures",
+        f"{pair.near.url}/mcp{view}",
         "--scenario",
         scenario,
         "--spec-version",

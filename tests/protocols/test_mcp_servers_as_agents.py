@@ -113,10 +113,35 @@ def test_what_is_no_mcp_server_is_refused(pair):
     assert (problem["code"], "status 404" in problem["detail"]) == ("unreachable", True)
 
 
+@pytest.mark.parametrize(
+    ("status", "code", "sent"), [(404, -32600, 2), (400, -32000, 2), (400, -32700, 1), (500, -32603, 1)]
+)
+def test_only_a_call_that_was_refused_for_its_session_is_sent_again(pair, status, code, sent):
+    calls = []
+
+    def behave(call):
+        asked = call.json()
+        results = {
+            "initialize": {"protocolVersion": "2025-06-18", "capabilities": {}},
+            "tools/list": {"tools": [{"name": "work"}]},
+        }
+        if asked["method"] == "tools/call":
+            calls.append(call.headers["mcp-session-id"])
+            if len(calls) == 1:
+                return call.reply({"jsonrpc": "2.0", "id": None, "error": {"code": code}}, status)
+        answer = {"jsonrpc": "2.0", "id": asked.get("id"), "result": results.get(asked["method"], {})}
+        return call.reply(answer, headers={"mcp-session-id": f"after-{len(calls)}"})
+
+    agent = pair.serve(lambda call: behave(call) if call.body else call.reply({}))
+    pair.far.register(name="peer", endpoint=f"mcp+{agent.endpoint}")
+    assert pair.far.send(agent="peer").status_code == (200 if sent == 2 else status)
+    assert calls == ["after-0", "after-1"][:sent]
+
+
 async def test_a_session_that_the_server_lost_is_made_again_and_the_call_runs_once(pair):
     work = Work()
     async with serving(handshake_only(server_for(work).streamable_http_app())) as endpoint:
-        await register(pair, endpoint)
+        await register(pair, endpoint, capabilities=[{"name": "work", "description": "Work"}])
         assert (await send(pair, "work", do="echo", text="1"))["result"] == {"said": "1"}
     async with serving(handshake_only(server_for(work).streamable_http_app()), urlsplit(endpoint).port):
         assert (await send(pair, "work", do="echo", text="2"))["result"] == {"said": "2"}

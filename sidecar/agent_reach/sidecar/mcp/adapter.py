@@ -93,6 +93,7 @@ class McpAdapter(Adapter):
         self._opening: asyncio.Task[Session] | None = None
         self._ids = itertools.count(1)
         self._background: set[asyncio.Task[Any]] = set()
+        self._already_read: dict[bytes, Tool] = {}  # so that an unchanged list costs little
         self._left_out = 0
 
     @abstractmethod
@@ -136,6 +137,7 @@ class McpAdapter(Adapter):
 
     async def list_tools(self, session: Session) -> None:
         tools: dict[str, Tool] = {}
+        read: dict[bytes, Tool] = {}
         cursors: list[str] = []
         listed = 0
         while True:
@@ -146,16 +148,16 @@ class McpAdapter(Adapter):
                     f"`{self.agent.name}` lists more than {MAX_CAPABILITIES:,} tools. "
                     "Name the ones to offer under `capabilities`."
                 )
-            for entry in page.tools:
+            for entry in map(bytes, page.tools):
                 with contextlib.suppress(ValueError, TooLarge):
-                    tool = read_tool(entry)
+                    read[entry] = tool = self._already_read.get(entry) or read_tool(entry)
                     tools.setdefault(tool.capability.name, tool)
             if not page.next_cursor or page.next_cursor in cursors:
                 break
             cursors.append(page.next_cursor)
         if (left_out := listed - len(tools)) and left_out != self._left_out:
             log.warning("Leaving out %d malformed or repeated tools of `%s`", left_out, self.agent.name)
-        self.tools, self._left_out = dict(sorted(tools.items())), left_out
+        self.tools, self._already_read, self._left_out = dict(sorted(tools.items())), read, left_out
 
     async def opened(self) -> Session:
         """The session, made anew if it was lost. Calls share one attempt, which none of them can cancel."""

@@ -34,8 +34,11 @@ class McpOverHttp(McpAdapter, HttpAdapter):
     def __init__(self, agent: Agent, config: Config) -> None:
         super().__init__(agent, config)
         self._post = self.start_of(b"POST", self.pool.target) + JSON_HEADER + _ACCEPT
+        self._listener: asyncio.Task[None] | None = None
 
     async def agree(self) -> Session:
+        if self._listener:
+            self._listener.cancel()
         session = await super().agree()
         if session.stateless:  # only the list says which arguments must also be headers
             with contextlib.suppress(TooLarge):
@@ -71,7 +74,8 @@ class McpOverHttp(McpAdapter, HttpAdapter):
             if status == 400 and message.error and message.error.code in _OUT_OF_STEP:
                 session.lost = True
             return message
-        if status in (400, 404):
+        unreadable = message and message.error and message.error.code == wire.PARSE_ERROR
+        if status in (400, 404) and not unreadable:
             session.lost = True
             # The protocol's word for an unknown session is 404. Many servers say 400, naming no request.
             if session.id and (status == 404 or (message and message.error)):
@@ -134,8 +138,8 @@ class McpOverHttp(McpAdapter, HttpAdapter):
             session.announces_changes = False  # the regular asking will have to do
             return
         session.listening = True
-        reading = self.in_background(self._read_to_end(session, stream, None))
-        reading.add_done_callback(lambda _: setattr(session, "listening", False))
+        self._listener = self.in_background(self._read_to_end(session, stream, None))
+        self._listener.add_done_callback(lambda _: setattr(session, "listening", False))
 
     async def aclose(self) -> None:
         if self.session and self.session.id and not self.session.lost:

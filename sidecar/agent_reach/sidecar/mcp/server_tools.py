@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -49,7 +48,7 @@ class _Block(msgspec.Struct):
     text: str = ""
 
 
-def read_tool(listed: Raw) -> Tool:
+def read_tool(listed: bytes) -> Tool:
     """Raises ValueError or `TooLarge` for a tool that cannot be a capability."""
     check_json_depth(b"[[%b]]" % listed)  # as deep as it will lie in the agent's document
     tool = msgspec.json.decode(listed, type=_Listed)
@@ -101,12 +100,12 @@ def arguments_in(payload: bytes) -> Raw:
 
 def mirrored_headers(tool: Tool, payload: bytes) -> Iterator[tuple[bytes, bytes]]:
     for header, path in tool.mirrored.items():
-        value: Any = Raw(payload.removeprefix(codecs.BOM_UTF8))
+        value: Any = arguments_in(payload)
         try:
             for step in path:
                 value = msgspec.json.decode(value, type=dict[str, Raw])[step]
             value = msgspec.json.decode(value, type=str | int | float | bool)
-        except (ValueError, KeyError):
+        except (ValueError, KeyError, RecursionError):
             continue  # an argument that is absent or null has no header
         text = value if isinstance(value, str) else wire.encode(value).decode()
         yield f"mcp-param-{header}".encode(), wire.as_header(text)
