@@ -38,6 +38,11 @@ def within(namespace: str, ancestor: str) -> bool:
     return not ancestor or namespace == ancestor or namespace.startswith(ancestor + "/")
 
 
+def tenant_of(namespace: str) -> str:
+    """The top-level namespace. Shares are counted by it, since a tenant can make any number below it."""
+    return namespace.partition("/")[0]
+
+
 def near_names(name: str, known: Iterable[str]) -> list[str]:
     """Up to three known names that `name` may be a slip for."""
     wanted = name[:MAX_NAME].casefold()

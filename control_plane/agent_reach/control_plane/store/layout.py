@@ -17,6 +17,8 @@ from agent_reach.errors import Unavailable
 
 FORMAT = 1
 
+PREFIX = "/agent-reach/"  # of every key
+AUDIT = "/agent-reach/audit/"  # + TENANT/KIND/MICROSECONDS-NONCE: AuditRecord
 ROOT = "/agent-reach/root"  # RootRecord
 POLICY_HISTORY = "/agent-reach/policy-history/"  # + REVISION, 20 digits: PolicyRecord
 VECTORS = "/agent-reach/vectors/"  # + ENCODER/TEXT_DIGEST: little-endian float32s
@@ -45,6 +47,14 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
 
 class RootRecord(Record, frozen=True):
     fingerprint: str
+
+
+class AuditRecord(Record, frozen=True):
+    at: float  # Unix seconds
+    actor: str
+    action: str
+    subject: str
+    scope: str
 
 
 class EpochRecord(Record, frozen=True):
