@@ -42,6 +42,8 @@ from agent_reach.sidecar.routes import RouteTable
 from agent_reach.sidecar.shelf import Shelf
 from agent_reach.sidecar.state_file import State, load_state, save_state
 from agent_reach.sidecar.tasks import Tasks
+from agent_reach.sidecar.telemetry.recorder import Recorder
+from agent_reach.sidecar.telemetry.tally import Tally
 from agent_reach.sidecar.timer import Timers
 from agent_reach.v1.registry_pb2 import Hello, RouteUpdate
 
@@ -90,6 +92,8 @@ class Core:
         self.folder, self._credentials, self._control = folder, credentials, control
         self.table = table = RouteTable()
         self._ledger, timers = Ledger(), Timers()
+        self.recorder, self.tally = Recorder(), Tally()
+        self.recorder.sinks.append(self.tally.add)
         self._publisher = Publisher(control)
         self.enrolment = Enrolment(identity, rules, config)
         self.registrations = Registrations(
@@ -99,7 +103,9 @@ class Core:
 
         self._claims, self._results = Claims(control), Shelf(folder / "results.sqlite")
         keeper = Keeper(self._claims, self._results)
-        self.inbound = Inbound(identity.id, self.registrations.hosted, self._ledger, keeper, timers)
+        self.inbound = Inbound(
+            identity.id, self.registrations.hosted, self._ledger, keeper, timers, self.recorder
+        )
         self._listener = Listener(self.inbound)
         self.registrations.on_load = self._listener.announce_load
 
@@ -111,7 +117,7 @@ class Core:
         self.lookup = Lookup(table, identity.home)
         self.resolver = Resolver(table, self.lookup, self.matcher)
         pins = Pins(self._claims, table, identity.home)
-        self.outbound = Outbound(self.resolver, pins, self.accounts, self._peers)
+        self.outbound = Outbound(self.resolver, pins, self.accounts, self._peers, self.recorder)
         self.tasks = Tasks(folder / "tasks.sqlite", self.outbound, self._claims)
 
     async def start(self, peer: Address, advertise: Address | None, tasks: asyncio.TaskGroup) -> None:
@@ -160,6 +166,10 @@ class Core:
         await asyncio.gather(self._listener.close(grace=1), self._claims.release_all())
         await self.registrations.close()
 
+    @property
+    def is_connected(self) -> bool:
+        return self._control.session is not None
+
     def readiness(self) -> Readiness:
         if self.inbound.draining:
             raise Unavailable("The sidecar is shutting down.")
@@ -206,4 +216,7 @@ class Core:
                 self.routes.drop_orphans(time.monotonic())
             if count % 60 == 0:
                 await asyncio.gather(self._results.expire(), self.tasks.expire())
+                self.tally.forget_departed(
+                    lambda namespace, name: namespace in self.table.by_name.get(name, ())
+                )
                 gc.collect()  # broken links leave cycles: too few to set off a collection, but large

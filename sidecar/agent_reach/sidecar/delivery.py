@@ -9,6 +9,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from agent_reach.errors import CircuitOpen, OutcomeUnknown, ReachError
+from agent_reach.model.record import Attempt
 from agent_reach.sidecar import balancer
 from agent_reach.sidecar.accounts import Accounts
 from agent_reach.sidecar.deadline import Deadline, timed_out
@@ -18,6 +19,7 @@ from agent_reach.sidecar.link.messages import Again, Call, Reply
 from agent_reach.sidecar.link.peers import Peers
 from agent_reach.sidecar.retry import backoff, may_retry
 from agent_reach.sidecar.target import Payload, Target
+from agent_reach.sidecar.telemetry.recorder import code_of
 
 _ASK_AGAIN_PAUSES = (0, 0.1, 0.5, 1)
 
@@ -26,16 +28,9 @@ class Delivery:
     """One call's attempts. Afterwards `instance` is the one that the reply came from."""
 
     __slots__ = (
-        "_accounts",
-        "_peers",
-        "call",
-        "deadline",
-        "instance",
-        "may_be_running",
-        "payloads",
-        "target",
-        "tokens",
-    )
+        "_accounts", "_last", "_peers", "call", "deadline", "failed_attempts", "instance",
+        "may_be_running", "payloads", "target", "tokens",
+    )  # fmt: skip
 
     instance: Instance
 
@@ -46,18 +41,21 @@ class Delivery:
         self._peers, self.call, self.target, self.deadline = peers, call, target, deadline
         self.payloads: dict[Instance, Payload] | None = None  # where replicas may get different ones
         self.tokens = 0
+        self.failed_attempts: list[Attempt] | None = None
         self.may_be_running = False
 
-    async def first_attempt(self, instances: list[Instance]) -> Reply:
+    def first_attempt(self, instances: list[Instance]) -> Awaitable[Reply]:
         now = time.monotonic()
         instance = balancer.pick(instances, (), now)
         if instance is None:
             raise self._all_open(instances, now)
         self.instance = instance
         self.target.retries.calls += 1
-        return await self._attempt(instance, self.call, now)
+        return self._attempt(instance, self.call, now)
 
-    async def retry(self, reply: Reply, current: Callable[[], Awaitable[list[Instance]]]) -> Reply:
+    async def retry(
+        self, reply: Reply, current: Callable[[], Awaitable[list[Instance]]], began: float
+    ) -> Reply:
         """The first success, or else the failure that says most about whether the work ran."""
         target, settings, verdict = self.target, self.target.policy.retry_policy, reply
         tried = [self.instance]
@@ -76,6 +74,9 @@ class Delivery:
                 instance, now = balancer.pick(await current(), tried, time.monotonic()), time.monotonic()
                 if instance is None:
                     break
+            started, ended = self._last
+            failed = Attempt(tried[-1].agent.agent_id, started - began, ended - started, code_of(reply))
+            self.failed_attempts = [*(self.failed_attempts or ()), failed]
             tried.append(instance)
             reply = await self._attempt(instance, copy.copy(self.call), now)
             if reply.outcome != "not_started" or verdict.outcome == "not_started":
@@ -96,6 +97,7 @@ class Delivery:
         finally:
             now = time.monotonic()
             instance.inflight -= 1
+            self._last = started, now
             breaker.end(probe=probe, failed=failed, settings=target.policy.circuit_breaker, now=now)
         if failed is not None:
             instance.history.record(failed=failed, seconds=now - started, now=now)

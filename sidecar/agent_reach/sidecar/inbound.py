@@ -18,6 +18,7 @@ from agent_reach.sidecar.ledger import Ledger
 from agent_reach.sidecar.link.execution import Execution
 from agent_reach.sidecar.link.messages import AccountQuery, Call, Charge, Fetch, Reply, Settle
 from agent_reach.sidecar.replies import assign_blame, read_reply, redacted, relay_stream
+from agent_reach.sidecar.telemetry.recorder import Recorder, reply_for
 from agent_reach.sidecar.timer import Timers
 from agent_reach.sidecar.visit import Visit
 
@@ -26,12 +27,18 @@ log = logging.getLogger(__name__)
 
 class Inbound:
     def __init__(
-        self, own_id: str, hosted: dict[str, Hosted], ledger: Ledger, keeper: Keeper, timers: Timers
+        self,
+        own_id: str,
+        hosted: dict[str, Hosted],
+        ledger: Ledger,
+        keeper: Keeper,
+        timers: Timers,
+        recorder: Recorder,
     ) -> None:
         self.visits: dict[str, Visit] = {}
         self.draining = False
         self._own_id, self._hosted, self._timers = own_id, hosted, timers
-        self._ledger, self._keeper = ledger, keeper
+        self._ledger, self._keeper, self._recorder = ledger, keeper, recorder
 
     async def serve(self, peer: SidecarIdentity, call: Call, execution: Execution) -> None:
         """Runs one call from a sidecar that the link has authenticated, and always answers it."""
@@ -71,17 +78,20 @@ class Inbound:
         hosted.running += 1
         try:
             # Keys come before admission, so that a repeat takes no slot.
-            if not call.idempotency_key:
-                return await self._deliver(hosted, visit)
-            reply = await self._keeper.once(visit, functools.partial(self._deliver, hosted, visit))
-            # The rules may have grown since the result was stored.
-            return (
-                await redacted(offer, reply)
-                if reply.replayed and not reply.code and offer.result_redactions
-                else reply
-            )
+            reply = await (self._deliver_once if call.idempotency_key else self._deliver)(hosted, visit)
+        except BaseException as error:
+            self._recorder.inbound(visit, reply_for(error, may_have_run=execution.sent))
+            raise
         finally:
             hosted.running -= 1
+        self._recorder.inbound(visit, reply)
+        return reply
+
+    async def _deliver_once(self, hosted: Hosted, visit: Visit) -> Reply:
+        reply = await self._keeper.once(visit, functools.partial(self._deliver, hosted, visit))
+        # The rules may have grown since the result was stored.
+        stale = reply.replayed and not reply.code and visit.offer.result_redactions
+        return await redacted(visit.offer, reply) if stale else reply
 
     async def _deliver(self, hosted: Hosted, visit: Visit) -> Reply:
         if hosted.health.check_problem:
@@ -112,9 +122,8 @@ class Inbound:
         if not within(call.caller_namespace, peer.scope) or peer.agent not in ("", call.caller):
             raise Forbidden("The calling sidecar's certificate does not cover the caller that it names.")
         hosted = self._hosted.get(call.instance)
-        needs = (
-            "" if call.proxied else call.capability
-        )  # any path may be asked for, so no narrower grant will do
+        # A proxied request may ask for any path, so no narrower grant will do.
+        needs = "" if call.proxied else call.capability
         if hosted and not hosted.policy.allows(call.caller_namespace, hosted.agent.namespace, needs):
             raise Forbidden(f"`{call.caller_namespace}` may not call this. Ask for a grant in the policy.")
         # Only a proxied request may leave out the capability of an agent that has some.
@@ -132,8 +141,12 @@ class Inbound:
 async def _wait_for_slot(visit: Visit) -> None:
     call, name, queue_wait = visit.call, visit.offer.agent.name, visit.offer.policy.concurrency.queue_wait
     time_left = visit.time_to_answer()
-    if await visit.offer.gate.wait(call.priority, min(queue_wait, time_left)):
-        return
+    began = time.monotonic()
+    try:
+        if await visit.offer.gate.wait(call.priority, min(queue_wait, time_left)):
+            return
+    finally:
+        visit.queue_seconds = time.monotonic() - began
     if time_left < queue_wait:
         raise timed_out(name, call.limit, call.time_left, "not_started")
     raise Overloaded(

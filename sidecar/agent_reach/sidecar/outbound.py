@@ -5,12 +5,13 @@ from __future__ import annotations
 import asyncio
 import functools
 import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 import msgspec
 
 from agent_reach.errors import ReachError
 from agent_reach.model.call import ReachRequest
+from agent_reach.model.record import Routed
 from agent_reach.sidecar.accounts import Accounts
 from agent_reach.sidecar.broadcast import broadcast
 from agent_reach.sidecar.chain import new_call
@@ -22,21 +23,18 @@ from agent_reach.sidecar.keys.pins import Pins
 from agent_reach.sidecar.link.messages import Call, Reply
 from agent_reach.sidecar.link.peers import Peers
 from agent_reach.sidecar.origin import Origin
+from agent_reach.sidecar.outgoing import Outgoing
 from agent_reach.sidecar.resolve import Choice, Resolver
 from agent_reach.sidecar.target import Payload, Target
-
-
-class _Outgoing(msgspec.Struct, gc=False):
-    origin: Origin
-    request: ReachRequest
-    content_type: bytes
-    body: bytes
-    own_deadline: float | None
+from agent_reach.sidecar.telemetry.recorder import Recorder, reply_for
 
 
 class Outbound:
-    def __init__(self, resolver: Resolver, pins: Pins, accounts: Accounts, peers: Peers) -> None:
+    def __init__(
+        self, resolver: Resolver, pins: Pins, accounts: Accounts, peers: Peers, recorder: Recorder
+    ) -> None:
         self._resolver, self._pins, self._accounts, self._peers = resolver, pins, accounts, peers
+        self._recorder = recorder
 
     def call(
         self,
@@ -52,12 +50,9 @@ class Outbound:
         """
         if request.conversation:
             request, origin.conversation = continued(request)
-        own_deadline = time.monotonic() + request.timeout if request.timeout else None
-        outgoing = _Outgoing(origin, request, content_type, body, own_deadline)
-        named = [target] if target else self._resolver.named(origin.namespace, request)
-        if len(named) == 1 and not origin.idempotency_key:
-            return self._deliver(outgoing, named[0])
-        return self._choose_and_deliver(outgoing, named)
+        return self._recorded(
+            Outgoing(origin, request, content_type, body, time.monotonic(), target), self._route
+        )
 
     async def resume(
         self, call: Call, namespace: str, agent: str, seconds_left: float
@@ -74,12 +69,43 @@ class Outbound:
             raise reply.error()
         return delivery, reply
 
+    async def _recorded(
+        self, outgoing: Outgoing, work: Callable[[Outgoing], Awaitable[tuple[Delivery, Reply]]]
+    ) -> tuple[Delivery, Reply]:
+        try:
+            delivery, reply = await work(outgoing)
+        except BaseException as error:
+            if not outgoing.branched:
+                sent = bool(outgoing.delivery and outgoing.delivery.call.instance)
+                self._recorder.outbound(outgoing, reply_for(error, may_have_run=sent))
+            raise
+        if reply.stream:
+            reply.stream.ending.add_done_callback(lambda end: self._recorder.outbound(outgoing, end.result()))
+        elif not outgoing.branched:
+            self._recorder.outbound(outgoing, reply)
+        return delivery, reply
+
+    def _route(self, outgoing: Outgoing) -> Awaitable[tuple[Delivery, Reply]]:
+        origin = outgoing.origin
+        named = (
+            [outgoing.target] if outgoing.target else self._resolver.named(origin.namespace, outgoing.request)
+        )
+        if len(named) == 1 and not origin.idempotency_key:
+            return self._deliver(outgoing, named[0])
+        return self._choose_and_deliver(outgoing, named)
+
     async def _choose_and_deliver(
-        self, outgoing: _Outgoing, named: Sequence[Target]
+        self, outgoing: Outgoing, named: Sequence[Target]
     ) -> tuple[Delivery, Reply]:
         """Only words and keys can make a call wait on the control plane."""
         origin, request = outgoing.origin, outgoing.request
-        chosen = Choice(named[0]) if len(named) == 1 else await self._resolver.choose(origin, request, named)
+        if len(named) == 1:
+            chosen: Choice | list[Choice] = Choice(named[0])
+        else:
+            decision, sketch = await self._resolver.decide(origin, request, named)
+            if sketch is not None:
+                outgoing.routed = Routed(time.monotonic() - outgoing.began, decision)
+            chosen = self._resolver.choose(origin, request, named, decision, sketch)
         if isinstance(chosen, list):
             return await self._broadcast(outgoing, chosen)
         if origin.idempotency_key:
@@ -90,7 +116,7 @@ class Outbound:
             )
         return await self._deliver_and_learn(outgoing, chosen)
 
-    async def _broadcast(self, outgoing: _Outgoing, choices: list[Choice]) -> tuple[Delivery, Reply]:
+    async def _broadcast(self, outgoing: Outgoing, choices: list[Choice]) -> tuple[Delivery, Reply]:
         """The branches share one chain and one account, as they would under an agent."""
         origin, request, first = outgoing.origin, outgoing.request, choices[0].target
         trunk = new_call(origin, request, first, None, b"", b"")
@@ -98,17 +124,23 @@ class Outbound:
         if own:
             expires = time.monotonic() + first.policy.timeout.chain_total
             self._accounts.open(trunk, first.policy, request.token_budget, expires, calls=0)
-        try:
-            delivery, reply = await broadcast(
-                choices, lambda one: self._deliver_and_learn(outgoing, one, trunk)
+
+        def branch(choice: Choice) -> Awaitable[tuple[Delivery, Reply]]:
+            one = msgspec.structs.replace(
+                outgoing, branched=False, routed=outgoing.routed if choice is choices[0] else None
             )
+            return self._recorded(one, functools.partial(self._deliver_and_learn, choice=choice, trunk=trunk))
+
+        outgoing.branched = True
+        try:
+            delivery, reply = await broadcast(choices, branch)
         finally:
             self._accounts.settle(trunk.accounts[: len(trunk.accounts) - len(inherited)], 0, ended=True)
         origin.succeeded = reply.ok
         return delivery, reply
 
     async def _deliver_and_learn(
-        self, outgoing: _Outgoing, choice: Choice, trunk: Call | None = None
+        self, outgoing: Outgoing, choice: Choice, trunk: Call | None = None
     ) -> tuple[Delivery, Reply]:
         delivery, reply = await self._deliver(outgoing, choice.target, choice.score, trunk)
         if choice.sketch is not None and reply.outcome == "finished" and not reply.replayed:
@@ -116,9 +148,9 @@ class Outbound:
         return delivery, reply
 
     async def _deliver(
-        self, outgoing: _Outgoing, target: Target, score: float | None = None, trunk: Call | None = None
+        self, outgoing: Outgoing, target: Target, score: float | None = None, trunk: Call | None = None
     ) -> tuple[Delivery, Reply]:
-        origin, request = outgoing.origin, outgoing.request
+        origin, request, outgoing.target = outgoing.origin, outgoing.request, target
 
         # Validate and check the chain before charging, so that a refused call costs nothing.
         if origin.native and not outgoing.body:
@@ -132,14 +164,13 @@ class Outbound:
             instances = _allowed(call, payloads)
         if trunk:
             call.lifecycle_id, call.accounts, call.wants_stream = trunk.lifecycle_id, trunk.accounts, False
-        deadline = Deadline(
-            target, origin.parent, outgoing.own_deadline, time.monotonic(), bool(origin.detach)
-        )
+        own_deadline = outgoing.began + request.timeout if request.timeout else None
+        deadline = Deadline(target, origin.parent, own_deadline, time.monotonic(), bool(origin.detach))
         if call.accounts:
             await self._accounts.charge(call.accounts, target.policy.timeout.connect)
 
         # Retries sit inside the charge: they are one call to the chain.
-        delivery = Delivery(self._peers, self._accounts, call, target, deadline)
+        delivery = outgoing.delivery = Delivery(self._peers, self._accounts, call, target, deadline)
         delivery.payloads, reply = payloads, None
         try:
             if not call.accounts or (request.token_budget is not None and not trunk):
@@ -149,7 +180,7 @@ class Outbound:
             reply = await delivery.first_attempt(instances)
             if not reply.ok:
                 current = functools.partial(self._instances_now, outgoing, delivery)
-                reply = await delivery.retry(reply, current)
+                reply = await delivery.retry(reply, current, outgoing.began)
         finally:
             if reply and reply.stream:
                 delivery.instance.inflight += 1
@@ -161,7 +192,7 @@ class Outbound:
         origin.succeeded = reply.ok
         return delivery, reply
 
-    async def _instances_now(self, outgoing: _Outgoing, delivery: Delivery) -> list[Instance]:
+    async def _instances_now(self, outgoing: Outgoing, delivery: Delivery) -> list[Instance]:
         """Replicas may have come or gone since the call was routed."""
         try:
             current = self._resolver.current(outgoing.origin, outgoing.request, delivery.target)
@@ -182,7 +213,7 @@ class Outbound:
 
 
 def _payloads(
-    outgoing: _Outgoing, instances: list[Instance], changed: dict[Instance, Payload]
+    outgoing: Outgoing, instances: list[Instance], changed: dict[Instance, Payload]
 ) -> dict[Instance, Payload]:
     return {one: changed.get(one, (outgoing.body, outgoing.content_type)) for one in instances}
 

@@ -58,11 +58,15 @@ class Resolver:
             origin.namespace, target.namespace, request.agent or target.agent, target.capability
         )[0]
 
-    async def choose(
-        self, origin: Origin, request: ReachRequest, named: Sequence[Target]
+    def choose(
+        self,
+        origin: Origin,
+        request: ReachRequest,
+        named: Sequence[Target],
+        decision: Decision,
+        sketch: int | None,
     ) -> Choice | list[Choice]:
-        """The one target, or those to broadcast to."""
-        decision, sketch = await self.decide(origin, request, named)
+        """The one target that `decide` found, or those to broadcast to."""
 
         def choice(candidate: Candidate) -> Choice:
             names = candidate.namespace, candidate.agent, candidate.capability

@@ -31,7 +31,7 @@ def _name_lines(capability: str, caller: str) -> str:
 class Visit:
     __slots__ = (
         "_nested_calls", "arrived", "call", "called_on", "caller", "deadline", "execution",
-        "handle", "nested_call_failed", "offer",
+        "handle", "nested_call_failed", "offer", "queue_seconds",
     )  # fmt: skip
 
     def __init__(self, call: Call, caller: str, offer: Offer, execution: Execution, arrived: float) -> None:
@@ -39,6 +39,7 @@ class Visit:
         self.handle = new_id()
         self.arrived = arrived
         self.deadline = arrived + call.time_left
+        self.queue_seconds = 0.0
         self.called_on = False  # the agent made a call with the handle
         self.nested_call_failed = False
         self._nested_calls = 0

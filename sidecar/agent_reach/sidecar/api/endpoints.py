@@ -34,6 +34,12 @@ def _way_in(protocol: str, handler: str) -> Callable[[Core, Request], Awaitable[
     return lambda core, http: getattr(import_module(module), handler)(core, http)
 
 
+async def _metrics(core: Core, _: Request) -> Response:
+    from agent_reach.sidecar.telemetry.metrics import render_metrics  # only a sidecar that is scraped pays
+
+    return Response(200, render_metrics(core), b"content-type: text/plain; version=0.0.4; charset=utf-8\r\n")
+
+
 ENDPOINTS = (
     Endpoint("POST", "/v1/send", "Routes a call and delivers it.", calls.send, ReachRequest, ReachReply),
     Endpoint(
@@ -142,6 +148,7 @@ ENDPOINTS = (
         ("namespace", "agent"),
     ),
     Endpoint("GET", "/v1/status", "Counts what the sidecar holds right now.", _status, gives=Status),
+    Endpoint("GET", "/metrics", "Metrics, for Prometheus.", _metrics, gives=bytes),
     Endpoint("GET", "/healthz", "Answers while the process runs.", None),
     Endpoint(
         "GET",

@@ -54,7 +54,7 @@ class ReplyStream(Chunks):
 
     def end(self, ending: Reply) -> None:
         self.ending.set_result(ending)
-        self.finish(ending.error() if ending.code else None)
+        self.finish(ending.error() if ending.body else None)
 
     def _credit(self, size: int) -> None:
         self._uncredited += size
@@ -115,7 +115,7 @@ class Caller:
     def cancel(self, call_id: int) -> None:
         self._waiting.pop(call_id, None)
         if stream := self._streams.pop(call_id, None):
-            stream.end(Reply(outcome="unknown"))
+            stream.end(Reply(499, outcome="unknown", code="cancelled"))
         self.send(call_id, Cancel(), 0)
 
     def receive(self, call_id: int, message: ToCaller) -> None:
