@@ -1,10 +1,12 @@
 """Measures sidecars beside Envoy (`calls`), how fast the mesh learns of agents (`registry`), and what a
-hung agent does to its callers and its neighbour (`overload`).
+hung agent does to its callers and its neighbour (`overload`). The other scenarios, which run only when named,
+each put one protocol beside a direct call.
 
 For a quick look at one case: make bench ARGS="calls --paths call --cases cpu --rounds 1"
 """
 
 import argparse
+import importlib
 import os
 import platform
 import signal
@@ -14,12 +16,12 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import calls, overload, registry
 from benchmarks.cases import CASES
 from benchmarks.load import BenchmarkFailed
 from benchmarks.paths import TITLES
 
-SCENARIOS = {"calls": calls.run, "registry": registry.run, "overload": overload.run}
+USUAL = ("calls", "registry", "overload")
+PROTOCOLS = ("rest", "grpc", "queues", "a2a", "mcp")
 
 
 def positive(text: str) -> int:
@@ -33,7 +35,7 @@ def parse_options() -> argparse.Namespace:
         prog="python -m benchmarks", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("scenario", nargs="?", choices=SCENARIOS, help="default: all")
+    add("scenario", nargs="?", choices=USUAL + PROTOCOLS, help="default: the first three")
     add("--paths", nargs="+", choices=TITLES, default=list(TITLES), help="what carries the calls")
     add("--cases", nargs="+", choices=CASES, default=list(CASES), help="which loads to send")
     add("--rounds", type=positive, default=5, help="turns that each path gets in each case (default: 5)")
@@ -47,9 +49,10 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     print(f"{os.cpu_count()} cores, {platform.platform()}, Python {platform.python_version()}", flush=True)
     try:
-        for name in [options.scenario] if options.scenario else SCENARIOS:
+        for name in [options.scenario] if options.scenario else USUAL:
+            scenario = importlib.import_module(f"benchmarks.{'protocols.' * (name in PROTOCOLS)}{name}")
             with tempfile.TemporaryDirectory(prefix="reach-bench-") as folder:
-                SCENARIOS[name](Path(folder), options)
+                scenario.run(Path(folder), options)
     except (BenchmarkFailed, pytest.skip.Exception) as error:  # the harness skips when a program is missing
         sys.exit(f"The benchmark failed. {error}")
     except KeyboardInterrupt:

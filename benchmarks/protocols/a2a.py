@@ -2,11 +2,10 @@
 
 import json
 import secrets
-import statistics
 import subprocess
 import sys
-import time
 import uuid
+from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -15,28 +14,24 @@ import httpx
 import uvicorn
 from a2a.helpers import new_text_part
 
-from benchmarks.load import BenchmarkFailed
-from benchmarks.processes import cpu_seconds, let_settle, listening, resident_megabytes
-from benchmarks.table import print_table
+from benchmarks.processes import let_settle, listening
+from benchmarks.protocols.turns import Way, compare
 from tests.harness.etcd import free_ports
 from tests.harness.mesh import Mesh
 from tests.harness.programs import TOOLS
 from tests.protocols.a2a_peer import Executor, application
 
 TEXT = "refund invoice INV-7 " * 48
-WARM_UP, ROUNDS, CALLS = 50, 5, 200
 LITELLM = ("litellm[proxy]==1.108.22", "a2a-sdk==1.4.1")
 # With these it reads its own copies, and fetches nothing.
 LOCAL = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
 
 
-def run(folder: Path, options: object) -> None:
+def run(folder: Path, options: Namespace) -> None:
     agent_port, gateway_port = free_ports(2)
     direct, key = f"http://127.0.0.1:{agent_port}", f"sk-{secrets.token_hex()}"
     with ExitStack() as stack:
-        agent = stack.enter_context(
-            listening([sys.executable, "-m", __spec__.name, str(agent_port)], agent_port)
-        )
+        stack.enter_context(listening([sys.executable, "-m", __spec__.name, str(agent_port)], agent_port))
         mesh = stack.enter_context(Mesh(folder))
         near, far = mesh.add_sidecar(), mesh.add_sidecar()
         far.register(name="echo", endpoint=f"a2a+{direct}")
@@ -47,51 +42,23 @@ def run(folder: Path, options: object) -> None:
         headers = {"a2a-version": "1.0", "authorization": f"Bearer {key}"}
         http = stack.enter_context(httpx.Client(headers=headers, trust_env=False, timeout=60))
         sidecars = (near.process.pid, far.process.pid)
-        paths = {
-            "direct (the agent's own CPU)": (f"{direct}/rpc", _message, (agent,)),
-            "/v1/send, two sidecars": (
-                f"{near.url}/v1/send",
-                lambda: {"agent": "echo", "query": TEXT},
-                sidecars,
-            ),
-            "/a2a, two sidecars": (f"{near.url}/a2a/echo", _message, sidecars),
-            "LiteLLM": (f"http://127.0.0.1:{gateway_port}/a2a/echo", _message, (gateway,)),
+
+        def posts(url: str, body: Callable[[], dict] = _message) -> Callable[[], str]:
+            return lambda: http.post(url, json=body()).text
+
+        ways = {
+            "direct": Way(posts(f"{direct}/rpc")),
+            "/v1/send": Way(posts(f"{near.url}/v1/send", lambda: {"agent": "echo", "query": TEXT}), sidecars),
+            "/a2a": Way(posts(f"{near.url}/a2a/echo"), sidecars),
+            "LiteLLM": Way(posts(f"http://127.0.0.1:{gateway_port}/a2a/echo"), [gateway]),
         }
-        cpu, latencies = dict.fromkeys(paths, 0.0), {name: [] for name in paths}
-        for url, body, _ in paths.values():
-            _time_calls(http, url, body, WARM_UP)
-        # The paths take turns, so that a busy spell of the machine falls on all of them.
-        for _ in range(ROUNDS):
-            for name, (url, body, pids) in paths.items():
-                before = sum(map(cpu_seconds, pids))
-                latencies[name] += _time_calls(http, url, body, CALLS)
-                cpu[name] += (sum(map(cpu_seconds, pids)) - before) / (ROUNDS * CALLS)
-        rows = {
-            name: {
-                "CPU a call": f"{cpu[name] * 1e6:,.0f} µs",
-                "median": f"{statistics.median(latencies[name]) * 1e3:.2f} ms",
-                "memory": f"{sum(map(resident_megabytes, pids)):.0f} MB",
-            }
-            for name, (_, _, pids) in paths.items()
-        }
-    print_table(f"A2A 1.0, 1 KB of text, {ROUNDS * CALLS:,} calls, one at a time", rows)
-    print(f"/a2a costs {cpu['/a2a, two sidecars'] / cpu['LiteLLM']:.3f} of LiteLLM's CPU.")
+        cpu = compare("A2A 1.0", ways, TEXT.upper(), options)
+    print(f"/a2a costs {cpu['/a2a'] / cpu['LiteLLM']:.3f} of LiteLLM's CPU.")
 
 
 def _message() -> dict:
     message = {"messageId": uuid.uuid4().hex, "role": "ROLE_USER", "parts": [{"text": TEXT}]}
     return {"jsonrpc": "2.0", "id": "1", "method": "SendMessage", "params": {"message": message}}
-
-
-def _time_calls(http: httpx.Client, url: str, body: Callable[[], dict], count: int) -> list[float]:
-    latencies = []
-    for _ in range(count):
-        started = time.perf_counter()
-        response = http.post(url, json=body())
-        latencies.append(time.perf_counter() - started)
-        if TEXT.upper() not in response.text:
-            raise BenchmarkFailed(f"{url} did not give the agent's answer: {response.text:.500}")
-    return latencies
 
 
 @contextmanager

@@ -7,21 +7,17 @@ import asyncio
 import http.client
 import json
 import sys
-import time
 from argparse import Namespace
-from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
-from statistics import median
 
 import grpc
 from google.protobuf.message_factory import GetMessageClass
 
 from agent_reach.v1 import agent_pb2, agent_pb2_grpc, gateway_pb2, gateway_pb2_grpc
 from benchmarks.backend import echo_backend
-from benchmarks.load import BenchmarkFailed
-from benchmarks.processes import cpu_seconds, let_settle, listening
-from benchmarks.table import print_table
+from benchmarks.processes import let_settle, listening
+from benchmarks.protocols.turns import Way, compare
 from tests.harness.etcd import free_ports
 from tests.harness.mesh import Mesh
 from tests.protocols.grpc_peer import descriptor_set, pool_of, running, service
@@ -70,26 +66,12 @@ def run(folder: Path, options: Namespace) -> None:
             ).result.encode(),
         }
         pids = near.process.pid, far.process.pid
-        rows = {label: _measure(call, pids, options.seconds) for label, call in paths.items()}
-    print_table(f"gRPC, 1 KB, one call at a time for {options.seconds} s", rows)
+        compare("gRPC", {label: Way(call, pids) for label, call in paths.items()}, _TEXT, options)
 
 
 def _post(connection: http.client.HTTPConnection, path: str) -> bytes:
     connection.request("POST", path, _PAYLOAD.encode(), {"content-type": "application/json"})
     return connection.getresponse().read()
-
-
-def _measure(call: Callable[[], bytes], sidecars: tuple[int, int], seconds: float) -> dict[str, str]:
-    for _ in range(50):
-        call()
-    latencies, echo = [], _TEXT.encode()
-    before, end = sum(map(cpu_seconds, sidecars)), time.perf_counter() + seconds
-    while (start := time.perf_counter()) < end:
-        if echo not in (reply := call()):
-            raise BenchmarkFailed(f"The payload was not echoed: {reply[:500]!r}")
-        latencies.append(time.perf_counter() - start)
-    cpu = (sum(map(cpu_seconds, sidecars)) - before) / len(latencies)
-    return {"sidecars' CPU a call, µs": f"{cpu * 1e6:,.0f}", "median, µs": f"{median(latencies) * 1e6:,.0f}"}
 
 
 class _Parrot(agent_pb2_grpc.AgentServicer):

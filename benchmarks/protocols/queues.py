@@ -3,10 +3,9 @@
 import asyncio
 import functools
 import json
-import statistics
 import subprocess
 import sys
-import time
+from argparse import Namespace
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -15,21 +14,20 @@ import aio_pika
 import nats
 
 from agent_reach import AgentNode
-from agent_reach.client import AsyncReachClient
+from agent_reach.client import ReachClient
 from benchmarks.load import BenchmarkFailed
-from benchmarks.processes import cpu_seconds, let_settle
-from benchmarks.table import print_table
+from benchmarks.processes import let_settle
+from benchmarks.protocols.turns import Way, compare
 from tests.harness.brokers import Nats, RabbitMq
 from tests.harness.mesh import Mesh, Sidecar
 
 PAYLOAD = {"text": "refund invoice INV-7 " * 48}
-WARM_UP, CALLS = 30, 500
 REPLY_TO = "reach-reply-to"
 
 Call = Callable[[], Awaitable[object]]
 
 
-def run(folder: Path, options: object) -> None:
+def run(folder: Path, options: Namespace) -> None:
     with Nats(folder / "nats") as bus, RabbitMq(folder / "rabbitmq") as rabbit, Mesh(folder) as mesh:
         near, far = mesh.add_sidecar(), mesh.add_sidecar()
         command = [sys.executable, "-m", __spec__.name, bus.url, rabbit.url, far.url]
@@ -40,10 +38,9 @@ def run(folder: Path, options: object) -> None:
                 for kind, endpoint in _endpoints(bus.url, rabbit.url, "plain").items():
                     far.register(name=f"plain-{kind}", endpoint=endpoint)
                 let_settle(mesh.controls[0].process.pid)
-                rows = asyncio.run(_measure(bus.url, rabbit.url, near, far, consumers.pid))
+                _measure(bus.url, rabbit.url, near, far, options)
             finally:
                 consumers.kill()
-    print_table(f"Queues, 1 KB each way, {CALLS} calls, one at a time, two sidecars", rows)
 
 
 def _endpoints(bus: str, rabbit: str, name: str) -> dict[str, str]:
@@ -54,41 +51,18 @@ def _endpoints(bus: str, rabbit: str, name: str) -> dict[str, str]:
     }
 
 
-async def _measure(bus: str, rabbit: str, near: Sidecar, far: Sidecar, consumers: int) -> dict:
-    rows = {}
-    async with AsyncExitStack() as stack:
-        client = await stack.enter_async_context(AsyncReachClient(gateway_url=near.url))
-
-        async def through_mesh(agent: str) -> object:
-            return (await client.call(agent=agent, payload=PAYLOAD)).result
-
-        for kind, direct in (await _direct_calls(stack, bus, rabbit)).items():
-            paths = {f"{kind}: direct": direct}
+def _measure(bus: str, rabbit: str, near: Sidecar, far: Sidecar, options: Namespace) -> None:
+    ways, stack, client = {}, AsyncExitStack(), ReachClient(near.url)
+    with asyncio.Runner() as runner:
+        wait = runner.get_loop().run_until_complete
+        for kind, direct in wait(_direct_calls(stack, bus, rabbit)).items():
+            ways[f"{kind}, direct"] = Way(lambda direct=direct: wait(direct()))
             for consumer in ("plain", "sdk"):
-                near.wait_for_agent(f"{consumer}-{kind}")
-                paths[f"{kind}: mesh, {consumer} consumer"] = functools.partial(
-                    through_mesh, f"{consumer}-{kind}"
-                )
-            for label, call in paths.items():
-                rows[label] = await _time(
-                    call, sidecars=(near.process.pid, far.process.pid), consumer=(consumers,)
-                )
-    return rows
-
-
-async def _time(call: Call, **processes: tuple[int, ...]) -> dict[str, str]:
-    for _ in range(WARM_UP):
-        if await call() != PAYLOAD:
-            raise BenchmarkFailed("A consumer did not echo its payload.")
-    before, latencies = {name: sum(map(cpu_seconds, pids)) for name, pids in processes.items()}, []
-    for _ in range(CALLS):
-        started = time.perf_counter()
-        await call()
-        latencies.append(time.perf_counter() - started)
-    return {
-        f"{name} CPU a call": f"{(sum(map(cpu_seconds, pids)) - before[name]) / CALLS * 1e6:,.0f} µs"
-        for name, pids in processes.items()
-    } | {"median": f"{statistics.median(latencies) * 1e3:.2f} ms"}
+                near.wait_for_agent(agent := f"{consumer}-{kind}")
+                call = functools.partial(client.call, agent=agent, payload=PAYLOAD)
+                ways[f"{kind}, {consumer} consumer"] = Way(call, [near.process.pid, far.process.pid])
+        compare("Queues", ways, PAYLOAD["text"], options)
+        wait(stack.aclose())
 
 
 async def _direct_calls(stack: AsyncExitStack, bus: str, rabbit: str) -> dict[str, Call]:

@@ -6,20 +6,17 @@ the two sidecars and the control plane. A task's time runs from starting it to h
 
 import http.client
 import json
-import time
 import uuid
 from argparse import Namespace
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 from benchmarks.backend import echo_backend
 from benchmarks.load import BenchmarkFailed
-from benchmarks.processes import cpu_seconds, let_settle
-from benchmarks.table import print_table
+from benchmarks.processes import let_settle
+from benchmarks.protocols.turns import Way, compare
 from benchmarks.workload import AGENT, CAPABILITY, SMALL, agent_document
 from tests.harness.mesh import Mesh
 
@@ -49,26 +46,12 @@ def run(folder: Path, options: Namespace) -> None:
         let_settle(mesh.controls[0].process.pid)
         pids = [server.process.pid for server in mesh.sidecars + mesh.controls]
 
-        latencies: dict[str, list[float]] = defaultdict(list)
-        cpu: dict[str, float] = defaultdict(float)
         with (
             closing(_Client("127.0.0.1", port)) as agent,
             closing(_Client("127.0.0.1", caller.http.base_url.port)) as sidecar,
         ):
-            for _ in range(options.rounds):
-                for name, call in _ways(agent, sidecar).items():
-                    call()  # opens the connections
-                    before = sum(map(cpu_seconds, pids))
-                    latencies[name] += _time(name, call, options.seconds)
-                    cpu[name] += sum(map(cpu_seconds, pids)) - before
-    rows = {
-        name: {
-            "mesh CPU a call, µs": f"{cpu[name] / len(times) * 1e6:,.0f}",
-            "median latency, µs": f"{median(times) * 1e6:,.0f}",
-        }
-        for name, times in latencies.items()
-    }
-    print_table(f"REST, 1 KB, one call at a time: {options.rounds} × {options.seconds} s", rows)
+            ways = {name: Way(call, pids) for name, call in _ways(agent, sidecar).items()}
+            compare("REST", ways, _ORDER["lines"][-1]["sku"], options)
 
 
 def _ways(agent: _Client, sidecar: _Client) -> dict[str, Callable[[], Any]]:
@@ -88,13 +71,3 @@ def _ways(agent: _Client, sidecar: _Client) -> dict[str, Callable[[], Any]]:
         "/v1/send, with a key": keyed,
         "/v1/tasks": task,
     }
-
-
-def _time(name: str, call: Callable[[], Any], seconds: float) -> list[float]:
-    latencies, end = [], time.perf_counter() + seconds
-    while (began := time.perf_counter()) < end:
-        echoed = call()
-        latencies.append(time.perf_counter() - began)
-        if not (isinstance(echoed, dict) and echoed.get("lines") == _ORDER["lines"]):
-            raise BenchmarkFailed(f"{name} did not echo the order: {echoed!r:.500}")
-    return latencies

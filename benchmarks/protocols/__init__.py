@@ -1,0 +1,1 @@
+"""Each adapter and way in, beside a direct call to the same peer."""
