@@ -11,16 +11,15 @@ import secrets
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import batched
 
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import (
-    MAX_COMMIT_WRITES,
     Delete,
     Put,
     Store,
     StoreUnavailable,
     Write,
+    batches,
 )
 from agent_reach.control_plane.store.layout import AuditRecord
 from agent_reach.model.names import tenant_of, within
@@ -68,7 +67,7 @@ class Audit:
         keys = [item.key for item in (await self._store.scan(prefix, values=False)).items]
         keys.sort(key=lambda key: key.rpartition("/")[2], reverse=True)
         found: list[AuditRecord] = []
-        for batch in batched(keys, MAX_COMMIT_WRITES):
+        for batch in batches(keys):
             records = (layout.decode(item, AuditRecord) for item in await self._store.get_many(batch) if item)
             found += (r for r in records if within(r.scope, scope) and r.action.startswith(action))
             if len(found) >= limit:
@@ -80,7 +79,7 @@ class Audit:
         if self._until_trim[series] <= 0:
             self._until_trim[series] = self._kept // _TRIMS
             oldest = (await self._store.scan(series, values=False)).items[: -self._kept]
-            for batch in batched(oldest, MAX_COMMIT_WRITES):
+            for batch in batches(oldest):
                 await self._store.commit([Delete(item.key) for item in batch])
 
 

@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from agent_reach.control_plane.claims.quota import DEFAULT_MAX_CLAIMS
 from agent_reach.control_plane.replica import Settings, run_replica
+from agent_reach.control_plane.store.etcd_access import add_etcd_flags, read_etcd_flags
 from agent_reach.daemon.address import Address
 from agent_reach.daemon.program import Program
 from agent_reach.errors import InvalidRequest, ReachError
@@ -29,7 +30,7 @@ def main() -> None:
     program.flag(
         "--data", "DIR", "holds the root key, admin.token and the SQLite store", parse=Path, required=True
     )
-    program.flag("--etcd", "URL,…", "keep state in this etcd cluster, not in SQLite", parse=_etcd_endpoints)
+    add_etcd_flags(program)
     program.flag(
         "--mesh-listen",
         "HOST:PORT",
@@ -37,6 +38,7 @@ def main() -> None:
         parse=Address.parse,
         default="127.0.0.1:0",
     )
+    program.flag("--http", "HOST:PORT", "serves only /healthz, /readyz and /metrics", parse=Address.parse)
     program.flag("--policy", "FILE", "a policy to apply, unless it is the file last applied", parse=Path)
     program.flag(
         "--reap-after",
@@ -66,11 +68,14 @@ def _exit_now(status: int) -> NoReturn:
 
 
 async def _serve(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
+    etcd, etcd_access = read_etcd_flags(flags)
     settings = Settings(
         listen=flags.listen,
         mesh_listen=flags.mesh_listen,
+        http=flags.http,
         data=flags.data,
-        etcd=flags.etcd or (),
+        etcd=etcd,
+        etcd_access=etcd_access,
         policy=flags.policy,
         reap_after=flags.reap_after,
         max_claims=flags.max_claims,
@@ -86,15 +91,6 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
 
 def _first(error: BaseException) -> BaseException:
     return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
-
-
-def _etcd_endpoints(text: str) -> list[Address]:
-    try:
-        return [Address.parse(url.strip().removeprefix("http://").rstrip("/")) for url in text.split(",")]
-    except InvalidRequest:
-        raise InvalidRequest(
-            f"--etcd takes URLs such as http://127.0.0.1:2379, with commas between them, got {text!r}."
-        ) from None
 
 
 def _count(text: str) -> int:

@@ -31,11 +31,14 @@ from agent_reach.control_plane.services.identity import IdentityService
 from agent_reach.control_plane.services.registry import RegistryService
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.epochs import begin_epoch
-from agent_reach.control_plane.store.interface import Put, Store
+from agent_reach.control_plane.store.etcd_access import EtcdAccess
+from agent_reach.control_plane.store.interface import Put, Store, StoreRefused, StoreUnavailable
 from agent_reach.control_plane.store.sqlite import SqliteStore
 from agent_reach.control_plane.store.upkeep import compact_for_ever
+from agent_reach.control_plane.vitals import Vitals
 from agent_reach.daemon.address import Address
 from agent_reach.daemon.data_folder import open_folder, write_addresses, write_private
+from agent_reach.daemon.probes import serving_probes
 from agent_reach.errors import Forbidden
 from agent_reach.v1.admin_pb2_grpc import add_AdminServicer_to_server
 from agent_reach.v1.claims_pb2_grpc import add_ClaimsServicer_to_server
@@ -56,7 +59,9 @@ class Settings:
     data: Path
     etcd: Sequence[Address]
     policy: Path | None
+    http: Address | None = None
     reap_after: float
+    etcd_access: EtcdAccess | None = None
     max_claims: int = DEFAULT_MAX_CLAIMS
 
 
@@ -90,7 +95,9 @@ async def _serve(settings: Settings, store: Store, authority: Authority, seed: S
         elif seed:
             await policies.seed(seed)
 
-    async with asyncio.TaskGroup() as tasks:
+    vitals = Vitals(mirror, models)
+    probes = serving_probes(settings.http, readiness=vitals.readiness, metrics=vitals.metrics)
+    async with probes as others, asyncio.TaskGroup() as tasks:
         tasks.create_task(mirror.follow(store, prepare_store))
         # Nothing listens before the mirror has loaded, so no caller can be shown an empty mesh.
         await mirror.loaded.wait()
@@ -114,9 +121,12 @@ async def _serve(settings: Settings, store: Store, authority: Authority, seed: S
                 listener.add("Routing", add_RoutingServicer_to_server, routing)
                 listener.add("Identity", add_IdentityServicer_to_server, identity)
                 await listener.start()
-            write_addresses(settings.data, listen=str(public.address), mesh_listen=str(mesh.address))
+            write_addresses(
+                settings.data, listen=str(public.address), mesh_listen=str(mesh.address), **others
+            )
             write_private(settings.data / TOKEN_FILE, f"{tokens.admin().reveal()}\n".encode())
             log.info("Listening on %s, and for sidecars' mutual TLS on %s", public.address, mesh.address)
+            vitals.listening = True
             await models.run()  # only now, since its imports would slow the start
         finally:
             attending.cancel()  # first, so that the streams which end here leave no sidecar suspect
@@ -128,7 +138,15 @@ async def _open_store(settings: Settings) -> Store:
         return await SqliteStore.open(settings.data / SQLITE_FILE)
     from agent_reach.control_plane.store.etcd import EtcdStore  # its stubs are slow to import
 
-    return EtcdStore(settings.etcd)
+    store = EtcdStore(settings.etcd, settings.etcd_access)
+    try:
+        await store.get(layout.ROOT)
+    except StoreRefused:
+        await store.close()
+        raise
+    except StoreUnavailable:
+        pass  # an etcd that is down is waited for
+    return store
 
 
 async def _claim_store(store: Store, authority: Authority, data: Path) -> None:

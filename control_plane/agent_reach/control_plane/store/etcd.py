@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 import grpc
-from aetcd.rpc import kv_pb2, rpc_pb2, rpc_pb2_grpc
+from aetcd.rpc import kv_pb2, rpc_pb2
 
+from agent_reach.control_plane.store.etcd_access import EtcdAccess
+from agent_reach.control_plane.store.etcd_member import Member
 from agent_reach.control_plane.store.interface import (
-    MAX_COMMIT_WRITES,
     Changes,
     Compacted,
     Item,
@@ -19,50 +21,32 @@ from agent_reach.control_plane.store.interface import (
     Listing,
     Put,
     Store,
+    StoreRefused,
     StoreUnavailable,
     Write,
+    batches,
     lease_expired,
     prefix_end,
 )
 from agent_reach.daemon.address import Address
 
 _PAGE = 1000
-_OPTIONS = (
-    ("grpc.max_receive_message_length", -1),
-    ("grpc.enable_http_proxy", 0),
-    ("grpc.use_local_subchannel_pool", 1),
-    ("grpc.initial_reconnect_backoff_ms", 200),
-    ("grpc.max_reconnect_backoff_ms", 1000),
-    ("grpc.keepalive_time_ms", 10_000),  # etcd drops a client that pings more often than every 5 s
-    ("grpc.keepalive_timeout_ms", 5000),
-    ("grpc.http2.ping_timeout_ms", 5000),
-    ("grpc.http2.max_pings_without_data", 0),
-)
-# A member that is cut off from the rest must fail its calls and watches, not go quiet.
-_WITH_LEADER = (("hasleader", "true"),)
 _MEMBER_FAULTS = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
 
-
-class _Member:
-    def __init__(self, address: Address) -> None:
-        self.address = address
-        self.channel = grpc.aio.insecure_channel(f"dns:///{address}", _OPTIONS)
-        stubs: Any = rpc_pb2_grpc
-        self.kv = stubs.KVStub(self.channel)
-        self.leases = stubs.LeaseStub(self.channel)
-        self.watcher = stubs.WatchStub(self.channel)
-        self.watches: set[Any] = set()
+log = logging.getLogger(__name__)
 
 
 class EtcdStore(Store):
-    def __init__(self, endpoints: Sequence[Address], *, timeout: float = 5) -> None:
-        self._members = [_Member(address) for address in endpoints]
-        self._call: dict[str, Any] = {"timeout": timeout, "metadata": _WITH_LEADER}
+    def __init__(
+        self, endpoints: Sequence[Address], access: EtcdAccess | None = None, *, timeout: float = 5
+    ) -> None:
+        self._members = [Member(address, access or EtcdAccess(), timeout) for address in endpoints]
+        self._was_refused_compaction = False
 
     async def get_many(self, keys: Sequence[str]) -> list[Item | None]:
         items: list[Item | None] = []
-        for start in range(0, len(keys), MAX_COMMIT_WRITES):
-            reads = [{"request_range": {"key": k.encode()}} for k in keys[start : start + MAX_COMMIT_WRITES]]
+        for batch in batches(keys):
+            reads = [{"request_range": {"key": k.encode()}} for k in batch]
             reply = await self._kv("Txn", rpc_pb2.TxnRequest(success=reads))
             items += [next(map(_item, each.response_range.kvs), None) for each in reply.responses]
         return items
@@ -95,14 +79,14 @@ class EtcdStore(Store):
             ],
         )
         # Sent once only: if the reply is lost, a second try could undo what someone wrote in between.
-        reply = await self._ask(lambda member: member.kv.Txn(request, **self._call), tries=1)
+        reply = await self._ask(lambda member: member.kv.Txn(request, **member.options), tries=1)
         return reply.header.revision if reply.succeeded else None
 
     async def watch(self, prefix: str, after: int) -> AsyncGenerator[Changes]:
         member = self._members[0]
         request = rpc_pb2.WatchRequest(create_request=_range(prefix) | {"start_revision": after + 1})
         # Not `call.write`, which never returns if the call is cancelled while it opens.
-        call = member.watcher.Watch([request], metadata=_WITH_LEADER)
+        call = member.watcher.Watch([request], metadata=member.metadata)
         member.watches.add(call)
         try:
             async for reply in call:
@@ -128,11 +112,11 @@ class EtcdStore(Store):
 
     async def grant(self, ttl: int) -> int:
         request = rpc_pb2.LeaseGrantRequest(TTL=ttl)
-        return int((await self._ask(lambda member: member.leases.LeaseGrant(request, **self._call))).ID)
+        return int((await self._ask(lambda member: member.leases.LeaseGrant(request, **member.options))).ID)
 
     async def refresh(self, lease: int) -> bool:
-        async def keep_alive(member: _Member) -> bool:
-            call = member.leases.LeaseKeepAlive([rpc_pb2.LeaseKeepAliveRequest(ID=lease)], **self._call)
+        async def keep_alive(member: Member) -> bool:
+            call = member.leases.LeaseKeepAlive([rpc_pb2.LeaseKeepAliveRequest(ID=lease)], **member.options)
             return any([reply.TTL > 0 async for reply in call])
 
         return bool(await self._ask(keep_alive))
@@ -140,34 +124,38 @@ class EtcdStore(Store):
     async def revoke(self, lease: int) -> None:
         request = rpc_pb2.LeaseRevokeRequest(ID=lease)
         with contextlib.suppress(LeaseExpired):
-            await self._ask(lambda member: member.leases.LeaseRevoke(request, **self._call))
+            await self._ask(lambda member: member.leases.LeaseRevoke(request, **member.options))
 
     async def compact(self, revision: int) -> None:
         try:
             await self._kv("Compact", rpc_pb2.CompactionRequest(revision=revision))
         except Compacted:
             return  # another replica got there first
+        except StoreRefused as error:
+            if not self._was_refused_compaction:
+                log.warning("Cannot compact, so run etcd with --auto-compaction-retention. %s", error.detail)
+            self._was_refused_compaction = True
 
     async def close(self) -> None:
         for member in self._members:
             await member.channel.close()
 
     async def _kv(self, method: str, request: Any) -> Any:
-        return await self._ask(lambda member: getattr(member.kv, method)(request, **self._call))
+        return await self._ask(lambda member: getattr(member.kv, method)(request, **member.options))
 
-    async def _ask(self, send: Callable[[_Member], Awaitable[Any]], *, tries: int = 0) -> Any:
+    async def _ask(self, send: Callable[[Member], Awaitable[Any]], *, tries: int = 0) -> Any:
         """Tries each member in turn, or only `tries` of them."""
         left = tries or len(self._members)
         while True:
             member, left = self._members[0], left - 1
             try:
-                return await send(member)
+                return await member.ask(send)
             except grpc.aio.AioRpcError as error:
                 failure = self._failed(member, error)
                 if not left or error.code() not in _MEMBER_FAULTS:
                     raise failure from None
 
-    def _failed(self, member: _Member, error: grpc.aio.AioRpcError) -> StoreUnavailable:
+    def _failed(self, member: Member, error: grpc.aio.AioRpcError) -> StoreUnavailable:
         if error.code() == grpc.StatusCode.OUT_OF_RANGE:
             return Compacted(f"etcd does not have that revision ({error.details()}). Try again.")
         if error.code() == grpc.StatusCode.NOT_FOUND:
@@ -176,9 +164,7 @@ class EtcdStore(Store):
             self._members.append(self._members.pop(0))
             for call in member.watches:  # on a frozen member they would stay open and silent
                 call.cancel()
-        return StoreUnavailable(
-            f"etcd at {member.address} failed: {error.details()}. Check --etcd, and that etcd is healthy."
-        )
+        return member.explain(str(error.details()))
 
 
 def _range(prefix: str) -> dict[str, Any]:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 from agent_reach.errors import TooLarge, Unavailable
+
+T = TypeVar("T")
 
 # etcd takes 1.5 MiB a request and 128 operations. Both stores hold to the same limits.
 MAX_COMMIT_BYTES = 1280 * 1024
@@ -15,6 +17,10 @@ MAX_COMMIT_WRITES = 128
 
 class StoreUnavailable(Unavailable):
     """The store did not answer. A write that fails in this way may still have been made."""
+
+
+class StoreRefused(StoreUnavailable):
+    """The store and this replica do not accept each other's credentials. Waiting will not mend that."""
 
 
 class Compacted(StoreUnavailable):
@@ -119,6 +125,11 @@ class Store(ABC):
 
     @abstractmethod
     async def close(self) -> None: ...
+
+
+def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    """As many at a time as one request takes."""
+    return (items[start : start + MAX_COMMIT_WRITES] for start in range(0, len(items), MAX_COMMIT_WRITES))
 
 
 def prefix_end(prefix: str) -> str:
