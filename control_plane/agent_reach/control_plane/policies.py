@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from agent_reach.control_plane.audit import CONTROL_PLANE, Audit, entry
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Delete, Put, Store, Write
 from agent_reach.control_plane.store.layout import PolicyRecord, Provenance
@@ -49,7 +50,7 @@ class Applied(NamedTuple):
 
 class Policies:
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self._store, self._audit = store, Audit(store)
 
     async def get(self, revision: int = 0) -> PolicyRecord:
         """A revision that is still kept, or the current one for 0."""
@@ -69,7 +70,9 @@ class Policies:
         kept = [record for record in reversed(older) if record.revision < current.revision]
         return [current, *kept] if current.revision else []
 
-    async def apply(self, policy: Policy, note: str, based_on: int | None = None) -> Applied:
+    async def apply(
+        self, policy: Policy, note: str, based_on: int | None = None, actor: str = CONTROL_PLANE
+    ) -> Applied:
         while True:
             current, stored_at = await self._current()
             if based_on not in (None, current.revision):
@@ -78,7 +81,7 @@ class Policies:
                     "Look at `reachctl policy diff`, then apply it again."
                 )
             record = _successor(current, policy, note)
-            if revision := await self._replace(current, stored_at, record):
+            if revision := await self._replace(current, stored_at, record, actor):
                 return Applied(record, revision)
 
     async def seed(self, seed: Seed) -> None:
@@ -98,11 +101,18 @@ class Policies:
             current, stored_at = await self._current()
             if not (record := to_restore(current, copy)):
                 return stored_at
-            if revision := await self._replace(current, stored_at, record):
+            if revision := await self._replace(current, stored_at, record, action="policy.restore"):
                 log.warning("The store had lost a policy. Revision %d now holds.", record.revision)
                 return revision
 
-    async def _replace(self, current: PolicyRecord, stored_at: int, record: PolicyRecord) -> int | None:
+    async def _replace(
+        self,
+        current: PolicyRecord,
+        stored_at: int,
+        record: PolicyRecord,
+        actor: str = CONTROL_PLANE,
+        action: str = "policy.apply",
+    ) -> int | None:
         writes: list[Write] = [Put(layout.POLICY, layout.encode(record))]
         if current.revision:
             writes.append(Put(_history_key(current.revision), layout.encode(current)))
@@ -111,7 +121,8 @@ class Policies:
             max(1, current.revision - KEPT + 1), min(current.revision, record.revision - KEPT + 1)
         )
         writes += [Delete(_history_key(revision)) for revision in expired]
-        return await self._store.commit(writes, {layout.POLICY: stored_at})
+        change = entry(actor, action, f"revision {record.revision}: {record.note}".removesuffix(": "), "")
+        return await self._audit.commit(change, writes, {layout.POLICY: stored_at})
 
     async def _current(self) -> tuple[PolicyRecord, int]:
         item = await self._store.get(layout.POLICY)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -18,6 +19,7 @@ Count = Annotated[int, Meta(ge=1, le=10**12)]
 Whole = Annotated[int, Meta(ge=0, le=10**12)]
 Level = Annotated[int, Meta(ge=0, le=10)]
 Section = dict[str, Any]
+QuotaName = Literal["instances", "capabilities", "stored_bytes", "sidecars", "searches"]
 
 
 def _seconds(default: float) -> Any:
@@ -133,6 +135,29 @@ class Parser(Document, frozen=True):
     schema_validation: Annotated[bool, Meta(description="Check results against `output_schema`.")] = True
 
 
+class Quotas(Document, frozen=True):
+    """What each top-level namespace may use, together with those below it."""
+
+    instances: Annotated[Whole, Meta(description="Registered instances.")] = 50_000
+    capabilities: Annotated[Whole, Meta(description="Capabilities, over all instances.")] = 250_000
+    stored_bytes: Annotated[Whole, Meta(description="Agent documents and their vectors.")] = 1_500_000_000
+    sidecars: Annotated[Whole, Meta(description="Sidecars whose scope is in the namespace.")] = 20_000
+    searches: Annotated[Whole, Meta(description="Queries that wait or run at one replica.")] = 512
+    namespaces: Annotated[
+        dict[str, dict[QuotaName, Whole]], Meta(description="Other limits for some top-level namespaces.")
+    ] = {}
+
+    def __post_init__(self) -> None:
+        for namespace in self.namespaces:
+            check_namespace("namespaces", namespace)
+            if "/" in namespace:
+                raise ValueError(f"quotas are for top-level namespaces, and `{namespace}` is not one")
+
+    def limit(self, tenant: str, quota: str) -> int:
+        own: Mapping[Any, int] = self.namespaces.get(tenant, {})
+        return own[quota] if quota in own else int(getattr(self, quota))
+
+
 class Grant(Document, frozen=True):
     source: Annotated[str, Meta(description="The callers' namespace, and those below it.")] = field(
         name="from"
@@ -190,6 +215,7 @@ class Policy(Document, frozen=True, dict=True):
     priority: Priorities = field(default_factory=Priorities)
     chain: ChainLimits = field(default_factory=ChainLimits)
     parser: Parser = field(default_factory=Parser)
+    quotas: Quotas = field(default_factory=Quotas)
     namespace_isolation: Annotated[
         bool, Meta(description="A caller sees only its namespace, those below it, and grants.")
     ] = True
@@ -231,7 +257,7 @@ class Policy(Document, frozen=True, dict=True):
     def _narrowed_by(self, indexes: tuple[int, ...]) -> Policy:
         narrowed: dict[tuple[int, ...], Policy] = self.__dict__["narrowed"]
         if indexes not in narrowed:
-            settings = to_builtins(msgspec.structs.replace(self, overrides=()))
+            settings = to_builtins(msgspec.structs.replace(self, overrides=(), quotas=Quotas()))
             overrides = [self.overrides[index] for index in indexes]
             for override in sorted(
                 overrides, key=lambda o: (bool(o.capability), bool(o.agent), len(o.namespace))

@@ -28,6 +28,7 @@ class Catalog:
         self._changes: deque[Reach] = deque(maxlen=_REMEMBERED_CHANGES)  # newest first
         self._access = mirror.access
         self._progress = asyncio.Event()
+        self._turns: deque[str] = deque()  # the tenants that have a backlog, the next first
         self._take_stock()
 
     def version_with(self, matters: Callable[[Reach], bool], *, since: int) -> int:
@@ -106,8 +107,10 @@ class Catalog:
             self._advance(gone.reach)
 
     async def _embed_some(self) -> None:
+        tenant = self._next_tenant()
+        theirs = (source for source in self.backlog.values() if source.tenant == tenant)
         # The smallest go first, so that a huge agent holds up nobody else.
-        sources = heapq.nsmallest(BATCH, self.backlog.values(), key=lambda source: source.size)
+        sources = heapq.nsmallest(BATCH, theirs, key=lambda source: source.size)
         texts, reached = await EMBEDDING.run(lambda: _take_texts(sources, self.cache.vectors))
         if texts:
             await persist("store vectors", lambda: self.cache.ensure(texts))
@@ -118,6 +121,15 @@ class Catalog:
                 self.ready[source.key] = source
                 self._advance(source.reach)
         self._signal()
+
+    def _next_tenant(self) -> str:
+        """Tenants take turns, a batch each. A newcomer goes just before the one that had the last turn."""
+        waiting = {source.tenant for source in self.backlog.values()}
+        self._turns = deque(tenant for tenant in self._turns if tenant in waiting)
+        for newcomer in waiting.difference(self._turns):
+            self._turns.insert(-1, newcomer)
+        self._turns.rotate(-1)
+        return self._turns[-1]
 
     async def _tidy(self, *, collect: bool) -> None:
         sources = [*self.ready.values(), *self.backlog.values()]

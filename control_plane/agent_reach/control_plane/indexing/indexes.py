@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import threading
 import weakref
-from collections import OrderedDict, defaultdict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -19,6 +19,7 @@ from agent_reach.control_plane.indexing.threads import FITTING
 from agent_reach.control_plane.registry.mirror import Mirror
 from agent_reach.control_plane.routing.encoder import Encoder
 from agent_reach.control_plane.routing.index import Entry, Index
+from agent_reach.model.names import tenant_of
 from agent_reach.model.policy import Policy
 
 MAX_VIEWS = 256
@@ -81,7 +82,8 @@ class Indexes:
     def _view_of(self, caller: str) -> _View:
         view = self._views[caller] = self._views.pop(caller, _View())
         if len(self._views) > MAX_VIEWS:
-            self._views.popitem(last=False)
+            [(greediest, _)] = Counter(map(tenant_of, self._views)).most_common(1)
+            del self._views[next(name for name in self._views if tenant_of(name) == greediest)]
         return view
 
     async def _bring_up(self, view: _View, caller: str, matters: Callable[[Reach], bool]) -> None:
@@ -105,7 +107,7 @@ class Indexes:
                     shared.index = Index.build(self._encoder, entries, vectors, previous, unwanted=unwanted)
             return shared
 
-        view.shared, view.version = await FITTING.run(fit), version
+        view.shared, view.version = await FITTING.run(fit, tenant_of(caller)), version
 
 
 def _contents_for(caller: str, sources: list[Source], policy: Policy) -> _Contents:

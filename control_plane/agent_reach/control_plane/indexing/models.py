@@ -59,6 +59,10 @@ class Models:
         self._failure = ""
         self._settled = asyncio.Event()
 
+    @property
+    def is_serving(self) -> bool:
+        return self._serving is not None
+
     async def serving(self) -> Indexes:
         """Waits while the first model loads, and raises if it cannot be had."""
         while not self._serving:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from agent_reach.control_plane.registry.documents import AgentDocument
 from agent_reach.control_plane.routing.index import Entry, texts_of
 from agent_reach.control_plane.store.layout import FeedbackRecord
+from agent_reach.model.names import tenant_of
 
 
 class Footprint(NamedTuple):
@@ -37,6 +38,10 @@ class Offer:
     @property
     def size(self) -> int:
         return len(self.document.agent.capabilities)
+
+    @cached_property
+    def tenant(self) -> str:
+        return tenant_of(self.document.agent.namespace)
 
     @cached_property
     def reach(self) -> Reach:
@@ -68,6 +73,10 @@ class Lesson:
     @property
     def size(self) -> int:
         return len(self.record.labels)
+
+    @property
+    def tenant(self) -> str:
+        return tenant_of(self.record.scope)
 
     @property
     def reach(self) -> Reach:

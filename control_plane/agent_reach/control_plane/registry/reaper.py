@@ -10,8 +10,9 @@ import logging
 import time
 from collections.abc import Set
 
+from agent_reach.control_plane.audit import CONTROL_PLANE, Audit
 from agent_reach.control_plane.registry.mirror import Changed, Mirror
-from agent_reach.control_plane.registry.registrar import removal
+from agent_reach.control_plane.registry.registrar import instance_entry, removal
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.grace import Grace
 from agent_reach.control_plane.store.interface import Delete, Store
@@ -24,6 +25,7 @@ class Reaper:
     def __init__(self, store: Store, mirror: Mirror, grace: float) -> None:
         self._store, self._mirror, self._period = store, mirror, grace
         self._sidecars, self._parts = Grace(grace), Grace(grace)
+        self._audit = Audit(store)
         mirror.listeners.append(self._notice)
 
     async def run(self) -> None:
@@ -65,8 +67,9 @@ class Reaper:
             (mirror.items[layout.INSTANCES + k], mirror.instances[k]) for k in mirror.hosted_by(sidecar_id)
         ]
         for item, instance in hosted:
-            if not await self._store.commit(
-                removal(item, instance.record), still_dead | {item.key: item.revision}
+            change = instance_entry(CONTROL_PLANE, "agent.expire", instance.document.agent.key)
+            if not await self._audit.commit(
+                change, removal(item, instance.record), still_dead | {item.key: item.revision}
             ):
                 return
         if await self._store.commit([Delete(sidecar_key)], still_dead):

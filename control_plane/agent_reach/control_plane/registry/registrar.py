@@ -5,14 +5,17 @@ from __future__ import annotations
 import asyncio
 import secrets
 from collections.abc import Callable
+from functools import partial
 
 from msgspec.structs import replace
 
+from agent_reach.control_plane.audit import CONTROL_PLANE, Audit, entry
 from agent_reach.control_plane.registry.documents import AgentDocument
 from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.registry.quotas import Quotas
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Delete, Item, Put, Store, Write
-from agent_reach.control_plane.store.layout import InstanceRecord
+from agent_reach.control_plane.store.layout import AuditRecord, InstanceRecord
 from agent_reach.errors import Forbidden, InvalidRequest, NotFound, TooLarge, Unavailable
 from agent_reach.model.limits import MAX_BODY
 from agent_reach.model.names import SidecarIdentity, near_names, suggestion
@@ -24,12 +27,17 @@ MAX_DOCUMENT = MAX_BODY + 64 * 1024
 class Registrar:
     def __init__(self, store: Store, mirror: Mirror) -> None:
         self._store, self._mirror = store, mirror
+        self._audit, self.quotas = Audit(store), Quotas(mirror)
 
     async def register(self, sidecar: SidecarIdentity, text: str, *, healthy: bool) -> None:
         document = await asyncio.to_thread(_accept, sidecar, text.encode())
+        await self._mirror.following()
+        with self.quotas.room_for_instance(document):
+            await self._write(sidecar, document, healthy=healthy)
+
+    async def _write(self, sidecar: SidecarIdentity, document: AgentDocument, *, healthy: bool) -> None:
         agent, digest = document.agent, document.digest()
         key, sidecar_key = layout.INSTANCES + agent.key, layout.SIDECARS + sidecar.id
-        await self._mirror.following()
         while True:
             item, host = await self._store.get_many([key, sidecar_key])
             if not host:
@@ -57,7 +65,14 @@ class Registrar:
                 for part in early:
                     expect[part.key] = await self._store.commit([part]) or 0
                 writes = [last, *map(Delete, old.part_keys if old else ())]
-            if revision := await self._store.commit([*writes, Put(key, layout.encode(new))], expect):
+            writes.append(Put(key, layout.encode(new)))
+            if old and replace(old, healthy=healthy) == new:
+                revision = await self._store.commit(writes, expect)
+            else:
+                action = "agent.update" if old else "agent.register"
+                change = entry(f"sidecar {sidecar.id}", action, agent.key, agent.namespace)
+                revision = await self._audit.commit(change, writes, expect)
+            if revision:
                 return await self._mirror.reach(revision)
 
     async def report_health(self, sidecar_id: str, key: str, *, healthy: bool) -> None:
@@ -67,15 +82,24 @@ class Registrar:
         await self._change(key, change)
 
     async def deregister(self, sidecar_id: str, key: str) -> None:
-        await self._change(key, lambda record: None if record.sidecar_id == sidecar_id else record)
+        def change(record: InstanceRecord) -> InstanceRecord | None:
+            return None if record.sidecar_id == sidecar_id else record
 
-    async def evict(self, key: str) -> None:
-        if not await self._change(key, lambda record: replace(record, evicted=True)):
+        await self._change(key, change, instance_entry(f"sidecar {sidecar_id}", "agent.deregister", key))
+
+    async def evict(self, key: str, actor: str = CONTROL_PLANE) -> None:
+        audited = instance_entry(actor, "agent.evict", key)
+        if not await self._change(key, lambda record: replace(record, evicted=True), audited):
             near = near_names(key, self._mirror.instances)
             hint = suggestion(near) or " `reachctl agents` lists them."
             raise NotFound(f"No instance has the key `{key[:401]}`.{hint}", near=near)
 
-    async def _change(self, key: str, change: Callable[[InstanceRecord], InstanceRecord | None]) -> bool:
+    async def _change(
+        self,
+        key: str,
+        change: Callable[[InstanceRecord], InstanceRecord | None],
+        audited: AuditRecord | None = None,
+    ) -> bool:
         """Rewrites a record, or removes it where `change` gives None. False if there is none."""
         await self._mirror.following()
         while item := await self._store.get(layout.INSTANCES + key):
@@ -83,11 +107,16 @@ class Registrar:
             revision: int | None = item.revision
             if (new := change(old)) != old:
                 writes = [Put(item.key, layout.encode(new))] if new else removal(item, old)
-                revision = await self._store.commit(writes, {item.key: item.revision})
+                commit = partial(self._audit.commit, audited) if audited else self._store.commit
+                revision = await commit(writes, {item.key: item.revision})
             if revision:
                 await self._mirror.reach(revision)
                 return True
         return False
+
+
+def instance_entry(actor: str, action: str, key: str) -> AuditRecord:
+    return entry(actor, action, key, key.rpartition("/")[0])
 
 
 def removal(item: Item, record: InstanceRecord) -> list[Delete]:

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import math
 import time
+from collections import Counter
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from agent_reach.control_plane.feedback.book import FeedbackBook, Listed
@@ -21,8 +24,8 @@ from agent_reach.control_plane.services.calls import (
     token_claims,
     typed_errors,
 )
-from agent_reach.errors import DeadlineExceeded, Forbidden, InvalidRequest
-from agent_reach.model.names import check_namespace, within
+from agent_reach.errors import DeadlineExceeded, Forbidden, InvalidRequest, Overloaded
+from agent_reach.model.names import check_namespace, tenant_of, within
 from agent_reach.v1 import routing_pb2 as pb
 from agent_reach.v1.routing_pb2_grpc import RoutingServicer
 
@@ -37,6 +40,7 @@ class RoutingService(RoutingServicer):
     def __init__(self, tokens: Tokens, mirror: Mirror, models: Models, book: FeedbackBook) -> None:
         self._tokens, self._mirror, self._models, self._book = tokens, mirror, models, book
         self._referrals = Referrals()
+        self._searches: Counter[str] = Counter()  # by tenant
 
     @typed_errors
     async def Match(self, request: pb.MatchRequest, context: Context) -> pb.MatchResponse:
@@ -54,10 +58,13 @@ class RoutingService(RoutingServicer):
             excluded_agents=frozenset(request.excluded_agents),
         )
         answer_by = _answer_by(context)
-        ready = await self._searchable(question, answer_by - time.monotonic())
-        notes = self._models.notes()
         k = policy.for_target(request.namespace, request.agent, request.capability).routing.recall_k
-        found = await SEARCHING.run(lambda: ready.index.search(query, k=k, allowed=ready.allowed, tags=tags))
+        with self._place_in_queue(tenant := tenant_of(caller)):
+            ready = await self._searchable(question, answer_by - time.monotonic())
+            notes = self._models.notes()
+            found = await SEARCHING.run(
+                lambda: ready.index.search(query, k=k, allowed=ready.allowed, tags=tags), tenant
+            )
         response = pb.MatchResponse(
             threshold=found.threshold, complete=ready.complete, sketch=found.sketch, notes=notes
         )
@@ -102,6 +109,20 @@ class RoutingService(RoutingServicer):
                     f"This credential acts only within `{scope}`. Use a token for the other namespace."
                 )
         return claimed or scope, sidecar.id if sidecar else None
+
+    @contextlib.contextmanager
+    def _place_in_queue(self, tenant: str) -> Iterator[None]:
+        if self._searches[tenant] >= (limit := self._mirror.policy.quotas.limit(tenant, "searches")):
+            raise Overloaded(
+                f"{f'`{tenant}`' if tenant else 'The mesh-wide scope'} has a quota of {limit:,} searches at "
+                "once. Try again shortly, call by name, or have `quotas.searches` raised in the policy.",
+                quota="searches",
+            )
+        self._searches[tenant] += 1
+        try:
+            yield
+        finally:
+            self._searches -= Counter([tenant])
 
     async def _searchable(self, question: Question, time_left: float) -> Searchable:
         patience = min(PATIENCE, time_left / 2)

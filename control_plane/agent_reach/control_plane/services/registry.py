@@ -66,7 +66,10 @@ class RegistryService(RegistryServicer):
             sidecar.scope, str(address), hello.hostname[:MAX_NAME], hello.version[:MAX_NAME]
         )
         acknowledged = _Acknowledged()
-        with self._presence.attend(sidecar.id, record) as stream:
+        with (
+            self._registrar.quotas.room_for_sidecar(sidecar),
+            self._presence.attend(sidecar.id, record) as stream,
+        ):
             restoring = asyncio.create_task(self._policy_copies.take_back(hello.policy))
             pushing = asyncio.create_task(self._push(sidecar, stream, restoring, acknowledged, context))
             try:
