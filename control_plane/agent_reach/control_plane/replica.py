@@ -27,6 +27,7 @@ from agent_reach.control_plane.registry.registrar import Registrar
 from agent_reach.control_plane.routing.service import RoutingService
 from agent_reach.control_plane.services.admin import AdminService
 from agent_reach.control_plane.services.claims import ClaimsService
+from agent_reach.control_plane.services.doctor import DoctorService
 from agent_reach.control_plane.services.identity import IdentityService
 from agent_reach.control_plane.services.registry import RegistryService
 from agent_reach.control_plane.store import layout
@@ -42,6 +43,7 @@ from agent_reach.daemon.probes import serving_probes
 from agent_reach.errors import Forbidden
 from agent_reach.v1.admin_pb2_grpc import add_AdminServicer_to_server
 from agent_reach.v1.claims_pb2_grpc import add_ClaimsServicer_to_server
+from agent_reach.v1.doctor_pb2_grpc import add_DoctorServicer_to_server
 from agent_reach.v1.identity_pb2_grpc import add_IdentityServicer_to_server
 from agent_reach.v1.registry_pb2_grpc import add_RegistryServicer_to_server
 from agent_reach.v1.routing_pb2_grpc import add_RoutingServicer_to_server
@@ -116,8 +118,10 @@ async def _serve(settings: Settings, store: Store, authority: Authority, seed: S
         mesh.add("Claims", add_ClaimsServicer_to_server, ClaimsService(ledger, mirror))
         identity = IdentityService(authority, tokens, mesh.address)
         routing = RoutingService(tokens, mirror, models, FeedbackBook(store, mirror))
+        doctor = DoctorService(tokens, store, mirror, models)
         try:
             for listener in (mesh, public):
+                listener.add("Doctor", add_DoctorServicer_to_server, doctor)
                 listener.add("Routing", add_RoutingServicer_to_server, routing)
                 listener.add("Identity", add_IdentityServicer_to_server, identity)
                 await listener.start()

@@ -11,9 +11,17 @@ from agent_reach.model.agent import AGENT, ListedAgent
 from agent_reach.model.policy import POLICY, Policy
 from agent_reach.reachctl.output import remark
 from agent_reach.rpc.channel import CHANNEL_OPTIONS, fetch_root
+from agent_reach.rpc.checkup import CHECK_SECONDS
 from agent_reach.rpc.status import from_rpc_error
 from agent_reach.rpc.token import Token
-from agent_reach.v1 import admin_pb2, admin_pb2_grpc, routing_pb2, routing_pb2_grpc
+from agent_reach.v1 import (
+    admin_pb2,
+    admin_pb2_grpc,
+    doctor_pb2,
+    doctor_pb2_grpc,
+    routing_pb2,
+    routing_pb2_grpc,
+)
 from agent_reach.v1.registry_pb2 import PolicyRevision
 
 Reply = TypeVar("Reply")
@@ -45,6 +53,10 @@ class ControlClient:
 
     def sidecars(self) -> Sequence[admin_pb2.Sidecar]:
         return self._call(self._admin.ListSidecars, admin_pb2.ListSidecarsRequest()).sidecars
+
+    def check(self) -> doctor_pb2.CheckResponse:
+        check = doctor_pb2_grpc.DoctorStub(self._channel).Check
+        return self._call(check, doctor_pb2.CheckRequest(), CHECK_SECONDS)
 
     def evict(self, key: str) -> None:
         self._call(self._admin.Evict, admin_pb2.EvictRequest(key=key))

@@ -12,6 +12,7 @@ from agent_reach.errors import InvalidRequest, ReachError
 from agent_reach.reachctl import exit_codes
 from agent_reach.reachctl.commands import (
     calls,
+    doctor,
     feedback,
     listings,
     local_mesh,
@@ -60,6 +61,7 @@ app.callback()(with_options(_root))
 app.command(rich_help_panel="Run a mesh")(local_mesh.demo)
 app.command(rich_help_panel="Run a mesh")(local_mesh.up)
 _add(app, listings.agents, listings.describe, listings.routes, listings.sidecars, panel="Look")
+_add(app, doctor.doctor, panel="Look")
 _add(app, calls.route, calls.call, calls.task, panel="Call")
 _add(app, feedback.feedback, quality.lint, panel="Improve routing")
 app.command("eval", rich_help_panel="Improve routing")(with_options(quality.evaluate))

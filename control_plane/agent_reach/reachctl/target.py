@@ -40,11 +40,24 @@ class Target:
     def control(self) -> ControlClient:
         from agent_reach.reachctl.control_client import ControlClient
 
+        return ControlClient(*self.control_access)
+
+    @property
+    def has_control(self) -> bool:
+        return bool(self.names_control or self._running)
+
+    @property
+    def sidecar_url(self) -> str | None:
+        """The one that was named, or that `reachctl up` runs. It may be down."""
+        return self._options.url or (self._running.urls[0] if self._running else None)
+
+    @property
+    def control_access(self) -> tuple[list[Address], Token]:
         options, running = self._options, self._running
         address = options.control or (running and running.control)
         token_file = options.token_file or (running and running.token_file)
         if address and token_file:
-            return ControlClient(Address.parse_list(address), Token.read(Path(token_file)))
+            return Address.parse_list(address), Token.read(Path(token_file))
         if address:
             raise InvalidRequest("--control needs --token-file, such as admin.token in its data folder.")
         if token_file or options.url:
@@ -80,7 +93,7 @@ class Target:
 
     def policy(self) -> Policy:
         """The one in force, or the defaults where it cannot be read."""
-        if self.names_control or self._running:
+        if self.has_control:
             return self.control.policy_or_defaults()
         remark("A sidecar does not show the policy, so the default settings are assumed.")
         return Policy()
@@ -96,7 +109,7 @@ class Target:
 
     def agents(self, **filters: str) -> list[ListedAgent]:
         """From the control plane, or from a sidecar where that is all that is known."""
-        source = self.control if self.names_control or self._running else self.sidecar
+        source = self.control if self.has_control else self.sidecar
         found = source.agents(**{name: value for name, value in filters.items() if value})
         return sorted(found, key=lambda agent: (agent.namespace, agent.name, agent.agent_id))
 

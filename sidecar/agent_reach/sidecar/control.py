@@ -55,6 +55,7 @@ class Session:
     """The services of the replica that the stream is open to."""
 
     def __init__(self, channel: grpc.aio.Channel) -> None:
+        self.channel = channel
         self.registry = registry_pb2_grpc.RegistryStub(channel)
         self.claims = claims_pb2_grpc.ClaimsStub(channel)
         self.routing = routing_pb2_grpc.RoutingStub(channel)
@@ -72,6 +73,10 @@ class ControlConnection:
         self._failures = 0
         self._connected = asyncio.Event()
         self._lost_at = asyncio.get_running_loop().time()
+
+    @property
+    def credentials(self) -> Credentials:
+        return self._credentials
 
     async def current_session(self) -> Session | None:
         """The session, after a short wait if it has only just been lost."""

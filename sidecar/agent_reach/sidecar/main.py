@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import argparse
 import asyncio
+import contextlib
 import functools
 import gc
+import ipaddress
 import logging
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from agent_reach.daemon.address import Address
+from agent_reach.daemon.address import Address, is_loopback
 from agent_reach.daemon.data_folder import open_folder, write_addresses
+from agent_reach.daemon.probes import serving_probes
 from agent_reach.daemon.program import Program
 from agent_reach.errors import InvalidRequest, ReachError
 from agent_reach.http.server import HttpServer
@@ -36,6 +39,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _LOOPBACK = "127.0.0.1"
+_OWN_HOST = {"0.0.0.0": _LOOPBACK, "::": "::1"}
 
 
 class _Stop(Exception):
@@ -50,9 +54,15 @@ def main() -> None:
     )
     flag("--token-file", "FILE", "holds the token to join with", parse=Path, required=True)
     flag("--data", "DIR", "keeps this sidecar's key, routes and agents", parse=Path, required=True)
+    flag("--port", "PORT", "the local API's port; 0 takes a free one", parse=_port, default="8899")
     flag(
-        "--port", "PORT", "the local API's port on loopback; 0 takes a free one", parse=_port, default="8899"
+        "--host",
+        "HOST",
+        "the local API's address; whoever reaches it acts as this sidecar, with no credential",
+        parse=_host,
+        default=_LOOPBACK,
     )
+    flag("--http", "HOST:PORT", "serves only /healthz, /readyz and /metrics", parse=Address.parse)
     flag(
         "--grpc-port",
         "PORT",
@@ -81,7 +91,7 @@ def main() -> None:
     flag(
         "--drain",
         "DURATION",
-        "how long running calls get after SIGTERM",
+        "how long running calls get after SIGTERM or reach-sidecar-drain",
         parse=Duration.parse,
         default="120s",
     )
@@ -96,15 +106,22 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
     open_folder(flags.data, exclusive=True)
     credentials = Credentials(flags.data, token)
     control = ControlConnection(flags.control, credentials)
-    gateway = Gateway(control)
+    gateway = Gateway(control, drain_seconds=flags.drain, exposed=not is_loopback(flags.host))
     server = HttpServer(gateway.handle)
     try:
-        await server.start(_LOOPBACK, flags.port)
+        await server.start(flags.host, flags.port)
     except OSError as error:
-        raise Address(_LOOPBACK, flags.port).cannot_listen(error, "--port") from None
-    url = f"http://{_LOOPBACK}:{server.port}"
+        raise Address(flags.host, flags.port).cannot_listen(error, "--port or --host") from None
+    bound = Address(flags.host, server.port)
+    if not is_loopback(bound.host):
+        log.warning("The local API is on %s. Whoever reaches it acts as this sidecar.", bound)
+    url = f"http://{bound._replace(host=_OWN_HOST.get(bound.host, bound.host))}"
+    closing = contextlib.AsyncExitStack()
+    others = await closing.enter_async_context(
+        serving_probes(flags.http, readiness=gateway.readiness, metrics=gateway.metrics)
+    )
     grpc_server = None if flags.grpc_port is None else await _serve_grpc(flags.grpc_port, gateway)
-    write_addresses(flags.data, url=url, **({"grpc": str(grpc_server.address)} if grpc_server else {}))
+    write_addresses(flags.data, url=url, **others, **({"grpc": str(grpc_server.address)} if grpc_server else {}))
     core: Core | None = None
 
     async def start(tasks: asyncio.TaskGroup) -> None:
@@ -140,6 +157,7 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
         if not isinstance(group.exceptions[0], _Stop):
             raise group.exceptions[0] from None
     finally:
+        await closing.aclose()
         if grpc_server:
             await grpc_server.close()
 
@@ -169,8 +187,10 @@ async def _keep_trying(registrations: Registrations, agent: Agent) -> None:
     while True:
         try:
             await registrations.register(agent, keep=False)
+            registrations.awaited.pop(agent.key, None)
             return
         except ReachError as error:
+            registrations.awaited[agent.key] = error.detail
             if error.detail != problem:
                 log.warning(
                     "`%s` is not registered yet; the sidecar keeps trying. %s", agent.name, error.detail
@@ -196,6 +216,13 @@ def _dialable(text: str) -> Address:
     if address.is_wildcard or not address.port:
         raise InvalidRequest(f"--advertise needs a host and a port that others can dial, got {text!r}.")
     return address
+
+
+def _host(text: str) -> str:
+    try:
+        return text if text == "localhost" else str(ipaddress.ip_address(text))
+    except ValueError:
+        raise InvalidRequest(f"--host must be an IP address, such as 0.0.0.0, got {text!r}.") from None
 
 
 def _port(text: str, flag: str = "--port") -> int:

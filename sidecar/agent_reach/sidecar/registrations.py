@@ -43,6 +43,7 @@ class Registrations:
         publisher: Publisher,
     ) -> None:
         self.hosted: dict[str, Hosted] = {}
+        self.awaited: dict[str, str] = {}  # why each --agent that is not hosted yet is not, by key
         self.on_load: Callable[[str, float], None] = lambda _key, _load: None
         self._folder, self._identity, self._enrolment = folder, identity, enrolment
         self._table, self._publisher = table, publisher
@@ -124,7 +125,8 @@ class Registrations:
         self._withdrawn = True
         for key, hosted in self.hosted.items():
             hosted.stop_watching()
-            self._table.instances[key].healthy = False  # the last resort of the chains that are finishing
+            if instance := self._table.instances.get(key):  # none if it came after an earlier drain
+                instance.healthy = False  # the last resort of the chains that are finishing
             self._publisher.want(key, None)
         await self._publisher.caught_up()
 

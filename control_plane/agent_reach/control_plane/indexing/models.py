@@ -81,6 +81,13 @@ class Models:
         state = f"cannot be loaded. {self._failure}" if self._failure and not self._warming else state
         return [f"Matched with {_named(self._serving.model)}, as {_named(wanted)} {state}"]
 
+    def condition(self) -> tuple[bool, bool, str]:
+        """Whether a model serves, whether the policy's has failed, and a sentence that says so."""
+        state = "is ready" if self._serving else "is loading"
+        named = _named(self._mirror.policy.routing.model)
+        said = "".join(self.notes()) or self._failure or f"T{named[1:]} {state}."
+        return bool(self._serving), bool(self._failure), said
+
     def progress(self, question: Question) -> str:
         """What a match is waiting for, as a clause."""
         if catalog := self._serving.catalog if self._serving else self._warming:

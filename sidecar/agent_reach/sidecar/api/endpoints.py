@@ -9,6 +9,7 @@ from typing import NamedTuple
 from agent_reach.http.message import Request, Response
 from agent_reach.model.agent import Agent, AgentList
 from agent_reach.model.call import CallInfo, Decision, Feedback, FeedbackList, ReachReply, ReachRequest, Task
+from agent_reach.model.checkup import Checkup
 from agent_reach.model.codec import to_json
 from agent_reach.sidecar.api import agents, calls, feedback, tasks
 from agent_reach.sidecar.core import Core, Readiness, Status
@@ -147,8 +148,17 @@ ENDPOINTS = (
         bytes,
         ("namespace", "agent"),
     ),
+    Endpoint(
+        "POST",
+        "/v1/drain",
+        "Takes this sidecar's agents out of the mesh until it restarts, and answers once their calls have "
+        "ended or `--drain` has passed. Calls from them still go out.",
+        None,
+        gives=Status,
+    ),
     Endpoint("GET", "/v1/status", "Counts what the sidecar holds right now.", _status, gives=Status),
     Endpoint("GET", "/metrics", "Metrics, for Prometheus.", _metrics, gives=bytes),
+    Endpoint("GET", "/v1/doctor", "Checks each leg of a call, and says what to try.", None, gives=Checkup),
     Endpoint("GET", "/healthz", "Answers while the process runs.", None),
     Endpoint(
         "GET",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+import ipaddress
 from collections.abc import Awaitable
 from urllib.parse import urlsplit
 
@@ -17,7 +18,7 @@ from agent_reach.sidecar.api import proxy
 from agent_reach.sidecar.api.endpoints import ENDPOINTS, Endpoint
 from agent_reach.sidecar.api.openapi import openapi_document
 from agent_reach.sidecar.control import ControlConnection
-from agent_reach.sidecar.core import Core
+from agent_reach.sidecar.core import Core, Readiness
 
 _STARTUP_WAIT_SECONDS = 5
 
@@ -25,8 +26,9 @@ _STARTUP_WAIT_SECONDS = 5
 class Gateway:
     """It listens from the start, so that it can say why the sidecar is not ready."""
 
-    def __init__(self, control: ControlConnection) -> None:
-        self._control = control
+    def __init__(self, control: ControlConnection, *, drain_seconds: float, exposed: bool) -> None:
+        """`exposed` says that other hosts can reach it."""
+        self._control, self._drain_seconds, self._exposed = control, drain_seconds, exposed
         self._core: Core | None = None
         self._opened = asyncio.Event()
 
@@ -39,7 +41,8 @@ class Gateway:
             return self._proxy(request)
         headers = request.headers
         host = headers.get(b"host", b"localhost")
-        if not _is_local(host) or (b"origin" in headers and headers[b"origin"] != b"http://" + host):
+        foreign_origin = b"origin" in headers and headers[b"origin"] != b"http://" + host
+        if foreign_origin or not _is_own(host, self._exposed):
             raise Forbidden(
                 "The local API is for programs on this host. Call it at 127.0.0.1, and not from a web page."
             )
@@ -53,13 +56,31 @@ class Gateway:
             return Response(200, b'{"ok":true}')
         if endpoint.path == "/openapi.json":
             return Response(200, to_json(openapi_document()))
+        if endpoint.path == "/v1/doctor":
+            from agent_reach.sidecar.doctor.legs import examine
+
+            return Response(200, to_json(await examine(self._core, self._control)))
         if endpoint.handler:
             return await endpoint.handler(await self.core(), request)
-        return Response(200, to_json((await self.core(0)).readiness()))
+        if endpoint.path == "/v1/drain":
+            core = await self.core()
+            await core.drain(self._drain_seconds)
+            return Response(200, to_json(core.status()))
+        return Response(200, to_json(await self.readiness()))
+
+    async def readiness(self) -> Readiness:
+        return (await self.core(0)).readiness()
+
+    async def metrics(self) -> bytes:
+        from agent_reach.sidecar.telemetry.metrics import render_metrics  # only a scraped sidecar pays for it
+
+        return render_metrics(await self.core(0))
 
     async def _proxy(self, request: Request) -> Response:
         if proxy.is_for_an_agent(request):
             return await proxy.to_agent(await self.core(), request)
+        if self._exposed:  # or it would be an open proxy into its network, and to its agents' own ports
+            raise Forbidden("With --host, the sidecar proxies only to agents. Put other hosts in NO_PROXY.")
         return await proxy.to_elsewhere(request)
 
     async def core(self, patience: float = _STARTUP_WAIT_SECONDS) -> Core:
@@ -72,10 +93,11 @@ class Gateway:
 
 
 @functools.lru_cache(maxsize=16)
-def _is_local(host: bytes) -> bool:
-    """A page can point its own name at 127.0.0.1, but the browser then sends that name as Host."""
+def _is_own(host: bytes, exposed: bool) -> bool:
+    """A page can point its own name at 127.0.0.1, but the browser then sends that name as Host, never an address."""
     try:
-        return is_loopback(urlsplit("//" + host.decode()).hostname or "")
+        name = urlsplit("//" + host.decode()).hostname or ""
+        return is_loopback(name) or (exposed and not ipaddress.ip_address(name).is_unspecified)
     except ValueError:
         return False
 

@@ -1,0 +1,1 @@
+"""Finds the broken leg of a call. Imported only when asked for."""
