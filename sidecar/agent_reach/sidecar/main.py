@@ -121,7 +121,9 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
         serving_probes(flags.http, readiness=gateway.readiness, metrics=gateway.metrics)
     )
     grpc_server = None if flags.grpc_port is None else await _serve_grpc(flags.grpc_port, gateway)
-    write_addresses(flags.data, url=url, **others, **({"grpc": str(grpc_server.address)} if grpc_server else {}))
+    write_addresses(
+        flags.data, url=url, **others, **({"grpc": str(grpc_server.address)} if grpc_server else {})
+    )
     core: Core | None = None
 
     async def start(tasks: asyncio.TaskGroup) -> None:

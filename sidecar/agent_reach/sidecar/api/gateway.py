@@ -94,7 +94,7 @@ class Gateway:
 
 @functools.lru_cache(maxsize=16)
 def _is_own(host: bytes, exposed: bool) -> bool:
-    """A page can point its own name at 127.0.0.1, but the browser then sends that name as Host, never an address."""
+    """A page can point its own name at 127.0.0.1, but the browser then sends that name as Host."""
     try:
         name = urlsplit("//" + host.decode()).hostname or ""
         return is_loopback(name) or (exposed and not ipaddress.ip_address(name).is_unspecified)

@@ -1,0 +1,47 @@
+"""The `--http` port: what probes and Prometheus ask, and nothing that changes anything."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from agent_reach.daemon.address import Address
+from agent_reach.errors import InvalidRequest, NotFound
+from agent_reach.http.message import Request, Response
+from agent_reach.http.server import HttpServer
+from agent_reach.model.codec import to_json
+
+_METRICS_HEADER = b"content-type: text/plain; version=0.0.4; charset=utf-8\r\n"
+
+
+@contextlib.asynccontextmanager
+async def serving_probes(
+    address: Address | None,
+    *,
+    readiness: Callable[[], Awaitable[object]],
+    metrics: Callable[[], Awaitable[bytes]],
+) -> AsyncIterator[dict[str, str]]:
+    """Yields its entry for `write_addresses`. `readiness` raises a `ReachError` that says why not."""
+    if address is None:
+        yield {}
+        return
+
+    async def handle(request: Request) -> Response:
+        path = request.target.partition(b"?")[0]
+        if path not in (b"/healthz", b"/readyz", b"/metrics"):
+            raise NotFound("This port serves only /healthz, /readyz and /metrics.")
+        if request.method not in (b"GET", b"HEAD"):
+            raise InvalidRequest(f"{path.decode()} takes GET.", status=405)
+        if path == b"/metrics":
+            return Response(200, await metrics(), _METRICS_HEADER)
+        return Response(200, to_json(await readiness() if path == b"/readyz" else {"ok": True}))
+
+    server = HttpServer(handle)
+    try:
+        await server.start(*address)
+    except OSError as error:
+        raise address.cannot_listen(error, "--http") from None
+    try:
+        yield {"http": f"http://{Address(address.host, server.port)}"}
+    finally:
+        await server.close()
