@@ -14,6 +14,8 @@ LEGS: tuple[Leg, ...] = get_args(Leg)
 
 
 class Finding(Struct, frozen=True):
+    """What one check found."""
+
     leg: Leg
     status: Verdict
     detail: str
