@@ -21,10 +21,13 @@ def free_ports(count):
 
 
 class Member:
-    def __init__(self, data, client_port, peer_port):
+    def __init__(self, data, client_port, peer_port, flags, tls):
         self.data, self.address = data, Address("127.0.0.1", client_port)
-        self.url, self.peer_url = f"http://{self.address}", f"http://127.0.0.1:{peer_port}"
-        self.process = None
+        self.url, self.peer_url = (
+            f"http{'s' if tls else ''}://{self.address}",
+            f"http://127.0.0.1:{peer_port}",
+        )
+        self.process, self._flags, self._tls = None, flags, tls
 
     def launch(self, cluster):
         flags = {
@@ -37,7 +40,7 @@ class Member:
             "initial-cluster": ",".join(f"{member.data.name}={member.peer_url}" for member in cluster),
             "heartbeat-interval": 50,
             "election-timeout": 500,
-        }
+        } | self._flags
         command = [program("etcd"), *(f"--{name}={value}" for name, value in flags.items())]
         with self.data.with_suffix(".log").open("ab") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log, env={})
@@ -62,7 +65,7 @@ class Member:
 
     def _get(self, path):
         try:
-            return httpx.get(self.url + path, timeout=1, trust_env=False, verify=False).text
+            return httpx.get(self.url + path, timeout=1, trust_env=False, verify=self._tls or False).text
         except httpx.TransportError:
             return ""
 
@@ -70,10 +73,13 @@ class Member:
 class Etcd:
     """`with Etcd(folder, 3) as etcd:` gives a running cluster; `etcd.urls` is a value for --etcd."""
 
-    def __init__(self, folder, size=1):
+    def __init__(self, folder, size=1, *, flags=None, tls=None):
+        """`flags` are more of etcd's. With `tls`, an SSL context that it accepts, it serves https."""
         folder.mkdir(parents=True, exist_ok=True)
         ports = free_ports(2 * size)
-        self.members = [Member(folder / f"etcd{n}", ports[2 * n], ports[2 * n + 1]) for n in range(size)]
+        self.members = [
+            Member(folder / f"etcd{n}", ports[2 * n], ports[2 * n + 1], flags or {}, tls) for n in range(size)
+        ]
         self.addresses = [member.address for member in self.members]
         self.urls = ",".join(member.url for member in self.members)
 

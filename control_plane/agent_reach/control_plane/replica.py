@@ -29,6 +29,7 @@ from agent_reach.control_plane.services.admin import AdminService
 from agent_reach.control_plane.services.claims import ClaimsService
 from agent_reach.control_plane.services.doctor import DoctorService
 from agent_reach.control_plane.services.identity import IdentityService
+from agent_reach.control_plane.services.records import RecordsService
 from agent_reach.control_plane.services.registry import RegistryService
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.epochs import begin_epoch
@@ -45,6 +46,7 @@ from agent_reach.v1.admin_pb2_grpc import add_AdminServicer_to_server
 from agent_reach.v1.claims_pb2_grpc import add_ClaimsServicer_to_server
 from agent_reach.v1.doctor_pb2_grpc import add_DoctorServicer_to_server
 from agent_reach.v1.identity_pb2_grpc import add_IdentityServicer_to_server
+from agent_reach.v1.records_pb2_grpc import add_RecordsServicer_to_server
 from agent_reach.v1.registry_pb2_grpc import add_RegistryServicer_to_server
 from agent_reach.v1.routing_pb2_grpc import add_RoutingServicer_to_server
 
@@ -112,6 +114,7 @@ async def _serve(settings: Settings, store: Store, authority: Authority, seed: S
         mesh = Listener(settings.mesh_listen, "--mesh-listen", certificate.server_credentials(mutual=True))
         admin = AdminService(tokens, mirror, distribution, registrar, policies)
         public.add("Admin", add_AdminServicer_to_server, admin)
+        public.add("Records", add_RecordsServicer_to_server, RecordsService(authority, tokens, store, mirror))
         registry = RegistryService(registrar, presence, distribution, certificate, policy_copies)
         mesh.add("Registry", add_RegistryServicer_to_server, registry)
         ledger = Ledger(store, Quota(store, settings.max_claims), retention)

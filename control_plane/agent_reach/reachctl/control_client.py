@@ -1,10 +1,11 @@
 """The control plane's API for people: listings, policy, tokens, matching and feedback."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import grpc
 
+from agent_reach.control_plane.backup.archive import PIECE
 from agent_reach.daemon.address import Address
 from agent_reach.errors import Forbidden, Unavailable
 from agent_reach.model.agent import AGENT, ListedAgent
@@ -19,6 +20,8 @@ from agent_reach.v1 import (
     admin_pb2_grpc,
     doctor_pb2,
     doctor_pb2_grpc,
+    records_pb2,
+    records_pb2_grpc,
     routing_pb2,
     routing_pb2_grpc,
 )
@@ -28,6 +31,7 @@ Reply = TypeVar("Reply")
 
 WAIT_FOR_MODEL = 300
 _TIMEOUT = 20
+_WHOLE_STORE_TIMEOUT = 3600
 
 
 class ControlClient:
@@ -37,6 +41,7 @@ class ControlClient:
         self._token = token
         self._channel = _connect(replicas, token)
         self._admin = admin_pb2_grpc.AdminStub(self._channel)
+        self._records = records_pb2_grpc.RecordsStub(self._channel)
         self._routing = routing_pb2_grpc.RoutingStub(self._channel)
 
     def agents(self, **filters: str) -> list[ListedAgent]:
@@ -95,6 +100,23 @@ class ControlClient:
 
     def remove_feedback(self, ids: Iterable[str]) -> routing_pb2.FeedbackList:
         return self._call(self._routing.RemoveFeedback, routing_pb2.RemoveFeedbackRequest(ids=ids))
+
+    def audit(self, namespace: str, action: str, limit: int) -> Sequence[records_pb2.AuditEntry]:
+        request = records_pb2.ListAuditRequest(namespace=namespace, action=action, limit=limit)
+        return self._call(self._records.ListAudit, request).entries
+
+    def backup(self) -> bytes:
+        def download(request: records_pb2.BackupRequest, **options: Any) -> bytes:
+            return b"".join(piece.content for piece in self._records.Backup(request, **options))
+
+        return self._call(download, records_pb2.BackupRequest(), _WHOLE_STORE_TIMEOUT)
+
+    def restore(self, content: bytes, *, force: bool) -> records_pb2.RestoreResponse:
+        pieces = (
+            records_pb2.RestorePiece(content=content[start : start + PIECE], force=force)
+            for start in range(0, len(content), PIECE)
+        )
+        return self._call(self._records.Restore, pieces, _WHOLE_STORE_TIMEOUT)
 
     def _call(self, method: Callable[..., Reply], request: object, timeout: float = _TIMEOUT) -> Reply:
         try:

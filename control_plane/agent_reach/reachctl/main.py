@@ -18,6 +18,7 @@ from agent_reach.reachctl.commands import (
     local_mesh,
     policy,
     quality,
+    records,
     registration,
     tokens,
 )
@@ -66,6 +67,7 @@ _add(app, calls.route, calls.call, calls.task, panel="Call")
 _add(app, feedback.feedback, quality.lint, panel="Improve routing")
 app.command("eval", rich_help_panel="Improve routing")(with_options(quality.evaluate))
 _add(app, registration.register, registration.deregister, panel="Change")
+_add(app, records.audit, records.backup, records.restore, panel="Operate")
 _add_group(
     "policy",
     "Read and change the policy.",

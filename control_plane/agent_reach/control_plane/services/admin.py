@@ -68,9 +68,7 @@ class AdminService(AdminServicer):
 
     @typed_errors
     async def Evict(self, request: pb.EvictRequest, context: Context) -> pb.EvictResponse:
-        self._require_admin(context)
-        await self._registrar.evict(request.key)
-        log.info("Evicted %s", request.key)
+        await self._registrar.evict(request.key, self._require_admin(context))
         return pb.EvictResponse()
 
     @typed_errors
@@ -80,14 +78,13 @@ class AdminService(AdminServicer):
 
     @typed_errors
     async def ApplyPolicy(self, request: pb.ApplyPolicyRequest, context: Context) -> PolicyRevision:
-        self._require_admin(context)
+        actor = self._require_admin(context)
         based_on = request.based_on if request.HasField("based_on") else None
         await self._mirror.following()
         applied = await self._policies.apply(
-            POLICY.from_json(request.document.encode()), request.note, based_on
+            POLICY.from_json(request.document.encode()), request.note, based_on, actor
         )
         await self._mirror.reach(applied.store_revision)
-        log.info("Applied policy revision %d", applied.record.revision)
         return to_message(applied.record)
 
     @typed_errors
@@ -104,8 +101,10 @@ class AdminService(AdminServicer):
             token=self._tokens.for_joining(request.namespace, request.agent).reveal()
         )
 
-    def _require_admin(self, context: Context) -> None:
-        if token_claims(context, self._tokens).role != "admin":
+    def _require_admin(self, context: Context) -> str:
+        """Returns the caller's name in the audit log."""
+        if (claims := token_claims(context, self._tokens)).role != "admin":
             raise Forbidden(
                 "This needs the admin token. Use admin.token from the control plane's data folder."
             )
+        return f"token {claims.id}"

@@ -1,0 +1,1 @@
+"""Copies the store to a file and back, while the mesh runs."""

@@ -1,0 +1,96 @@
+"""The Records service: the audit log, backup and restore."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+
+from agent_reach.control_plane.audit import Audit
+from agent_reach.control_plane.backup.archive import PIECE, Archive
+from agent_reach.control_plane.backup.restoration import Restoration, check_unused
+from agent_reach.control_plane.identity.authority import ROOT_FILE, Authority
+from agent_reach.control_plane.identity.tokens import Tokens
+from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.services.calls import Context, token_claims, typed_errors
+from agent_reach.control_plane.store import layout
+from agent_reach.control_plane.store.interface import Store
+from agent_reach.errors import Forbidden, InvalidRequest, TooLarge
+from agent_reach.model.names import within
+from agent_reach.v1 import records_pb2 as pb
+from agent_reach.v1.records_pb2_grpc import RecordsServicer
+
+_MOST_ENTRIES = 10_000
+_LARGEST_BACKUP = 8 << 30  # the most that etcd is meant to hold
+
+
+class RecordsService(RecordsServicer):
+    def __init__(self, authority: Authority, tokens: Tokens, store: Store, mirror: Mirror) -> None:
+        self._authority, self._tokens, self._store, self._mirror = authority, tokens, store, mirror
+        self._audit = Audit(store)
+
+    @typed_errors
+    async def ListAudit(self, request: pb.ListAuditRequest, context: Context) -> pb.ListAuditResponse:
+        scope = token_claims(context, self._tokens).scope
+        if not within(namespace := request.namespace or scope, scope):
+            raise Forbidden(f"This token sees only `{scope}`. Use a token for the other namespace.")
+        if not 1 <= request.limit <= _MOST_ENTRIES:
+            raise InvalidRequest(f"Give a `limit` from 1 to {_MOST_ENTRIES:,}.")
+        return pb.ListAuditResponse(
+            entries=[
+                pb.AuditEntry(at=r.at, actor=r.actor, action=r.action, subject=r.subject, scope=r.scope)
+                for r in await self._audit.newest(namespace, limit=request.limit, action=request.action)
+            ]
+        )
+
+    @typed_errors
+    async def Backup(self, request: pb.BackupRequest, context: Context) -> None:  # type: ignore[override]
+        content = memoryview(await self._save(self._admin(context)))
+        for start in range(0, len(content), PIECE):
+            await context.write(pb.BackupPiece(content=bytes(content[start : start + PIECE])))
+
+    @typed_errors
+    async def Restore(self, request_iterator: object, context: Context) -> pb.RestoreResponse:
+        actor = self._admin(context)
+        archive, force = await _receive(context)
+        restoration = await asyncio.to_thread(Restoration, archive)
+        if restoration.root.fingerprint != self._authority.fingerprint:
+            raise Forbidden(
+                "The backup is of a mesh with another root, and nothing was changed. "
+                f"Start reach-control on an empty store with that mesh's {ROOT_FILE}, then restore."
+            )
+        await self._mirror.following()
+        if not force:
+            await check_unused(self._store)
+        await self._audit.record(actor, "backup.restore", f"store revision {archive.revision}", "")
+        added = await restoration.into(self._store, self._mirror)
+        return pb.RestoreResponse(
+            made_at=archive.made_at,
+            added=added,
+            kept_later_policy=restoration.has_other_policy_than(self._mirror),
+        )
+
+    async def _save(self, actor: str) -> bytearray:
+        items, revision = await self._store.scan(layout.PREFIX)
+        await self._audit.record(actor, "backup.create", f"store revision {revision}", "")
+        return await asyncio.to_thread(
+            Archive(time.time(), revision, {i.key: i.value for i in items}).to_bytes
+        )
+
+    def _admin(self, context: Context) -> str:
+        """The caller's name in the audit log."""
+        claims = token_claims(context, self._tokens)
+        if claims.role != "admin":
+            raise Forbidden(
+                "This needs the admin token. Use admin.token from the control plane's data folder."
+            )
+        return f"token {claims.id}"
+
+
+async def _receive(context: Context) -> tuple[Archive, bool]:
+    content, force = bytearray(), False
+    while isinstance(piece := await context.read(), pb.RestorePiece):
+        content += piece.content
+        force = piece.force
+        if len(content) > _LARGEST_BACKUP:
+            raise TooLarge(f"The backup is over the limit of {_LARGEST_BACKUP >> 30} GiB. Check the file.")
+    return await asyncio.to_thread(Archive.from_bytes, content), force

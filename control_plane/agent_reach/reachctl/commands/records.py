@@ -1,0 +1,88 @@
+"""Commands for the audit log and for backups."""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from agent_reach.errors import InvalidRequest
+from agent_reach.reachctl.options import Namespace, Options
+
+
+def audit(
+    options: Options,
+    namespace: Namespace = "",
+    action: Annotated[str, typer.Option(help="Only actions that start with this, such as token.")] = "",
+    limit: Annotated[int, typer.Option(min=1, max=10_000, help="How many entries.")] = 50,
+) -> None:
+    """List changes to the policy, tokens and registrations, newest first."""
+    from agent_reach.reachctl.output import print_table, remark, show
+    from agent_reach.reachctl.target import Target
+
+    entries = [
+        {"time": _utc(e.at), "actor": e.actor, "action": e.action, "namespace": e.scope, "subject": e.subject}
+        for e in Target(options).control.audit(namespace, action, limit)
+    ]
+
+    def for_people() -> None:
+        if entries:
+            print_table(
+                [name.upper() for name in entries[0]], ([v or "*" for v in e.values()] for e in entries)
+            )
+        else:
+            remark("The audit log has no such entry that this token may see.")
+
+    show(options, entries, for_people)
+
+
+def backup(
+    options: Options,
+    file: Annotated[Path, typer.Argument(help="Where to write it.")],
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+) -> None:
+    """Save the control plane's store to a file, while the mesh runs."""
+    from agent_reach.control_plane.backup.archive import checked_body
+    from agent_reach.daemon.data_folder import write_private
+    from agent_reach.reachctl.output import remark, show
+    from agent_reach.reachctl.target import Target
+
+    try:
+        if file.exists() and not (force and file.is_file()):
+            raise InvalidRequest(f"{file} exists. Choose another name, or replace a file with --force.")
+        content = Target(options).control.backup()
+        checked_body(content)
+        write_private(file, content)
+    except OSError as error:
+        raise InvalidRequest(f"Cannot write {file}: {error.strerror}. Choose another place.") from None
+    show(options, {"file": str(file), "bytes": len(content)}, lambda: print(f"Saved {len(content):,} bytes."))
+    remark("The root key is not in it. Keep a copy of root.pem too: a restore needs it.")
+
+
+def restore(
+    options: Options,
+    file: Annotated[Path, typer.Argument(help="What `reachctl backup` wrote.")],
+    force: Annotated[bool, typer.Option("--force", help="Even if the store is in use.")] = False,
+) -> None:
+    """Add to the store what it lacks from a backup of the same mesh."""
+    from agent_reach.control_plane.backup.archive import checked_body
+    from agent_reach.reachctl.output import remark, show
+    from agent_reach.reachctl.target import Target
+
+    try:
+        checked_body(content := file.read_bytes())
+    except OSError as error:
+        raise InvalidRequest(f"Cannot read {file}: {error.strerror}. Check the path.") from None
+    done = Target(options).control.restore(content, force=force)
+    made_at, added = _utc(done.made_at), dict(sorted(done.added.items()))
+    listed = ", ".join(f"{kind} {count:,}" for kind, count in added.items()) or "nothing"
+    report = {"made_at": made_at, "added": added, "kept_later_policy": done.kept_later_policy}
+    show(options, report, lambda: print(f"Restored the backup of {made_at}. Added: {listed}."))
+    if done.kept_later_policy:
+        remark(
+            "The mesh's policy is later than the backup's, and still holds. See `reachctl policy history`."
+        )
+
+
+def _utc(moment: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment))
