@@ -3,7 +3,7 @@
 import asyncio
 import json
 
-from agent_reach.control_plane.policies import Policies
+from agent_reach.control_plane.policies import Policies, to_message
 from agent_reach.control_plane.registry.distribution import Distribution
 from agent_reach.control_plane.registry.mirror import Mirror
 from agent_reach.control_plane.registry.registrar import Registrar
@@ -24,10 +24,14 @@ def sidecar_record(address="127.0.0.1:7000", scope=""):
     return layout.SidecarRecord(scope, address, "host", "1")
 
 
+def unsealed(record, _scope):
+    return to_message(record)
+
+
 class Parts:
     def __init__(self, store):
         self.store, self.mirror, self._tasks = store, Mirror(), []
-        self.registrar, self.distribution = Registrar(store, self.mirror), Distribution(self.mirror)
+        self.registrar, self.distribution = Registrar(store, self.mirror), Distribution(self.mirror, unsealed)
 
     async def __aenter__(self):
         self.run(self.mirror.follow(self.store, lambda: begin_epoch(self.store)))

@@ -14,7 +14,7 @@ from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Item, Listing
 from agent_reach.model.names import SidecarIdentity
 from agent_reach.model.policy import POLICY
-from tests.control_plane.parts import Table, document, sidecar_record
+from tests.control_plane.parts import Table, document, sidecar_record, unsealed
 
 FINANCE, SUPPORT = SidecarIdentity("f", "finance"), SidecarIdentity("s", "support")
 INVOICES = document("invoices", "finance/eu", ["total", "refund"])
@@ -58,7 +58,7 @@ def test_a_grant_shows_no_schema_of_another_capability():
 
 async def test_nothing_is_sent_before_the_mirror_has_loaded():
     mirror = Mirror()
-    with Distribution(mirror).subscribe(FINANCE) as subscriber:
+    with Distribution(mirror, unsealed).subscribe(FINANCE) as subscriber:
         first = asyncio.create_task(subscriber.next_update())
         await asyncio.sleep(0)
         assert not first.done()
@@ -150,7 +150,7 @@ MESHES = st.builds(
 @given(st.lists(st.tuples(MESHES, st.booleans()), min_size=2, max_size=8))
 def test_deltas_add_up_to_a_fresh_snapshot_however_many_are_skipped(steps):
     mirror, sidecars = Mirror(), [FINANCE, SUPPORT, SUPPORT._replace(id="x")]
-    distribution = Distribution(mirror)
+    distribution = Distribution(mirror, unsealed)
     with contextlib.ExitStack() as stack:
         followers = [(s, stack.enter_context(distribution.subscribe(s)), Table()) for s in sidecars]
         for mesh, reads in steps:
@@ -160,6 +160,6 @@ def test_deltas_add_up_to_a_fresh_snapshot_however_many_are_skipped(steps):
                     table.apply(update)
                 fresh = Mirror()
                 fresh.load(mesh)
-                with Distribution(fresh).subscribe(sidecar) as newcomer:
+                with Distribution(fresh, unsealed).subscribe(sidecar) as newcomer:
                     expected = Table().apply(newcomer.take_update())
                 assert (table.instances, table.policy) == (expected.instances, expected.policy)

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import functools
+
 import msgspec
 
 from agent_reach.control_plane.identity.authority import Authority
 from agent_reach.control_plane.identity.seals import Seals
 from agent_reach.control_plane.policies import Policies, to_message, to_restore
 from agent_reach.control_plane.registry.mirror import Mirror
-from agent_reach.control_plane.store.layout import PolicyRecord, Provenance
+from agent_reach.control_plane.registry.visibility import share_of
+from agent_reach.control_plane.store.layout import PolicyRecord
 from agent_reach.control_plane.store.upkeep import persist
+from agent_reach.model.codec import to_json
+from agent_reach.model.policy import POLICY, Policy
 from agent_reach.v1.registry_pb2 import PolicyRevision
 
 
@@ -17,17 +22,19 @@ class PolicyCopies:
     def __init__(self, authority: Authority, policies: Policies, mirror: Mirror) -> None:
         self._seals, self._policies, self._mirror = Seals(authority, b"policy"), policies, mirror
 
-    def sealed(self, record: PolicyRecord) -> PolicyRevision:
+    def sealed(self, record: PolicyRecord, scope: str) -> PolicyRevision:
+        """A tenant can read only its share. The whole is in the seal, so any sidecar can bring it back."""
         message = to_message(record)
-        message.seal = self._seals.seal(_content(record), msgspec.json.encode(record.provenance))
+        if scope:
+            message.document, message.note = to_json(share_of(_parsed(record.document), scope)).decode(), ""
+        message.seal = self._seals.seal(_content(message), msgspec.msgpack.encode(record))
         return message
 
     async def take_back(self, offered: PolicyRevision) -> None:
         """Returns once the mirror has this policy or a later one. Asks the store only if it lacks it."""
         if not (enclosure := self._seals.open(_content(offered), offered.seal)):
             return
-        provenance = msgspec.json.decode(enclosure, type=Provenance)
-        copy = PolicyRecord(offered.revision, offered.document, offered.applied_at, offered.note, provenance)
+        copy = msgspec.msgpack.decode(enclosure, type=PolicyRecord)
 
         async def put_back() -> None:
             if to_restore(self._mirror.policy_record, copy):
@@ -37,5 +44,10 @@ class PolicyCopies:
         await persist("put the policy back", put_back)
 
 
-def _content(policy: PolicyRecord | PolicyRevision) -> bytes:
+@functools.lru_cache(maxsize=1)
+def _parsed(document: str) -> Policy:
+    return POLICY.from_json(document.encode())
+
+
+def _content(policy: PolicyRevision) -> bytes:
     return msgspec.msgpack.encode((policy.revision, policy.document, policy.applied_at, policy.note))

@@ -170,6 +170,20 @@ class Grant(Document, frozen=True):
         check_namespace("to", self.to)
 
 
+class ServiceAccountRule(Document, frozen=True):
+    scope: Annotated[str | None, Meta(description="The mesh namespace that they get; null refuses them.")]
+    namespace: Annotated[str, Meta(description="A Kubernetes namespace. Left out, any.")] = ""
+    name: Annotated[str, Meta(description="A ServiceAccount in it. Left out, any.")] = ""
+
+    def __post_init__(self) -> None:
+        if self.scope is not None:
+            check_namespace("scope", self.scope)
+        if self.name and not self.namespace:
+            raise ValueError(
+                "`name` needs a `namespace`, or any team could make a ServiceAccount of that name"
+            )
+
+
 class Override(Document, frozen=True, omit_defaults=True):
     """Other settings for some targets. Each section gives only the keys that differ."""
 
@@ -220,6 +234,10 @@ class Policy(Document, frozen=True, dict=True):
         bool, Meta(description="A caller sees only its namespace, those below it, and grants.")
     ] = True
     grants: Annotated[tuple[Grant, ...], Meta(description="Exceptions to isolation.")] = ()
+    service_accounts: Annotated[
+        tuple[ServiceAccountRule, ...],
+        Meta(description="Scopes for pods. The first match counts; with none, a pod gets its own namespace."),
+    ] = ()
     redact: Annotated[
         tuple[Annotated[str, Meta(pattern=r"\A[^.]+(\.[^.]+)*\Z")], ...],
         Meta(description="Dotted paths of fields to remove from context, payloads and results."),
@@ -253,6 +271,17 @@ class Policy(Document, frozen=True, dict=True):
             and (capability is None or not grant.capabilities or capability in grant.capabilities)
             for grant in self.grants
         )
+
+    def callers_within(self, scope: str) -> set[str]:
+        """Namespaces that between them may use all that any caller within `scope` may."""
+        return {scope} | {grant.source for grant in self.grants if within(grant.source, scope)}
+
+    def scope_of_service_account(self, namespace: str, name: str) -> str | None:
+        """None for one that may not join."""
+        fitting = (
+            r for r in self.service_accounts if r.namespace in ("", namespace) and r.name in ("", name)
+        )
+        return next((rule.scope for rule in fitting), namespace)
 
     def _narrowed_by(self, indexes: tuple[int, ...]) -> Policy:
         narrowed: dict[tuple[int, ...], Policy] = self.__dict__["narrowed"]

@@ -310,7 +310,9 @@ class PolicyRevision(_message.Message):
     note: _builtins.str
     """who applied it, and how"""
     seal: _builtins.bytes
-    """on the route stream: lets the control plane recognise the revision as its own"""
+    """On the route stream, where `document` holds only what bears on the sidecar's scope: the whole
+    revision, which only the control plane can read or make.
+    """
     def __init__(
         self,
         *,

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import hmac
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
 from agent_reach.control_plane.identity.authority import Authority
-
-_MAC_BYTES = 32
 
 
 class Seals:
     def __init__(self, authority: Authority, purpose: bytes) -> None:
-        self._key = authority.derive_key(b"agent-reach seal 1 " + purpose)
+        self._cipher = AESSIV(authority.derive_key(b"agent-reach seal 2 " + purpose))
 
     def seal(self, content: bytes, enclosure: bytes) -> bytes:
-        """Vouches for `content`, which travels beside the seal, and for `enclosure`, which travels in it."""
-        signed = len(content).to_bytes(8) + content + enclosure
-        return hmac.digest(self._key, signed, "sha256") + enclosure
+        """Vouches for `content`, which travels beside the seal, and hides `enclosure` in it."""
+        return self._cipher.encrypt(enclosure, [content])
 
     def open(self, content: bytes, seal: bytes) -> bytes | None:
         """The enclosure, if this mesh made the seal for this content."""
-        enclosure = seal[_MAC_BYTES:]
-        return enclosure if hmac.compare_digest(seal, self.seal(content, enclosure)) else None
+        try:
+            return self._cipher.decrypt(seal, [content])
+        except InvalidTag:
+            return None

@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from agent_reach.control_plane.policies import to_message
 from agent_reach.control_plane.registry.documents import AgentDocument
 from agent_reach.control_plane.registry.mirror import Changed, Mirror
 from agent_reach.control_plane.registry.visibility import Sight
@@ -152,7 +151,8 @@ class Subscriber:
 
 
 class Distribution:
-    def __init__(self, mirror: Mirror, present: Presenter = to_message) -> None:
+    def __init__(self, mirror: Mirror, present: Callable[[PolicyRecord, str], PolicyRevision]) -> None:
+        """`present` gives the policy as a scope is to be told it."""
         self._mirror, self._present = mirror, present
         self._whole: dict[str, Route] = {}
         self._views: dict[str, _View] = {}
@@ -174,7 +174,9 @@ class Distribution:
     @contextlib.contextmanager
     def subscribe(self, sidecar: SidecarIdentity) -> Iterator[Subscriber]:
         view = self._views[sidecar.scope] = self._view_of(sidecar.scope)
-        subscriber = Subscriber(sidecar.id, view, self._whole, self._mirror, self._present)
+        subscriber = Subscriber(
+            sidecar.id, view, self._whole, self._mirror, lambda record: self._present(record, sidecar.scope)
+        )
         view.subscribers.add(subscriber)
         namesakes = self._subscribers.setdefault(sidecar.id, set())
         namesakes.add(subscriber)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from msgspec.structs import replace
+
 from agent_reach.control_plane.registry.documents import AgentDocument
 from agent_reach.model.names import within
-from agent_reach.model.policy import Policy
+from agent_reach.model.policy import Override, Policy, Quotas
 
 _UNLISTED = "\0"  # no capability has this name, so it is allowed only where every capability is
 
@@ -14,7 +16,7 @@ class Sight:
 
     def __init__(self, policy: Policy, scope: str) -> None:
         self._policy = policy
-        self._callers = {scope} | {grant.source for grant in policy.grants if within(grant.source, scope)}
+        self._callers = policy.callers_within(scope)
 
     def of(self, document: AgentDocument) -> AgentDocument | None:
         """The document, whole or cut down to what is granted; None if nothing is."""
@@ -28,3 +30,28 @@ class Sight:
 
     def _allows(self, namespace: str, capability: str | None) -> bool:
         return any(self._policy.allows(caller, namespace, capability) for caller in self._callers)
+
+
+def share_of(policy: Policy, scope: str) -> Policy:
+    """What a sidecar needs of the policy to call and be called within `scope`, and no more."""
+    held = [grant for grant in policy.grants if _overlap(grant.source, scope)]
+
+    def may_apply(override: Override) -> bool:
+        if not policy.namespace_isolation or _overlap(override.namespace, scope):
+            return True
+        return any(
+            _overlap(override.namespace, grant.to)
+            and (not grant.capabilities or override.capability in ("", *grant.capabilities))
+            for grant in held
+        )
+
+    return replace(
+        policy,
+        grants=tuple(g for g in policy.grants if _overlap(g.source, scope) or _overlap(g.to, scope)),
+        overrides=tuple(filter(may_apply, policy.overrides)),
+        quotas=Quotas(),  # only the control plane holds anyone to them
+    )
+
+
+def _overlap(one: str, other: str) -> bool:
+    return within(one, other) or within(other, one)
