@@ -104,7 +104,7 @@ class Core:
         self._claims, self._results = Claims(control), Shelf(folder / "results.sqlite")
         keeper = Keeper(self._claims, self._results)
         self.inbound = Inbound(
-            identity.id, self.registrations.hosted, self._ledger, keeper, timers, self.recorder
+            identity.id, self.registrations.hosted, table, self._ledger, keeper, timers, self.recorder
         )
         self._listener = Listener(self.inbound)
         self.registrations.on_load = self._listener.announce_load

@@ -18,6 +18,7 @@ from agent_reach.sidecar.ledger import Ledger
 from agent_reach.sidecar.link.execution import Execution
 from agent_reach.sidecar.link.messages import AccountQuery, Call, Charge, Fetch, Reply, Settle
 from agent_reach.sidecar.replies import assign_blame, read_reply, redacted, relay_stream
+from agent_reach.sidecar.routes import RouteTable
 from agent_reach.sidecar.telemetry.recorder import Recorder, reply_for
 from agent_reach.sidecar.timer import Timers
 from agent_reach.sidecar.visit import Visit
@@ -30,6 +31,7 @@ class Inbound:
         self,
         own_id: str,
         hosted: dict[str, Hosted],
+        table: RouteTable,
         ledger: Ledger,
         keeper: Keeper,
         timers: Timers,
@@ -38,7 +40,7 @@ class Inbound:
         self.visits: dict[str, Visit] = {}
         self.draining = False
         self._own_id, self._hosted, self._timers = own_id, hosted, timers
-        self._ledger, self._keeper, self._recorder = ledger, keeper, recorder
+        self._table, self._ledger, self._keeper, self._recorder = table, ledger, keeper, recorder
 
     async def serve(self, peer: SidecarIdentity, call: Call, execution: Execution) -> None:
         """Runs one call from a sidecar that the link has authenticated, and always answers it."""
@@ -65,6 +67,15 @@ class Inbound:
 
     async def fetch(self, peer: SidecarIdentity, fetch: Fetch, execution: Execution) -> None:
         execution.finish(await self._keeper.answer(peer, fetch))
+
+    def shows(self, peer: SidecarIdentity, key: str) -> bool:
+        """Whether any caller behind that sidecar may use the instance, and so may know of it."""
+        agent, policy = self._hosted[key].agent, self._table.policy
+        return any(
+            policy.allows(caller, agent.namespace, capability)
+            for caller in policy.callers_within(peer.scope)
+            for capability in ("", *(declared.name for declared in agent.capabilities))
+        )
 
     def answer(self, message: Charge | Settle | AccountQuery) -> Reply | None:
         return answer_for_account(self._ledger, message)
@@ -124,7 +135,9 @@ class Inbound:
         hosted = self._hosted.get(call.instance)
         # A proxied request may ask for any path, so no narrower grant will do.
         needs = "" if call.proxied else call.capability
-        if hosted and not hosted.policy.allows(call.caller_namespace, hosted.agent.namespace, needs):
+        # One answer whether the instance is here or not, so that its name cannot be found by trying.
+        namespace = hosted.agent.namespace if hosted else call.instance.rpartition("/")[0]
+        if not self._table.policy.allows(call.caller_namespace, namespace, needs):
             raise Forbidden(f"`{call.caller_namespace}` may not call this. Ask for a grant in the policy.")
         # Only a proxied request may leave out the capability of an agent that has some.
         addressed = hosted and (call.capability or call.proxied or not hosted.agent.capabilities)

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from agent_reach.errors import AmbiguousRoute, NotFound, ReachError
 from agent_reach.model.agent import Agent, AgentCapability
-from agent_reach.model.names import SidecarIdentity, near_names, suggestion
+from agent_reach.model.names import SidecarIdentity, near_names, suggestion, within
 from agent_reach.sidecar.enrolment import Backend, Enrolment
 from agent_reach.sidecar.hosted import Hosted
 from agent_reach.sidecar.ids import digest
@@ -90,9 +90,11 @@ class Registrations:
         self._table.put(agent.key, instance, own=True)
         log.warning("Bypassing the mesh: calls to `%s` go straight to %s", agent.name, agent.endpoint)
 
-    async def deregister(self, agent_id: str, namespace: str | None) -> Agent:
+    async def deregister(self, agent_id: str, namespace: str | None, caller: str) -> Agent:
         agents = [
-            hosted.agent for hosted in self.hosted.values() if namespace in (None, hosted.agent.namespace)
+            hosted.agent
+            for hosted in self.hosted.values()
+            if namespace in (None, hosted.agent.namespace) and within(hosted.agent.namespace, caller)
         ]
         found = [agent for agent in agents if agent.agent_id == agent_id]
         if not found:
@@ -223,15 +225,15 @@ class Registrations:
                 self._remove(old.key, f"`{agent.agent_id}` took its place")
 
     def _remove(self, key: str, reason: str) -> asyncio.Task[None] | None:
-        hosted = self.hosted.pop(key, None)
-        if hosted is None:
+        if key not in self.hosted:
             return None
+        self.on_load(key, 0)  # first, while it can still be told who may hear of it
+        hosted = self.hosted.pop(key)
         log.info("Removed `%s`: %s", key, reason)
         self._file(key).unlink(missing_ok=True)
         self._confirmed.discard(key)
         self._table.put(key, None, own=True)
         self._publisher.want(key, None)
-        self.on_load(key, 0)
         hosted.stop_watching()
         return self._in_background(hosted.drain())
 

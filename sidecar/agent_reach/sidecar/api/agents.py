@@ -6,22 +6,32 @@ from urllib.parse import unquote
 
 from msgspec.structs import replace
 
+from agent_reach.errors import Forbidden
 from agent_reach.http.message import Request, Response
 from agent_reach.model.agent import AGENT
 from agent_reach.model.codec import to_json
+from agent_reach.model.names import within
 from agent_reach.sidecar.api.query import query_parameters
 from agent_reach.sidecar.core import Core
 from agent_reach.sidecar.origin import Origin
 
 
 async def register(core: Core, http: Request) -> Response:
-    return Response(200, to_json(await core.registrations.register(AGENT.from_json(http.body))))
+    agent, origin = AGENT.from_json(http.body), Origin(http.headers, core.identity, core.inbound.visits)
+    if origin.parent:
+        agent = replace(agent, namespace=agent.namespace or origin.namespace)
+        if not within(agent.namespace, origin.namespace):
+            raise Forbidden(
+                f"An agent may register others only in `{origin.namespace}` and below. Change `namespace`."
+            )
+    return Response(200, to_json(await core.registrations.register(agent)))
 
 
 async def deregister(core: Core, http: Request) -> Response:
     agent_id = unquote(http.target.partition(b"?")[0].removeprefix(b"/v1/agents/"))
     namespace = query_parameters(http.target, "namespace").get("namespace")
-    return Response(200, to_json(await core.registrations.deregister(agent_id, namespace)))
+    caller = Origin(http.headers, core.identity, core.inbound.visits).namespace
+    return Response(200, to_json(await core.registrations.deregister(agent_id, namespace, caller)))
 
 
 async def list_agents(core: Core, http: Request) -> Response:

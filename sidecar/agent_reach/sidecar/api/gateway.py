@@ -19,8 +19,10 @@ from agent_reach.sidecar.api.endpoints import ENDPOINTS, Endpoint
 from agent_reach.sidecar.api.openapi import openapi_document
 from agent_reach.sidecar.control import ControlConnection
 from agent_reach.sidecar.core import Core, Readiness
+from agent_reach.sidecar.origin import Origin
 
 _STARTUP_WAIT_SECONDS = 5
+_ABOUT_ALL_ITS_AGENTS = frozenset({"/v1/doctor", "/v1/drain", "/metrics"})
 
 
 class Gateway:
@@ -47,6 +49,8 @@ class Gateway:
                 "The local API is for programs on this host. Call it at 127.0.0.1, and not from a web page."
             )
         endpoint = _endpoint(request.method, request.target)
+        if endpoint.path in _ABOUT_ALL_ITS_AGENTS and self._core:
+            _check_sees_all(self._core, request)
         if endpoint.handler and self._core:
             return endpoint.handler(self._core, request)
         return self._answer(endpoint, request)
@@ -90,6 +94,11 @@ class Gateway:
         if self._core is None:
             raise Unavailable(f"The sidecar has no routes yet. {self._control.problem}")
         return self._core
+
+
+def _check_sees_all(core: Core, request: Request) -> None:
+    if Origin(request.headers, core.identity, core.inbound.visits).namespace != core.identity.scope:
+        raise Forbidden("This covers other namespaces than the calling agent's. Ask from outside its call.")
 
 
 @functools.lru_cache(maxsize=16)

@@ -50,7 +50,7 @@ class Listener:
         elif not self._loads.pop(key, None):
             return
         for link in self._links.values():
-            if link.open:
+            if link.open and self._service.shows(link.peer, key):
                 link.send(0, Loads({key: load}), 0)
 
     async def close(self, grace: float) -> None:
@@ -76,7 +76,7 @@ class Listener:
             return None
         self._wires[wire] = link = Callee(peer, wire.send, wire.abort, self._service, self._links)
         wire.heard = True
-        wire.send(0, Loads(dict(self._loads)), 0)
+        wire.send(0, Loads({k: load for k, load in self._loads.items() if self._service.shows(peer, k)}), 0)
         return link
 
     def _sweep(self) -> None:
