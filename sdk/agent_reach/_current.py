@@ -36,6 +36,11 @@ class Call:
         return unquote(self._header(b"reach-caller"))
 
     @property
+    def caller_namespace(self) -> str:
+        """The caller's namespace, which says whose `caller` it is; `/` for the whole mesh."""
+        return unquote(self._header(b"reach-caller-namespace"))
+
+    @property
     def idempotency_key(self) -> str:
         """The caller's key, else the message id. It is the same on every retry."""
         return self._header(b"idempotency-key")

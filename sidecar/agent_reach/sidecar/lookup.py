@@ -42,7 +42,10 @@ class Lookup:
     ) -> list[Target]:
         table = self._table
         named = self._visible(caller, namespace, table.by_name.get(agent, {}).values())
-        named = named or self._visible(caller, namespace, self._single_instances(agent))
+        # A name beats an id only in its own namespace, or a tenant could take calls meant for another's id.
+        taken = {replicas.namespace for replicas in named}
+        by_id = self._visible(caller, namespace, self._single_instances(agent))
+        named += [alone for alone in by_id if alone.namespace not in taken]
         if not named:
             known = (
                 name

@@ -24,8 +24,13 @@ _HEADERS = (
 
 
 @functools.lru_cache(maxsize=4096)
-def _name_lines(capability: str, caller: str) -> str:
-    return f"reach-capability: {quote(capability, safe='')}\r\nreach-caller: {quote(caller)}\r\n"
+def _name_lines(capability: str, caller: str, namespace: str) -> str:
+    """Any tenant may give an agent any name, so only the namespace beside it says whose it is."""
+    return (
+        f"reach-capability: {quote(capability, safe='')}\r\n"
+        f"reach-caller: {quote(caller)}\r\n"
+        f"reach-caller-namespace: {quote(namespace) or '/'}\r\n"
+    )
 
 
 class Visit:
@@ -53,7 +58,7 @@ class Visit:
         call, handle = self.call, self.handle
         milliseconds = (self.deadline - time.monotonic()) * 1000
         key = call.idempotency_key or call.message_id
-        names = _name_lines(call.capability, self.caller)
+        names = _name_lines(call.capability, self.caller, call.caller_namespace)
         return (
             _HEADERS
             % (names, key, handle, handle, milliseconds, call.trace_id, call.message_id, call.trace_flags)
