@@ -134,7 +134,11 @@ class _Connection(MessageReader):
             return
         request = Request(parser.get_method(), self._target, self._request_headers, body)
         self._target = b""
-        self._enqueue(request, parser.should_keep_alive() and parser.get_http_version() == "1.1")
+        self._enqueue(
+            request,
+            parser.should_keep_alive()
+            and (b"connection" not in request.headers or parser.get_http_version() == "1.1"),
+        )
 
     def _decline_upgrade(self, rest: bytes) -> None:
         """Java's client offers HTTP/2 on every request, and llhttp then skips the body. So parse it again."""

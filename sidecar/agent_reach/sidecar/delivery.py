@@ -92,7 +92,7 @@ class Delivery:
         failed = None
         try:
             reply = await self._send(instance, call, started)
-            if reply.faulty or reply.ok:
+            if reply.status < 300 or reply.faulty:
                 failed = reply.faulty
         finally:
             now = time.monotonic()

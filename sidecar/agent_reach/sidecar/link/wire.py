@@ -1,4 +1,4 @@
-"""Puts messages on a socket: all that one turn of the event loop sends goes out as one batch.
+"""Puts messages on a socket: all that is ready to be sent goes out as one batch.
 
 A batch is four bytes of length and a MessagePack list of (call id, message). Under load that makes one
 encode, one TLS record and one system call serve many calls.
@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 ALPN = "reach-link/1"
 
+_MOST_TURNS = 3
 _FLUSH_AT = 128 * 1024
 _MAX_BATCH = MAX_BODY + 8 * _FLUSH_AT
 _encode_into = msgspec.msgpack.Encoder().encode_into
@@ -68,10 +69,17 @@ class Wire(asyncio.Protocol):
 
     def send(self, call_id: int, message: Any, size: int) -> None:
         if not self._outgoing:
-            self._call_soon(self.flush)
+            self._call_soon(self._flush_when_quiet, 0, _MOST_TURNS)
         self._outgoing.append((call_id, message))
         self._outgoing_size += size + 64
         if self._outgoing_size > _FLUSH_AT:
+            self.flush()
+
+    def _flush_when_quiet(self, before: int, turns_left: int) -> None:
+        """Lets the loop poll again while that brings more to send. It never sleeps for more."""
+        if turns_left and len(self._outgoing) > before:
+            self._call_soon(self._flush_when_quiet, len(self._outgoing), turns_left - 1)
+        else:
             self.flush()
 
     def flush(self) -> None:

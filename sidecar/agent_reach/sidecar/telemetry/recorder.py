@@ -20,7 +20,8 @@ log = logging.getLogger(__name__)
 
 Sink = Callable[[list[CallRecord]], None]
 
-_FLUSH_SECONDS = 0.1
+_FLUSH_SECONDS = 0.25
+_FLUSH_AT = 256  # while the records are still in the processor's cache
 _CANCELLED = 499
 
 
@@ -106,9 +107,9 @@ class Recorder:
                 log.exception("Telemetry failed; calls are not affected")
 
     def _add(self, record: CallRecord) -> None:
-        if not self._records:
-            self._loop.call_later(_FLUSH_SECONDS, self.flush)
         self._records.append(record)
+        if (count := len(self._records)) in (1, _FLUSH_AT):
+            self._loop.call_later(_FLUSH_SECONDS if count == 1 else 0, self.flush)
 
 
 def code_of(reply: Reply) -> str:

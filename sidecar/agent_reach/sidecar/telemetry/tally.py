@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from collections.abc import Callable
+import math
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterable
+from itertools import filterfalse, groupby
+from operator import attrgetter
 
 from agent_reach.model.record import CallRecord
 
@@ -18,9 +22,13 @@ class Histogram:
     def __init__(self, bounds: tuple[float, ...]) -> None:
         self.bounds, self.counts, self.total = bounds, [0] * (len(bounds) + 1), 0.0
 
-    def add(self, value: float) -> None:
-        self.counts[bisect_left(self.bounds, value)] += 1
-        self.total += value
+    def add(self, values: Iterable[float]) -> None:
+        ordered, below = sorted(values), 0
+        for bucket, bound in enumerate((*self.bounds, math.inf)):
+            up_to = bisect_right(ordered, bound)
+            self.counts[bucket] += up_to - below
+            below = up_to
+        self.total += sum(ordered)
 
 
 class Totals:
@@ -29,9 +37,19 @@ class Totals:
     __slots__ = ("calls", "input_tokens", "output_tokens", "replays", "retries", "seconds")
 
     def __init__(self) -> None:
-        self.calls: dict[tuple[str, str], int] = {}  # by capability and code
+        self.calls = Counter[tuple[str, str]]()  # by capability and code
         self.seconds = Histogram(CALL_SECONDS)
         self.input_tokens = self.output_tokens = self.retries = self.replays = 0
+
+    def add(self, records: list[CallRecord]) -> None:
+        """A column at a time, so that the loops run in C."""
+        fresh = list(filterfalse(attrgetter("replayed"), records))
+        self.calls.update(map(attrgetter("capability", "code"), records))
+        self.seconds.add(map(attrgetter("seconds"), records))
+        self.input_tokens += sum(map(attrgetter("input_tokens"), fresh))
+        self.output_tokens += sum(map(attrgetter("output_tokens"), fresh))
+        self.retries += sum(map(len, filter(None, map(attrgetter("failed_attempts"), records))))
+        self.replays += len(records) - len(fresh)
 
 
 class Tally:
@@ -41,24 +59,14 @@ class Tally:
         self._absent: set[tuple[str, str, str]] = set()
 
     def add(self, records: list[CallRecord]) -> None:
-        for record in records:
-            key = record.side, record.namespace, record.agent
-            totals = self.totals.get(key) or self.totals.setdefault(key, Totals())
-            ending = record.capability, record.code
-            totals.calls[ending] = totals.calls.get(ending, 0) + 1
-            totals.seconds.add(record.seconds)
-            if record.replayed:
-                totals.replays += 1
-            else:
-                totals.input_tokens += record.input_tokens
-                totals.output_tokens += record.output_tokens
-            if record.failed_attempts:
-                totals.retries += len(record.failed_attempts)
-            if record.routed:
-                self.routing_seconds.add(record.routed.seconds)
-                self.similarities.add(
-                    max((c.similarity or 0 for c in record.routed.decision.candidates), default=0)
-                )
+        half = attrgetter("side", "namespace", "agent")
+        for key, group in groupby(sorted(records, key=half), half):
+            self.totals.setdefault(key, Totals()).add(list(group))
+        if routed := list(filter(None, map(attrgetter("routed"), records))):
+            self.routing_seconds.add(one.seconds for one in routed)
+            self.similarities.add(
+                max((c.similarity or 0 for c in one.decision.candidates), default=0) for one in routed
+            )
 
     def forget_departed(self, exists: Callable[[str, str], bool]) -> None:
         """Drops the agents that were gone last time too, so that their last calls have been scraped."""
