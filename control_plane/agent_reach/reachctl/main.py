@@ -14,6 +14,7 @@ from agent_reach.reachctl.commands import (
     calls,
     doctor,
     feedback,
+    injection,
     listings,
     local_mesh,
     policy,
@@ -61,6 +62,7 @@ app = typer.Typer(
 app.callback()(with_options(_root))
 app.command(rich_help_panel="Run a mesh")(local_mesh.demo)
 app.command(rich_help_panel="Run a mesh")(local_mesh.up)
+app.command(rich_help_panel="Run a mesh")(injection.inject)
 _add(app, listings.agents, listings.describe, listings.routes, listings.sidecars, panel="Look")
 _add(app, doctor.doctor, panel="Look")
 _add(app, calls.route, calls.call, calls.task, panel="Call")

@@ -12,7 +12,6 @@ import logging
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
 
 from agent_reach.daemon.address import Address, is_loopback
 from agent_reach.daemon.data_folder import open_folder, write_addresses
@@ -20,10 +19,10 @@ from agent_reach.daemon.probes import serving_probes
 from agent_reach.daemon.program import Program
 from agent_reach.errors import InvalidRequest, ReachError
 from agent_reach.http.server import HttpServer
-from agent_reach.model.agent import AGENT, Agent
+from agent_reach.model.agent import Agent
 from agent_reach.model.duration import Duration
 from agent_reach.rpc.token import Token
-from agent_reach.sidecar.adapters import adapter_class
+from agent_reach.sidecar.agent_file import read_agents
 from agent_reach.sidecar.api.gateway import Gateway
 from agent_reach.sidecar.config import Config, read_config
 from agent_reach.sidecar.control import ControlConnection
@@ -31,7 +30,6 @@ from agent_reach.sidecar.core import Core
 from agent_reach.sidecar.credentials import Credentials
 from agent_reach.sidecar.endpoints import EndpointRules
 from agent_reach.sidecar.registrations import Registrations
-from agent_reach.sidecar.schemas import check_schemas
 
 if TYPE_CHECKING:
     from agent_reach.sidecar.grpc_api.server import GrpcServer
@@ -99,8 +97,8 @@ def main() -> None:
 
 
 async def _serve(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
-    agents = [agent for file in flags.agent for agent in _read_agents(file)]
-    static = [agent for file in flags.bypass for agent in _read_agents(file)]
+    agents = [agent for file in flags.agent for agent in read_agents(file)]
+    static = [agent for file in flags.bypass for agent in read_agents(file)]
     config = read_config(flags.config) if flags.config else Config()
     token = Token.read(flags.token_file)
     open_folder(flags.data, exclusive=True)
@@ -199,18 +197,6 @@ async def _keep_trying(registrations: Registrations, agent: Agent) -> None:
                 )
             problem, pause = error.detail, min(pause * 2, 1)
         await asyncio.sleep(pause)
-
-
-def _read_agents(file: Path) -> list[Agent]:
-    from agent_reach.model.yaml_file import read_documents  # only a sidecar with --agent pays for YAML
-
-    agents = read_documents(file, AGENT)
-    if not agents:
-        raise InvalidRequest(f"{file} holds no agent document.")
-    for agent in agents:
-        check_schemas(agent)
-        adapter_class(urlsplit(agent.endpoint).scheme)
-    return agents
 
 
 def _dialable(text: str) -> Address:
