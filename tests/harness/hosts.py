@@ -188,14 +188,19 @@ class Network:
         with self.hosts_file.open("a") as file:
             file.write(f"{host.address} {' '.join(names)}\n")
 
-    @contextlib.contextmanager
-    def blocked(self, source, target, port=None):
+    def block(self, source, target, port=None):
         """Drops what `source` sends to `target`, or to one TCP port of it, as a network policy would."""
         table = f"ip blocked_{source.address.rpartition('.')[2]}_{port or 'all'}"
         rule = f"ip saddr {source.address} {f'tcp dport {port}' if port else ''} drop"
         target.namespace.nft(
             f"table {table} {{ chain in {{ type filter hook input priority 0; {rule}; }}; }}"
         )
+        return table
+
+    @contextlib.contextmanager
+    def blocked(self, source, target, port=None):
+        """`block`, for the length of a `with`."""
+        table = self.block(source, target, port)
         try:
             yield
         finally:
