@@ -6,7 +6,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from agent_reach.control_plane.identity.authority import new_key
+from agent_reach.control_plane.identity.certificates import new_key
 
 
 class Authority:

@@ -11,7 +11,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from agent_reach.control_plane.identity.authority import key_pem, new_key
+from agent_reach.control_plane.identity.certificates import key_pem, new_key
 from agent_reach.control_plane.replica import Settings, run_replica
 from agent_reach.daemon.address import Address
 from agent_reach.daemon.data_folder import ADDRESSES_FILE, read_addresses

@@ -10,7 +10,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from agent_reach.control_plane.identity.authority import LIFETIME, Authority, new_key, requested_key
+from agent_reach.control_plane.identity.authority import LIFETIME, Authority
+from agent_reach.control_plane.identity.certificates import new_key, requested_key
 from agent_reach.control_plane.identity.own_certificate import OwnCertificate
 from agent_reach.control_plane.identity.tokens import Tokens
 from agent_reach.control_plane.listener import Listener
@@ -30,7 +31,7 @@ def test_replicas_that_start_together_share_one_root_and_one_admin_token(tmp_pat
 def test_a_token_holds_only_as_issued_and_only_in_its_mesh(tmp_path):
     (tmp_path / "other").mkdir()
     tokens, others = Tokens(Authority.open(tmp_path)), Tokens(Authority.open(tmp_path / "other"))
-    token = tokens.for_joining("财务/eu", "invoices")
+    token = tokens.sign(tokens.new_claims("join", "财务/eu", "invoices", 60))
     claims = tokens.verify(token)
     assert (claims.role, claims.scope, claims.agent) == ("join", "财务/eu", "invoices")
     mixed = f"{tokens.admin().secret.partition('.')[0]}.{token.secret.partition('.')[2]}"
@@ -38,7 +39,7 @@ def test_a_token_holds_only_as_issued_and_only_in_its_mesh(tmp_path):
         with pytest.raises(Forbidden):
             tokens.verify(token._replace(secret=secret))
     with pytest.raises(InvalidRequest, match="namespace"):
-        tokens.for_joining("")
+        tokens.new_claims("join", "", "", 60)
 
 
 def test_a_signing_request_must_be_signed_by_its_own_p256_key():

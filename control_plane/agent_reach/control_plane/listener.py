@@ -37,8 +37,14 @@ def check_free(address: Address, flag: str) -> None:
 
 
 class Listener:
-    def __init__(self, address: Address, flag: str, credentials: grpc.ServerCredentials) -> None:
-        self._server = grpc.aio.server(options=_OPTIONS)
+    def __init__(
+        self,
+        address: Address,
+        flag: str,
+        credentials: grpc.ServerCredentials,
+        *guards: grpc.aio.ServerInterceptor,
+    ) -> None:
+        self._server = grpc.aio.server(options=_OPTIONS, interceptors=guards)
         self._names = [health.SERVICE_NAME, reflection.SERVICE_NAME]
         try:
             self.address = Address(address.host, self._server.add_secure_port(str(address), credentials))

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import argparse
 import asyncio
+import contextlib
 import os
 import sys
+from datetime import timedelta
 from pathlib import Path
 from typing import NoReturn
 
 from agent_reach.control_plane.claims.quota import DEFAULT_MAX_CLAIMS
+from agent_reach.control_plane.identity.authority import LIFETIME, LONGEST_LIFETIME
 from agent_reach.control_plane.replica import Settings, run_replica
 from agent_reach.control_plane.store.etcd_access import add_etcd_flags, read_etcd_flags
 from agent_reach.daemon.address import Address
@@ -39,6 +42,14 @@ def main() -> None:
         default="127.0.0.1:0",
     )
     program.flag("--http", "HOST:PORT", "serves only /healthz, /readyz and /metrics", parse=Address.parse)
+    program.flag("--root", "FILE", "the root key and certificate, if not root.pem in --data", parse=Path)
+    program.flag(
+        "--certificate-lifetime",
+        "DURATION",
+        "how long certificates last; two thirds of it is the longest outage that sidecars ride out",
+        parse=_certificate_lifetime,
+        default=f"{LIFETIME.days}d",
+    )
     program.flag("--policy", "FILE", "a policy to apply, unless it is the file last applied", parse=Path)
     program.flag(
         "--reap-after",
@@ -77,6 +88,8 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
         etcd=etcd,
         etcd_access=etcd_access,
         policy=flags.policy,
+        root=flags.root,
+        certificate_lifetime=flags.certificate_lifetime,
         reap_after=flags.reap_after,
         max_claims=flags.max_claims,
     )
@@ -91,6 +104,13 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
 
 def _first(error: BaseException) -> BaseException:
     return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+def _certificate_lifetime(text: str) -> timedelta:
+    with contextlib.suppress(ValueError):
+        if timedelta(seconds=5) <= (lifetime := timedelta(seconds=Duration.parse(text))) <= LONGEST_LIFETIME:
+            return lifetime
+    raise InvalidRequest(f"--certificate-lifetime takes from 5s to {LONGEST_LIFETIME.days}d, got {text!r}.")
 
 
 def _count(text: str) -> int:

@@ -24,9 +24,7 @@ class PolicyCopies:
 
     def sealed(self, record: PolicyRecord, scope: str) -> PolicyRevision:
         """A tenant can read only its share. The whole is in the seal, so any sidecar can bring it back."""
-        message = to_message(record)
-        if scope:
-            message.document, message.note = to_json(share_of(_parsed(record.document), scope)).decode(), ""
+        message = shown_to(scope, record)
         message.seal = self._seals.seal(_content(message), msgspec.msgpack.encode(record))
         return message
 
@@ -42,6 +40,13 @@ class PolicyCopies:
                 await self._mirror.reach(await self._policies.put_back(copy))
 
         await persist("put the policy back", put_back)
+
+
+def shown_to(scope: str, record: PolicyRecord) -> PolicyRevision:
+    message = to_message(record)
+    if scope:
+        message.document, message.note = to_json(share_of(_parsed(record.document), scope)).decode(), ""
+    return message
 
 
 @functools.lru_cache(maxsize=1)

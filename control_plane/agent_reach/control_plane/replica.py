@@ -6,15 +6,17 @@ import asyncio
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 
+from agent_reach.control_plane.audit import Audit
 from agent_reach.control_plane.claims.ledger import Ledger
 from agent_reach.control_plane.claims.quota import DEFAULT_MAX_CLAIMS, Quota
 from agent_reach.control_plane.claims.retention import Retention
 from agent_reach.control_plane.feedback.book import FeedbackBook
-from agent_reach.control_plane.identity.authority import ROOT_FILE, Authority
+from agent_reach.control_plane.identity.authority import LIFETIME, Authority
+from agent_reach.control_plane.identity.office import Office
 from agent_reach.control_plane.identity.own_certificate import OwnCertificate
-from agent_reach.control_plane.identity.tokens import Tokens
 from agent_reach.control_plane.indexing.models import Models
 from agent_reach.control_plane.listener import Listener, check_free
 from agent_reach.control_plane.policies import Policies, Seed
@@ -25,6 +27,7 @@ from agent_reach.control_plane.registry.presence import Presence
 from agent_reach.control_plane.registry.reaper import Reaper
 from agent_reach.control_plane.registry.registrar import Registrar
 from agent_reach.control_plane.routing.service import RoutingService
+from agent_reach.control_plane.services.access import AccessService
 from agent_reach.control_plane.services.admin import AdminService
 from agent_reach.control_plane.services.claims import ClaimsService
 from agent_reach.control_plane.services.doctor import DoctorService
@@ -34,14 +37,14 @@ from agent_reach.control_plane.services.registry import RegistryService
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.epochs import begin_epoch
 from agent_reach.control_plane.store.etcd_access import EtcdAccess
-from agent_reach.control_plane.store.interface import Put, Store, StoreRefused, StoreUnavailable
+from agent_reach.control_plane.store.interface import Store, StoreRefused, StoreUnavailable
 from agent_reach.control_plane.store.sqlite import SqliteStore
 from agent_reach.control_plane.store.upkeep import compact_for_ever
 from agent_reach.control_plane.vitals import Vitals
 from agent_reach.daemon.address import Address
-from agent_reach.daemon.data_folder import open_folder, write_addresses, write_private
+from agent_reach.daemon.data_folder import open_folder, write_addresses
 from agent_reach.daemon.probes import serving_probes
-from agent_reach.errors import Forbidden
+from agent_reach.v1.access_pb2_grpc import add_AccessServicer_to_server
 from agent_reach.v1.admin_pb2_grpc import add_AdminServicer_to_server
 from agent_reach.v1.claims_pb2_grpc import add_ClaimsServicer_to_server
 from agent_reach.v1.doctor_pb2_grpc import add_DoctorServicer_to_server
@@ -50,7 +53,6 @@ from agent_reach.v1.records_pb2_grpc import add_RecordsServicer_to_server
 from agent_reach.v1.registry_pb2_grpc import add_RegistryServicer_to_server
 from agent_reach.v1.routing_pb2_grpc import add_RoutingServicer_to_server
 
-TOKEN_FILE = "admin.token"
 SQLITE_FILE = "control.sqlite"
 
 log = logging.getLogger(__name__)
@@ -65,6 +67,8 @@ class Settings:
     policy: Path | None
     http: Address | None = None
     reap_after: float
+    root: Path | None = None
+    certificate_lifetime: timedelta = LIFETIME
     etcd_access: EtcdAccess | None = None
     max_claims: int = DEFAULT_MAX_CLAIMS
 
@@ -74,7 +78,10 @@ async def run_replica(settings: Settings) -> None:
     check_free(settings.listen, "--listen")
     check_free(settings.mesh_listen, "--mesh-listen")
     open_folder(settings.data, exclusive=not settings.etcd)
-    authority = Authority.open(settings.data)
+    lifetime = settings.certificate_lifetime
+    authority = (
+        Authority(settings.root, lifetime) if settings.root else Authority.open(settings.data, lifetime)
+    )
     store = await _open_store(settings)
     try:
         await _serve(settings, store, authority, seed)
@@ -83,8 +90,9 @@ async def run_replica(settings: Settings) -> None:
 
 
 async def _serve(settings: Settings, store: Store, authority: Authority, seed: Seed | None) -> None:
-    tokens, certificate = Tokens(authority), OwnCertificate(authority)
-    mirror, retention = Mirror(), Retention(store)
+    mirror, retention, audit = Mirror(), Retention(store), Audit(store)
+    office = Office(authority, store, mirror, audit, settings.data)
+    tokens, certificate = office.tokens, OwnCertificate(authority)
     policies = Policies(store)
     policy_copies = PolicyCopies(authority, policies, mirror)
     registrar, presence = Registrar(store, mirror), Presence(store, mirror)
@@ -92,7 +100,7 @@ async def _serve(settings: Settings, store: Store, authority: Authority, seed: S
     models = Models(store, mirror, grace=settings.reap_after, on_switch=distribution.outdate_matches)
 
     async def prepare_store() -> None:
-        await _claim_store(store, authority, settings.data)
+        await office.claim_store()
         await begin_epoch(store)
         if mirror.loaded.is_set():
             await policies.put_back(mirror.policy_record)
@@ -111,15 +119,18 @@ async def _serve(settings: Settings, store: Store, authority: Authority, seed: S
         tasks.create_task(retention.run())
 
         public = Listener(settings.listen, "--listen", certificate.server_credentials(mutual=False))
-        mesh = Listener(settings.mesh_listen, "--mesh-listen", certificate.server_credentials(mutual=True))
-        admin = AdminService(tokens, mirror, distribution, registrar, policies)
+        mesh = Listener(
+            settings.mesh_listen, "--mesh-listen", certificate.server_credentials(mutual=True), office.gate
+        )
+        admin = AdminService(office, mirror, distribution, registrar, policies)
         public.add("Admin", add_AdminServicer_to_server, admin)
-        public.add("Records", add_RecordsServicer_to_server, RecordsService(authority, tokens, store, mirror))
+        public.add("Records", add_RecordsServicer_to_server, RecordsService(office, store, mirror))
+        public.add("Access", add_AccessServicer_to_server, AccessService(office, mirror, audit))
         registry = RegistryService(registrar, presence, distribution, certificate, policy_copies)
         mesh.add("Registry", add_RegistryServicer_to_server, registry)
         ledger = Ledger(store, Quota(store, settings.max_claims), retention)
         mesh.add("Claims", add_ClaimsServicer_to_server, ClaimsService(ledger, mirror))
-        identity = IdentityService(authority, tokens, mesh.address)
+        identity = IdentityService(office, mesh.address)
         routing = RoutingService(tokens, mirror, models, FeedbackBook(store, mirror))
         doctor = DoctorService(tokens, store, mirror, models)
         try:
@@ -131,7 +142,8 @@ async def _serve(settings: Settings, store: Store, authority: Authority, seed: S
             write_addresses(
                 settings.data, listen=str(public.address), mesh_listen=str(mesh.address), **others
             )
-            write_private(settings.data / TOKEN_FILE, f"{tokens.admin().reveal()}\n".encode())
+            office.write_admin_token()
+            tasks.create_task(office.run(registrar, str(public.address)))
             log.info("Listening on %s, and for sidecars' mutual TLS on %s", public.address, mesh.address)
             vitals.listening = True
             await models.run()  # only now, since its imports would slow the start
@@ -154,16 +166,3 @@ async def _open_store(settings: Settings) -> Store:
     except StoreUnavailable:
         pass  # an etcd that is down is waited for
     return store
-
-
-async def _claim_store(store: Store, authority: Authority, data: Path) -> None:
-    """Replicas with different roots would split the mesh in two, so the store remembers the first."""
-    ours = layout.RootRecord(authority.fingerprint)
-    await store.commit([Put(layout.ROOT, layout.encode(ours))], {layout.ROOT: 0})
-    item = await store.get(layout.ROOT)
-    if item and layout.decode(item, layout.RootRecord).fingerprint != ours.fingerprint:
-        raise Forbidden(
-            f"The store belongs to a mesh with another root than {data / ROOT_FILE}. Replace that file with "
-            f"the {ROOT_FILE} of the replica that started first, or share its --data. For a new mesh, use an "
-            "empty store."
-        )

@@ -16,6 +16,8 @@ from agent_reach.rpc.checkup import CHECK_SECONDS
 from agent_reach.rpc.status import from_rpc_error
 from agent_reach.rpc.token import Token
 from agent_reach.v1 import (
+    access_pb2,
+    access_pb2_grpc,
     admin_pb2,
     admin_pb2_grpc,
     doctor_pb2,
@@ -40,6 +42,7 @@ class ControlClient:
     def __init__(self, replicas: Sequence[Address], token: Token) -> None:
         self._token = token
         self._channel = _connect(replicas, token)
+        self._access = access_pb2_grpc.AccessStub(self._channel)
         self._admin = admin_pb2_grpc.AdminStub(self._channel)
         self._records = records_pb2_grpc.RecordsStub(self._channel)
         self._routing = routing_pb2_grpc.RoutingStub(self._channel)
@@ -84,9 +87,25 @@ class ControlClient:
         request = admin_pb2.ApplyPolicyRequest(document=document, note=note, based_on=based_on)
         return self._call(self._admin.ApplyPolicy, request)
 
-    def create_token(self, namespace: str, agent: str) -> str:
-        request = admin_pb2.CreateTokenRequest(namespace=namespace, agent=agent)
-        return self._call(self._admin.CreateToken, request).token
+    def create_token(
+        self, namespace: str, agent: str, lifetime: float, *, read_only: bool
+    ) -> admin_pb2.CreateTokenResponse:
+        request = admin_pb2.CreateTokenRequest(
+            namespace=namespace, agent=agent, lifetime=lifetime, read_only=read_only
+        )
+        return self._call(self._admin.CreateToken, request)
+
+    def tokens(self) -> Sequence[access_pb2.ListedToken]:
+        return self._call(self._access.ListTokens, access_pb2.ListTokensRequest()).tokens
+
+    def revoke_token(self, id_: str, *, unlisted: bool) -> access_pb2.RevokeResponse:
+        return self._call(self._access.RevokeToken, access_pb2.RevokeRequest(id=id_, unlisted=unlisted))
+
+    def revoke_sidecar(self, id_: str, *, unlisted: bool) -> access_pb2.RevokeResponse:
+        return self._call(self._access.RevokeSidecar, access_pb2.RevokeRequest(id=id_, unlisted=unlisted))
+
+    def roots(self) -> access_pb2.RootsInUse:
+        return self._call(self._access.GetRoots, access_pb2.GetRootsRequest())
 
     def match(self, request: routing_pb2.MatchRequest, timeout: float) -> routing_pb2.MatchResponse:
         return self._call(self._routing.Match, request, timeout)

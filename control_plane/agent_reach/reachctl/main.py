@@ -21,6 +21,7 @@ from agent_reach.reachctl.commands import (
     quality,
     records,
     registration,
+    root,
     tokens,
 )
 from agent_reach.reachctl.options import Options, with_options
@@ -49,9 +50,10 @@ def _add(group: typer.Typer, *commands: Callable[..., None], panel: str | None =
     return group
 
 
-def _add_group(name: str, description: str, *commands: Callable[..., None]) -> None:
+def _add_group(name: str, description: str, *commands: Callable[..., None]) -> typer.Typer:
     group = _add(typer.Typer(help=description, no_args_is_help=True), *commands)
     app.add_typer(group, name=name, rich_help_panel="Change")
+    return group
 
 
 app = typer.Typer(
@@ -63,7 +65,10 @@ app.callback()(with_options(_root))
 app.command(rich_help_panel="Run a mesh")(local_mesh.demo)
 app.command(rich_help_panel="Run a mesh")(local_mesh.up)
 app.command(rich_help_panel="Run a mesh")(injection.inject)
-_add(app, listings.agents, listings.describe, listings.routes, listings.sidecars, panel="Look")
+_add(app, listings.agents, listings.describe, listings.routes, panel="Look")
+_sidecars = typer.Typer(callback=with_options(listings.sidecars), invoke_without_command=True)
+_sidecars.command("revoke")(with_options(tokens.revoke_sidecar))
+app.add_typer(_sidecars, name="sidecars", rich_help_panel="Look")
 _add(app, doctor.doctor, panel="Look")
 _add(app, calls.route, calls.call, calls.task, panel="Call")
 _add(app, feedback.feedback, quality.lint, panel="Improve routing")
@@ -79,7 +84,11 @@ _add_group(
     policy.history,
     policy.rollback,
 )
-_add_group("token", "Make tokens that let sidecars join.", tokens.create)
+_tokens = _add_group("token", "Make, list and revoke tokens.", tokens.create, tokens.revoke)
+_tokens.command("list")(with_options(tokens.list_tokens))
+_add_group(
+    "root", "Replace the mesh's root.", root.status, root.add, root.switch, root.drop, root.certificates
+)
 
 
 def main() -> None:

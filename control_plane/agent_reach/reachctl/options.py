@@ -41,7 +41,8 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(*, context: typer.Context, **arguments: Any) -> None:
         own = {name: value for name, value in arguments.items() if name not in Options._fields}
-        command(options_typed(context), **own)
+        if context.invoked_subcommand is None:
+            command(options_typed(context), **own)
 
     keyword = inspect.Parameter.KEYWORD_ONLY
     parameters = [

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 import socket
 import ssl
+from collections.abc import Iterable
 
 from agent_reach.daemon.address import Address
 from agent_reach.errors import Forbidden, Unavailable
@@ -25,27 +27,58 @@ CHANNEL_OPTIONS = (
 )
 
 
-def fetch_root(control: Address, token: Token, *, timeout: float = 3) -> bytes:
-    """The root certificate, in PEM, out of the chain that `control` presents. Blocks.
+def dns_name_under(root_fingerprint: str) -> str:
+    """Asked for by this name, a replica presents its certificate from that root."""
+    return f"{root_fingerprint[:32]}.{CONTROL_DNS_NAME}"
 
-    Nothing is sent on this connection, so it need not be verified: only a certificate with the
-    token's fingerprint is taken from it, and the channel that follows is verified against that.
+
+def fingerprints_in(pem: str) -> list[str]:
+    certificates = re.findall("-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", pem, re.DOTALL)
+    return [fingerprint(ssl.PEM_cert_to_DER_cert(each)) for each in certificates]
+
+
+def fetch_root(control: Address, token: Token, *, timeout: float = 3) -> bytes:
+    """The certificates of the roots that the token's mesh trusts, in PEM. Blocks."""
+    if roots := fetch_roots(control, [token.root_fingerprint], timeout=timeout):
+        return roots
+    raise Forbidden(
+        f"The token belongs to another mesh than the one at {control}, or to a root that it has dropped. "
+        "Use a token that it issued."
+    )
+
+
+def fetch_roots(control: Address, known: Iterable[str], *, timeout: float = 3) -> bytes | None:
+    """The roots that `control` presents, if one with a `known` fingerprint vouches for them. Blocks.
+
+    Nothing is sent on the first connection, so it need not be verified: only a certificate with a known
+    fingerprint is taken from it. During a rotation there is a second root. That is believed only from
+    a handshake that is verified against the first, since a handshake signs the whole chain.
     """
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    for wanted in known:
+        chain = _presented(control, wanted, None, timeout)
+        if root := next((each for each in chain if fingerprints_in(each) == [wanted]), None):
+            roots = _presented(control, wanted, root, timeout) if len(chain) > 1 else [root]
+            return "".join(roots).encode()
+    return None
+
+
+def _presented(control: Address, root_fingerprint: str, root: str | None, timeout: float) -> list[str]:
+    """The certificates that follow the replica's own."""
+    context, name = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), dns_name_under(root_fingerprint)
+    if root:
+        context.load_verify_locations(cadata=root)
+    else:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     context.set_alpn_protocols(["h2"])
     try:
-        with socket.create_connection(control, timeout) as plain, context.wrap_socket(plain) as secure:
+        with (
+            socket.create_connection(control, timeout) as plain,
+            context.wrap_socket(plain, server_hostname=name) as secure,
+        ):
             # The public spelling of this call needs Python 3.13.
-            chain: list[str] = [link.public_bytes() for link in secure._sslobj.get_unverified_chain()]  # type: ignore[attr-defined]
+            return [link.public_bytes() for link in secure._sslobj.get_unverified_chain()[1:]]  # type: ignore[attr-defined]
     except OSError as error:
         raise Unavailable(
             f"No control plane answers at {control} ({error.strerror or error}). "
             "Check the address, or start one with `reachctl up` or `reach-control`."
         ) from None
-    for certificate in chain:
-        if fingerprint(ssl.PEM_cert_to_DER_cert(certificate)) == token.root_fingerprint:
-            return certificate.encode()
-    raise Forbidden(
-        f"The token belongs to another mesh than the one at {control}. Use a token that it issued."
-    )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,11 @@ _FORM = re.compile(r"reach1\.([0-9a-f]{64})\.([A-Za-z0-9_.-]+)")
 
 def fingerprint(certificate_der: bytes) -> str:
     return hashlib.sha256(certificate_der).hexdigest()
+
+
+def roots_tag(fingerprints: Iterable[str]) -> str:
+    """A short name for some roots, the signing one first."""
+    return "-".join(each[:12] for each in fingerprints)
 
 
 class Token(NamedTuple):

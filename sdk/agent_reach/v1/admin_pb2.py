@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from agent_reach.v1 import registry_pb2 as agent__reach_dot_v1_dot_registry__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x61gent_reach/v1/admin.proto\x12\x0e\x61gent_reach.v1\x1a\x1d\x61gent_reach/v1/registry.proto\"j\n\x14ListInstancesRequest\x12\x10\n\x08\x61gent_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\tnamespace\x18\x03 \x01(\t\x12\x12\n\ncapability\x18\x04 \x01(\t\x12\x0b\n\x03tag\x18\x05 \x01(\t\"D\n\x15ListInstancesResponse\x12+\n\tinstances\x18\x01 \x03(\x0b\x32\x18.agent_reach.v1.Instance\"\x15\n\x13ListSidecarsRequest\"A\n\x14ListSidecarsResponse\x12)\n\x08sidecars\x18\x01 \x03(\x0b\x32\x17.agent_reach.v1.Sidecar\"y\n\x07Sidecar\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05scope\x18\x02 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\x12\x10\n\x08hostname\x18\x04 \x01(\t\x12\x0f\n\x07version\x18\x05 \x01(\t\x12\x0c\n\x04live\x18\x06 \x01(\x08\x12\x11\n\tinstances\x18\x07 \x01(\r\"\x1b\n\x0c\x45victRequest\x12\x0b\n\x03key\x18\x01 \x01(\t\"\x0f\n\rEvictResponse\"$\n\x10GetPolicyRequest\x12\x10\n\x08revision\x18\x01 \x01(\x04\"X\n\x12\x41pplyPolicyRequest\x12\x10\n\x08\x64ocument\x18\x01 \x01(\t\x12\x15\n\x08\x62\x61sed_on\x18\x02 \x01(\x04H\x00\x88\x01\x01\x12\x0c\n\x04note\x18\x03 \x01(\tB\x0b\n\t_based_on\"\x15\n\x13ListPoliciesRequest\"I\n\x14ListPoliciesResponse\x12\x31\n\trevisions\x18\x01 \x03(\x0b\x32\x1e.agent_reach.v1.PolicyRevision\"6\n\x12\x43reateTokenRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\"$\n\x13\x43reateTokenResponse\x12\r\n\x05token\x18\x01 \x01(\t2\xdb\x04\n\x05\x41\x64min\x12\\\n\rListInstances\x12$.agent_reach.v1.ListInstancesRequest\x1a%.agent_reach.v1.ListInstancesResponse\x12Y\n\x0cListSidecars\x12#.agent_reach.v1.ListSidecarsRequest\x1a$.agent_reach.v1.ListSidecarsResponse\x12\x44\n\x05\x45vict\x12\x1c.agent_reach.v1.EvictRequest\x1a\x1d.agent_reach.v1.EvictResponse\x12M\n\tGetPolicy\x12 .agent_reach.v1.GetPolicyRequest\x1a\x1e.agent_reach.v1.PolicyRevision\x12Q\n\x0b\x41pplyPolicy\x12\".agent_reach.v1.ApplyPolicyRequest\x1a\x1e.agent_reach.v1.PolicyRevision\x12Y\n\x0cListPolicies\x12#.agent_reach.v1.ListPoliciesRequest\x1a$.agent_reach.v1.ListPoliciesResponse\x12V\n\x0b\x43reateToken\x12\".agent_reach.v1.CreateTokenRequest\x1a#.agent_reach.v1.CreateTokenResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x61gent_reach/v1/admin.proto\x12\x0e\x61gent_reach.v1\x1a\x1d\x61gent_reach/v1/registry.proto\"j\n\x14ListInstancesRequest\x12\x10\n\x08\x61gent_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\tnamespace\x18\x03 \x01(\t\x12\x12\n\ncapability\x18\x04 \x01(\t\x12\x0b\n\x03tag\x18\x05 \x01(\t\"D\n\x15ListInstancesResponse\x12+\n\tinstances\x18\x01 \x03(\x0b\x32\x18.agent_reach.v1.Instance\"\x15\n\x13ListSidecarsRequest\"A\n\x14ListSidecarsResponse\x12)\n\x08sidecars\x18\x01 \x03(\x0b\x32\x17.agent_reach.v1.Sidecar\"\x9c\x01\n\x07Sidecar\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05scope\x18\x02 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\x12\x10\n\x08hostname\x18\x04 \x01(\t\x12\x0f\n\x07version\x18\x05 \x01(\t\x12\x0c\n\x04live\x18\x06 \x01(\x08\x12\x11\n\tinstances\x18\x07 \x01(\r\x12\x10\n\x08token_id\x18\x08 \x01(\t\x12\x0f\n\x07revoked\x18\t \x01(\x08\"\x1b\n\x0c\x45victRequest\x12\x0b\n\x03key\x18\x01 \x01(\t\"\x0f\n\rEvictResponse\"$\n\x10GetPolicyRequest\x12\x10\n\x08revision\x18\x01 \x01(\x04\"X\n\x12\x41pplyPolicyRequest\x12\x10\n\x08\x64ocument\x18\x01 \x01(\t\x12\x15\n\x08\x62\x61sed_on\x18\x02 \x01(\x04H\x00\x88\x01\x01\x12\x0c\n\x04note\x18\x03 \x01(\tB\x0b\n\t_based_on\"\x15\n\x13ListPoliciesRequest\"I\n\x14ListPoliciesResponse\x12\x31\n\trevisions\x18\x01 \x03(\x0b\x32\x1e.agent_reach.v1.PolicyRevision\"[\n\x12\x43reateTokenRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x10\n\x08lifetime\x18\x03 \x01(\x01\x12\x11\n\tread_only\x18\x04 \x01(\x08\"D\n\x13\x43reateTokenResponse\x12\r\n\x05token\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x12\n\nexpires_at\x18\x03 \x01(\x03\x32\xdb\x04\n\x05\x41\x64min\x12\\\n\rListInstances\x12$.agent_reach.v1.ListInstancesRequest\x1a%.agent_reach.v1.ListInstancesResponse\x12Y\n\x0cListSidecars\x12#.agent_reach.v1.ListSidecarsRequest\x1a$.agent_reach.v1.ListSidecarsResponse\x12\x44\n\x05\x45vict\x12\x1c.agent_reach.v1.EvictRequest\x1a\x1d.agent_reach.v1.EvictResponse\x12M\n\tGetPolicy\x12 .agent_reach.v1.GetPolicyRequest\x1a\x1e.agent_reach.v1.PolicyRevision\x12Q\n\x0b\x41pplyPolicy\x12\".agent_reach.v1.ApplyPolicyRequest\x1a\x1e.agent_reach.v1.PolicyRevision\x12Y\n\x0cListPolicies\x12#.agent_reach.v1.ListPoliciesRequest\x1a$.agent_reach.v1.ListPoliciesResponse\x12V\n\x0b\x43reateToken\x12\".agent_reach.v1.CreateTokenRequest\x1a#.agent_reach.v1.CreateTokenResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,24 +40,24 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTSIDECARSREQUEST']._serialized_end=276
   _globals['_LISTSIDECARSRESPONSE']._serialized_start=278
   _globals['_LISTSIDECARSRESPONSE']._serialized_end=343
-  _globals['_SIDECAR']._serialized_start=345
-  _globals['_SIDECAR']._serialized_end=466
-  _globals['_EVICTREQUEST']._serialized_start=468
-  _globals['_EVICTREQUEST']._serialized_end=495
-  _globals['_EVICTRESPONSE']._serialized_start=497
-  _globals['_EVICTRESPONSE']._serialized_end=512
-  _globals['_GETPOLICYREQUEST']._serialized_start=514
-  _globals['_GETPOLICYREQUEST']._serialized_end=550
-  _globals['_APPLYPOLICYREQUEST']._serialized_start=552
-  _globals['_APPLYPOLICYREQUEST']._serialized_end=640
-  _globals['_LISTPOLICIESREQUEST']._serialized_start=642
-  _globals['_LISTPOLICIESREQUEST']._serialized_end=663
-  _globals['_LISTPOLICIESRESPONSE']._serialized_start=665
-  _globals['_LISTPOLICIESRESPONSE']._serialized_end=738
-  _globals['_CREATETOKENREQUEST']._serialized_start=740
-  _globals['_CREATETOKENREQUEST']._serialized_end=794
-  _globals['_CREATETOKENRESPONSE']._serialized_start=796
-  _globals['_CREATETOKENRESPONSE']._serialized_end=832
-  _globals['_ADMIN']._serialized_start=835
-  _globals['_ADMIN']._serialized_end=1438
+  _globals['_SIDECAR']._serialized_start=346
+  _globals['_SIDECAR']._serialized_end=502
+  _globals['_EVICTREQUEST']._serialized_start=504
+  _globals['_EVICTREQUEST']._serialized_end=531
+  _globals['_EVICTRESPONSE']._serialized_start=533
+  _globals['_EVICTRESPONSE']._serialized_end=548
+  _globals['_GETPOLICYREQUEST']._serialized_start=550
+  _globals['_GETPOLICYREQUEST']._serialized_end=586
+  _globals['_APPLYPOLICYREQUEST']._serialized_start=588
+  _globals['_APPLYPOLICYREQUEST']._serialized_end=676
+  _globals['_LISTPOLICIESREQUEST']._serialized_start=678
+  _globals['_LISTPOLICIESREQUEST']._serialized_end=699
+  _globals['_LISTPOLICIESRESPONSE']._serialized_start=701
+  _globals['_LISTPOLICIESRESPONSE']._serialized_end=774
+  _globals['_CREATETOKENREQUEST']._serialized_start=776
+  _globals['_CREATETOKENREQUEST']._serialized_end=867
+  _globals['_CREATETOKENRESPONSE']._serialized_start=869
+  _globals['_CREATETOKENRESPONSE']._serialized_end=937
+  _globals['_ADMIN']._serialized_start=940
+  _globals['_ADMIN']._serialized_end=1543
 # @@protoc_insertion_point(module_scope)

@@ -118,6 +118,8 @@ class Sidecar(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     LIVE_FIELD_NUMBER: _builtins.int
     INSTANCES_FIELD_NUMBER: _builtins.int
+    TOKEN_ID_FIELD_NUMBER: _builtins.int
+    REVOKED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     scope: _builtins.str
     """a namespace; empty for the whole mesh"""
@@ -127,6 +129,9 @@ class Sidecar(_message.Message):
     live: _builtins.bool
     """it is sending heartbeats"""
     instances: _builtins.int
+    token_id: _builtins.str
+    """of the token that it joined with"""
+    revoked: _builtins.bool
     def __init__(
         self,
         *,
@@ -137,10 +142,12 @@ class Sidecar(_message.Message):
         version: _builtins.str = ...,
         live: _builtins.bool = ...,
         instances: _builtins.int = ...,
+        token_id: _builtins.str = ...,
+        revoked: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "hostname", b"hostname", "id", b"id", "instances", b"instances", "live", b"live", "scope", b"scope", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "hostname", b"hostname", "id", b"id", "instances", b"instances", "live", b"live", "revoked", b"revoked", "scope", b"scope", "token_id", b"token_id", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -271,18 +278,26 @@ class CreateTokenRequest(_message.Message):
 
     NAMESPACE_FIELD_NUMBER: _builtins.int
     AGENT_FIELD_NUMBER: _builtins.int
+    LIFETIME_FIELD_NUMBER: _builtins.int
+    READ_ONLY_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
+    """may be empty only for a read-only token, which then sees the whole mesh"""
     agent: _builtins.str
     """when set, the only agent name that the sidecar may register"""
+    lifetime: _builtins.float
+    """seconds; 0 means a day"""
+    read_only: _builtins.bool
     def __init__(
         self,
         *,
         namespace: _builtins.str = ...,
         agent: _builtins.str = ...,
+        lifetime: _builtins.float = ...,
+        read_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "namespace", b"namespace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "lifetime", b"lifetime", "namespace", b"namespace", "read_only", b"read_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -293,15 +308,22 @@ class CreateTokenResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     TOKEN_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    EXPIRES_AT_FIELD_NUMBER: _builtins.int
     token: _builtins.str
+    id: _builtins.str
+    expires_at: _builtins.int
+    """Unix seconds"""
     def __init__(
         self,
         *,
         token: _builtins.str = ...,
+        id: _builtins.str = ...,
+        expires_at: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["token", b"token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["expires_at", b"expires_at", "id", b"id", "token", b"token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -28,7 +28,8 @@ if _version_not_supported:
 
 class AdminStub:
     """Inspection, policy and tokens. Served on --listen; every call needs `authorization: Bearer TOKEN`.
-    Any token may list what its scope sees. The rest needs the admin token.
+    Any token may list what its scope sees, and a read-only one may also read the current policy as far
+    as it bears on that scope. The rest needs the admin token.
     """
 
     def __init__(self, channel):
@@ -76,7 +77,8 @@ class AdminStub:
 
 class AdminServicer:
     """Inspection, policy and tokens. Served on --listen; every call needs `authorization: Bearer TOKEN`.
-    Any token may list what its scope sees. The rest needs the admin token.
+    Any token may list what its scope sees, and a read-only one may also read the current policy as far
+    as it bears on that scope. The rest needs the admin token.
     """
 
     def ListInstances(self, request, context):
@@ -172,7 +174,8 @@ def add_AdminServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class Admin:
     """Inspection, policy and tokens. Served on --listen; every call needs `authorization: Bearer TOKEN`.
-    Any token may list what its scope sees. The rest needs the admin token.
+    Any token may list what its scope sees, and a read-only one may also read the current policy as far
+    as it bears on that scope. The rest needs the admin token.
     """
 
     @staticmethod

@@ -29,7 +29,8 @@ GRPC_VERSION: str
 
 class AdminStub:
     """Inspection, policy and tokens. Served on --listen; every call needs `authorization: Bearer TOKEN`.
-    Any token may list what its scope sees. The rest needs the admin token.
+    Any token may list what its scope sees, and a read-only one may also read the current policy as far
+    as it bears on that scope. The rest needs the admin token.
     """
 
     @_typing.overload
@@ -50,7 +51,8 @@ class AdminStub:
 @_typing.type_check_only
 class AdminAsyncStub(AdminStub):
     """Inspection, policy and tokens. Served on --listen; every call needs `authorization: Bearer TOKEN`.
-    Any token may list what its scope sees. The rest needs the admin token.
+    Any token may list what its scope sees, and a read-only one may also read the current policy as far
+    as it bears on that scope. The rest needs the admin token.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -67,7 +69,8 @@ class AdminAsyncStub(AdminStub):
 
 class AdminServicer(metaclass=_abc_1.ABCMeta):
     """Inspection, policy and tokens. Served on --listen; every call needs `authorization: Bearer TOKEN`.
-    Any token may list what its scope sees. The rest needs the admin token.
+    Any token may list what its scope sees, and a read-only one may also read the current policy as far
+    as it bears on that scope. The rest needs the admin token.
     """
 
     @_abc_1.abstractmethod

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x61gent_reach/v1/identity.proto\x12\x0e\x61gent_reach.v1\"&\n\x0bJoinRequest\x12\x17\n\x0fsigning_request\x18\x01 \x01(\x0c\"\x0e\n\x0cRenewRequest\"X\n\x0b\x43\x65rtificate\x12\x13\n\x0b\x63\x65rtificate\x18\x01 \x01(\x0c\x12\r\n\x05roots\x18\x02 \x01(\x0c\x12\x11\n\tspiffe_id\x18\x03 \x01(\t\x12\x12\n\nexpires_at\x18\x04 \x01(\x03\"\x0f\n\rLocateRequest\"&\n\x08Location\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0c\n\x04port\x18\x02 \x01(\r2\xd3\x01\n\x08Identity\x12@\n\x04Join\x12\x1b.agent_reach.v1.JoinRequest\x1a\x1b.agent_reach.v1.Certificate\x12\x41\n\x06Locate\x12\x1d.agent_reach.v1.LocateRequest\x1a\x18.agent_reach.v1.Location\x12\x42\n\x05Renew\x12\x1c.agent_reach.v1.RenewRequest\x1a\x1b.agent_reach.v1.Certificateb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x61gent_reach/v1/identity.proto\x12\x0e\x61gent_reach.v1\"&\n\x0bJoinRequest\x12\x17\n\x0fsigning_request\x18\x01 \x01(\x0c\"\x0e\n\x0cRenewRequest\"\x82\x01\n\x0b\x43\x65rtificate\x12\x13\n\x0b\x63\x65rtificate\x18\x01 \x01(\x0c\x12\r\n\x05roots\x18\x02 \x01(\x0c\x12\x11\n\tspiffe_id\x18\x03 \x01(\t\x12\x12\n\nexpires_at\x18\x04 \x01(\x03\x12(\n\x07revoked\x18\x05 \x01(\x0b\x32\x17.agent_reach.v1.Revoked\"$\n\x07Revoked\x12\x0b\n\x03ids\x18\x01 \x03(\t\x12\x0c\n\x04seal\x18\x02 \x01(\x0c\"D\n\x05Trust\x12\x11\n\troots_tag\x18\x01 \x01(\t\x12(\n\x07revoked\x18\x02 \x01(\x0b\x32\x17.agent_reach.v1.Revoked\"\x0f\n\rLocateRequest\"&\n\x08Location\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0c\n\x04port\x18\x02 \x01(\r2\x94\x02\n\x08Identity\x12@\n\x04Join\x12\x1b.agent_reach.v1.JoinRequest\x1a\x1b.agent_reach.v1.Certificate\x12\x41\n\x06Locate\x12\x1d.agent_reach.v1.LocateRequest\x1a\x18.agent_reach.v1.Location\x12\x42\n\x05Renew\x12\x1c.agent_reach.v1.RenewRequest\x1a\x1b.agent_reach.v1.Certificate\x12?\n\x0b\x46ollowTrust\x12\x17.agent_reach.v1.Revoked\x1a\x15.agent_reach.v1.Trust0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,12 +35,16 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_JOINREQUEST']._serialized_end=87
   _globals['_RENEWREQUEST']._serialized_start=89
   _globals['_RENEWREQUEST']._serialized_end=103
-  _globals['_CERTIFICATE']._serialized_start=105
-  _globals['_CERTIFICATE']._serialized_end=193
-  _globals['_LOCATEREQUEST']._serialized_start=195
-  _globals['_LOCATEREQUEST']._serialized_end=210
-  _globals['_LOCATION']._serialized_start=212
-  _globals['_LOCATION']._serialized_end=250
-  _globals['_IDENTITY']._serialized_start=253
-  _globals['_IDENTITY']._serialized_end=464
+  _globals['_CERTIFICATE']._serialized_start=106
+  _globals['_CERTIFICATE']._serialized_end=236
+  _globals['_REVOKED']._serialized_start=238
+  _globals['_REVOKED']._serialized_end=274
+  _globals['_TRUST']._serialized_start=276
+  _globals['_TRUST']._serialized_end=344
+  _globals['_LOCATEREQUEST']._serialized_start=346
+  _globals['_LOCATEREQUEST']._serialized_end=361
+  _globals['_LOCATION']._serialized_start=363
+  _globals['_LOCATION']._serialized_end=401
+  _globals['_IDENTITY']._serialized_start=404
+  _globals['_IDENTITY']._serialized_end=680
 # @@protoc_insertion_point(module_scope)

@@ -3,8 +3,10 @@
 isort:skip_file
 """
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -54,7 +56,7 @@ Global___RenewRequest: _TypeAlias = RenewRequest  # noqa: Y015
 @_typing.final
 class Certificate(_message.Message):
     """A sidecar's certificate. It names the sidecar twice: by a SPIFFE URI that fixes its scope, and by the
-    DNS name SIDECAR_ID.sidecar.reach, which peers check.
+    DNS name SIDECAR_ID.sidecar.reach, which peers check. Its subject's UID is the id of its join token.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -63,6 +65,7 @@ class Certificate(_message.Message):
     ROOTS_FIELD_NUMBER: _builtins.int
     SPIFFE_ID_FIELD_NUMBER: _builtins.int
     EXPIRES_AT_FIELD_NUMBER: _builtins.int
+    REVOKED_FIELD_NUMBER: _builtins.int
     certificate: _builtins.bytes
     """PEM"""
     roots: _builtins.bytes
@@ -70,6 +73,10 @@ class Certificate(_message.Message):
     spiffe_id: _builtins.str
     expires_at: _builtins.int
     """Unix seconds"""
+    @_builtins.property
+    def revoked(self) -> Global___Revoked:
+        """so that a newcomer refuses these from its first link"""
+
     def __init__(
         self,
         *,
@@ -77,14 +84,67 @@ class Certificate(_message.Message):
         roots: _builtins.bytes = ...,
         spiffe_id: _builtins.str = ...,
         expires_at: _builtins.int = ...,
+        revoked: Global___Revoked | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["revoked", b"revoked"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate", b"certificate", "expires_at", b"expires_at", "roots", b"roots", "spiffe_id", b"spiffe_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate", b"certificate", "expires_at", b"expires_at", "revoked", b"revoked", "roots", b"roots", "spiffe_id", b"spiffe_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Certificate: _TypeAlias = Certificate  # noqa: Y015
+
+@_typing.final
+class Revoked(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IDS_FIELD_NUMBER: _builtins.int
+    SEAL_FIELD_NUMBER: _builtins.int
+    seal: _builtins.bytes
+    """lets the control plane recognise the list as its own"""
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """of sidecars, and of tokens that sidecars joined with"""
+
+    def __init__(
+        self,
+        *,
+        ids: _abc.Iterable[_builtins.str] | None = ...,
+        seal: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ids", b"ids", "seal", b"seal"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Revoked: _TypeAlias = Revoked  # noqa: Y015
+
+@_typing.final
+class Trust(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ROOTS_TAG_FIELD_NUMBER: _builtins.int
+    REVOKED_FIELD_NUMBER: _builtins.int
+    roots_tag: _builtins.str
+    """The start of each trusted root's fingerprint, the signing one first, with `-` between.
+    A sidecar that holds other roots renews its certificate, which brings these.
+    """
+    @_builtins.property
+    def revoked(self) -> Global___Revoked: ...
+    def __init__(
+        self,
+        *,
+        roots_tag: _builtins.str = ...,
+        revoked: Global___Revoked | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["revoked", b"revoked"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["revoked", b"revoked", "roots_tag", b"roots_tag"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Trust: _TypeAlias = Trust  # noqa: Y015
 
 @_typing.final
 class LocateRequest(_message.Message):

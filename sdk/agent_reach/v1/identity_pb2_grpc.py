@@ -53,6 +53,11 @@ class IdentityStub:
                 request_serializer=agent__reach_dot_v1_dot_identity__pb2.RenewRequest.SerializeToString,
                 response_deserializer=agent__reach_dot_v1_dot_identity__pb2.Certificate.FromString,
                 _registered_method=True)
+        self.FollowTrust = channel.unary_stream(
+                '/agent_reach.v1.Identity/FollowTrust',
+                request_serializer=agent__reach_dot_v1_dot_identity__pb2.Revoked.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_identity__pb2.Trust.FromString,
+                _registered_method=True)
 
 
 class IdentityServicer:
@@ -83,6 +88,14 @@ class IdentityServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def FollowTrust(self, request, context):
+        """Says whom to trust, now and at each change. Served on --mesh-listen. The request is the last list
+        that the sidecar was sent: if the store has lost any of it, it is put back from here.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_IdentityServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -100,6 +113,11 @@ def add_IdentityServicer_to_server(servicer, server):
                     servicer.Renew,
                     request_deserializer=agent__reach_dot_v1_dot_identity__pb2.RenewRequest.FromString,
                     response_serializer=agent__reach_dot_v1_dot_identity__pb2.Certificate.SerializeToString,
+            ),
+            'FollowTrust': grpc.unary_stream_rpc_method_handler(
+                    servicer.FollowTrust,
+                    request_deserializer=agent__reach_dot_v1_dot_identity__pb2.Revoked.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_identity__pb2.Trust.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -187,6 +205,33 @@ class Identity:
             '/agent_reach.v1.Identity/Renew',
             agent__reach_dot_v1_dot_identity__pb2.RenewRequest.SerializeToString,
             agent__reach_dot_v1_dot_identity__pb2.Certificate.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FollowTrust(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/agent_reach.v1.Identity/FollowTrust',
+            agent__reach_dot_v1_dot_identity__pb2.Revoked.SerializeToString,
+            agent__reach_dot_v1_dot_identity__pb2.Trust.FromString,
             options,
             channel_credentials,
             insecure,

@@ -43,6 +43,10 @@ class IdentityStub:
     """Says where this replica's mutual-TLS listener is. Served on --listen; needs no credential."""
     Renew: _grpc.UnaryUnaryMultiCallable[_identity_pb2.RenewRequest, _identity_pb2.Certificate]
     """Issues a fresh certificate for the caller's key and scope. Served on --mesh-listen."""
+    FollowTrust: _grpc.UnaryStreamMultiCallable[_identity_pb2.Revoked, _identity_pb2.Trust]
+    """Says whom to trust, now and at each change. Served on --mesh-listen. The request is the last list
+    that the sidecar was sent: if the store has lost any of it, it is put back from here.
+    """
 
 @_typing.type_check_only
 class IdentityAsyncStub(IdentityStub):
@@ -59,6 +63,10 @@ class IdentityAsyncStub(IdentityStub):
     """Says where this replica's mutual-TLS listener is. Served on --listen; needs no credential."""
     Renew: _aio.UnaryUnaryMultiCallable[_identity_pb2.RenewRequest, _identity_pb2.Certificate]  # type: ignore[assignment]
     """Issues a fresh certificate for the caller's key and scope. Served on --mesh-listen."""
+    FollowTrust: _aio.UnaryStreamMultiCallable[_identity_pb2.Revoked, _identity_pb2.Trust]  # type: ignore[assignment]
+    """Says whom to trust, now and at each change. Served on --mesh-listen. The request is the last list
+    that the sidecar was sent: if the store has lost any of it, it is put back from here.
+    """
 
 class IdentityServicer(metaclass=_abc_1.ABCMeta):
     """Turns a join token into a certificate, with which a sidecar speaks mutual TLS from then on.
@@ -90,5 +98,15 @@ class IdentityServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_identity_pb2.Certificate, _abc.Awaitable[_identity_pb2.Certificate]]:
         """Issues a fresh certificate for the caller's key and scope. Served on --mesh-listen."""
+
+    @_abc_1.abstractmethod
+    def FollowTrust(
+        self,
+        request: _identity_pb2.Revoked,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_identity_pb2.Trust], _abc.AsyncIterator[_identity_pb2.Trust]]:
+        """Says whom to trust, now and at each change. Served on --mesh-listen. The request is the last list
+        that the sidecar was sent: if the store has lost any of it, it is put back from here.
+        """
 
 def add_IdentityServicer_to_server(servicer: IdentityServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

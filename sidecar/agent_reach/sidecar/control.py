@@ -7,6 +7,8 @@ import contextlib
 import itertools
 import logging
 import random
+import time
+from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TypeVar
 
@@ -14,8 +16,9 @@ import grpc
 
 from agent_reach.daemon.address import Address
 from agent_reach.errors import Forbidden, ReachError, Unavailable
-from agent_reach.rpc.channel import CHANNEL_OPTIONS, fetch_root
+from agent_reach.rpc.channel import CHANNEL_OPTIONS, fetch_root, fetch_roots
 from agent_reach.rpc.status import from_rpc_error
+from agent_reach.rpc.token import roots_tag
 from agent_reach.sidecar.credentials import Credentials
 from agent_reach.v1 import (
     claims_pb2_grpc,
@@ -32,9 +35,11 @@ T = TypeVar("T")
 
 RPC_SECONDS = 10
 _HEARTBEAT_SECONDS = 5
+_RENEWAL_CHECK_SECONDS = 0.5
 _LONGEST_PAUSE = 2.0
 _REPEAT_COMPLAINT_EVERY = 30
 _RECONNECT_GRACE = 1.0
+_CHANNELS_KEPT = 3  # the earlier ones only finish the calls that they have
 
 
 async def call(rpc: Awaitable[T]) -> T:
@@ -98,17 +103,15 @@ class ControlConnection:
     async def follow(self, hello: Callable[[], Hello], apply: Callable[[RouteUpdate], None]) -> None:
         for replica in self._replicas:
             try:
-                address = await self._locate(replica)
-                async with _channel(address, self._credentials.for_grpc()) as channel:
-                    await call(self._watch(replica, Session(channel), hello(), apply))
+                await self._stay_with(replica, hello, apply)
             except ReachError as error:
                 await self._pause_after(error)
 
-    async def _locate(self, replica: Address) -> Address:
-        """The replica's mutual-TLS address. Joins first, if there is no valid certificate."""
+    async def _locate(self, replica: Address) -> tuple[Address, bytes]:
+        """The replica's mutual-TLS address, and its roots. Joins first, if there is no valid certificate."""
         credentials, token = self._credentials, self._credentials.token
         known_roots = credentials.roots
-        roots = known_roots or await asyncio.to_thread(fetch_root, replica, token)
+        roots = await self._roots_of(replica)
         async with _channel(replica, grpc.ssl_channel_credentials(roots)) as channel:
             identity = identity_pb2_grpc.IdentityStub(channel)
             if not known_roots:
@@ -117,7 +120,52 @@ class ControlConnection:
                     await call(identity.Join(request, metadata=token.metadata(), timeout=RPC_SECONDS))
                 )
             location = await call(identity.Locate(identity_pb2.LocateRequest(), timeout=3))
-        return Address(location.host or replica.host, location.port)
+        return Address(location.host or replica.host, location.port), roots
+
+    async def _roots_of(self, replica: Address) -> bytes:
+        credentials = self._credentials
+        if not (known := credentials.root_fingerprints):
+            return await asyncio.to_thread(fetch_root, replica, credentials.token)
+        if credentials.roots and self._failures < self._replica_count:
+            return credentials.roots
+        # The root may have been rotated while this sidecar was away.
+        if roots := await asyncio.to_thread(fetch_roots, replica, known):
+            return roots
+        raise Forbidden(
+            f"The control plane at {replica} has none of the roots that this sidecar trusts: it is another "
+            "mesh's, or its root was replaced. Restart the sidecar with a new token."
+        )
+
+    async def _stay_with(
+        self, replica: Address, hello: Callable[[], Hello], apply: Callable[[RouteUpdate], None]
+    ) -> None:
+        """Ends only by raising. Each new certificate gets a new connection, before the last is let go."""
+        address, roots = await self._locate(replica)
+        channels: deque[grpc.aio.Channel] = deque()
+        tasks: list[asyncio.Task[None]] = []
+        superseded: list[asyncio.Task[None]] = []
+        try:
+            while True:
+                channels.append(_channel(address, self._credentials.for_grpc(roots)))
+                session, roots_differ = Session(channels[-1]), asyncio.Event()
+                tasks = [
+                    _start(self._watch(replica, session, hello(), apply, superseded)),
+                    _start(self._follow_trust(session, roots_differ)),
+                    _start(self._renew_when_due(session, roots_differ)),
+                ]
+                done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+                for task in done:
+                    task.result()
+                superseded, roots = tasks, self._credentials.roots or roots
+                if len(channels) == _CHANNELS_KEPT:
+                    await channels.popleft().close()
+        finally:
+            for task in tasks + superseded:
+                task.cancel()
+            if self.session:
+                self.session, self._lost_at = None, asyncio.get_running_loop().time()
+                self._connected.clear()
+            await asyncio.gather(*(channel.close() for channel in channels))
 
     async def _watch(
         self,
@@ -125,6 +173,7 @@ class ControlConnection:
         session: Session,
         hello: Hello,
         apply: Callable[[RouteUpdate], None],
+        superseded: list[asyncio.Task[None]],
     ) -> None:
         version, applied = 0, asyncio.Event()
 
@@ -137,11 +186,13 @@ class ControlConnection:
                 yield WatchRequest(acknowledged=version)
 
         stream = session.registry.Watch(heartbeats())
-        renewing = asyncio.create_task(self._keep_renewing(session))
         try:
             async for update in stream:
-                if self.session is None:
-                    log.info("Connected to the control plane at %s", replica)
+                if not version:
+                    if self.session is None:
+                        log.info("Connected to the control plane at %s", replica)
+                    for task in superseded:
+                        task.cancel()
                     self.session, self._failures = session, 0
                     self._connected.set()
                 apply(update)
@@ -150,20 +201,32 @@ class ControlConnection:
             raise Unavailable(f"The control plane at {replica} closed the stream.")
         finally:
             stream.cancel()
-            renewing.cancel()
-            if self.session:
-                self.session, self._lost_at = None, asyncio.get_running_loop().time()
-                self._connected.clear()
 
-    async def _keep_renewing(self, session: Session) -> None:
+    async def _follow_trust(self, session: Session, roots_differ: asyncio.Event) -> None:
+        vetting = self._credentials.vetting
+        stream = session.identity.FollowTrust(vetting.revoked)
+        try:
+            async for trust in stream:
+                vetting.learn(trust.revoked)
+                if trust.roots_tag != roots_tag(self._credentials.root_fingerprints):
+                    roots_differ.set()
+            raise Unavailable("The control plane closed the stream.")
+        finally:
+            stream.cancel()
+
+    async def _renew_when_due(self, session: Session, roots_differ: asyncio.Event) -> None:
+        """Returns with a new certificate."""
         while True:
-            if self._credentials.renewal_due:
+            await asyncio.sleep(_RENEWAL_CHECK_SECONDS)
+            if self.session is session and (
+                roots_differ.is_set() or time.time() > self._credentials.renew_at
+            ):
                 try:
                     renewal = session.identity.Renew(identity_pb2.RenewRequest(), timeout=RPC_SECONDS)
-                    self._credentials.accept(await call(renewal))
+                    return self._credentials.accept(await call(renewal))
                 except ReachError as error:
                     log.warning("Cannot renew the certificate yet. %s", error.detail)
-            await asyncio.sleep(_HEARTBEAT_SECONDS)
+                    await asyncio.sleep(_HEARTBEAT_SECONDS)
 
     async def _pause_after(self, error: ReachError) -> None:
         if self._failures < self._replica_count or self._failures % _REPEAT_COMPLAINT_EVERY == 0:
@@ -172,6 +235,12 @@ class ControlConnection:
         self._failures += 1
         rounds = min(self._failures // self._replica_count, 10)
         await asyncio.sleep(min(0.05 * 2**rounds, _LONGEST_PAUSE) * random.uniform(0.5, 1))
+
+
+def _start(work: Awaitable[None]) -> asyncio.Task[None]:
+    task = asyncio.create_task(call(work))
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())  # nobody awaits an old stream
+    return task
 
 
 def _channel(address: Address, credentials: grpc.ChannelCredentials) -> grpc.aio.Channel:

@@ -106,12 +106,10 @@ class Core:
         self.inbound = Inbound(
             identity.id, self.registrations.hosted, table, self._ledger, keeper, timers, self.recorder
         )
-        self._listener = Listener(self.inbound)
+        self._listener = Listener(self.inbound, credentials.vetting)
         self.registrations.on_load = self._listener.announce_load
 
-        self._peers = keeper.peers = Peers(
-            identity, credentials.client_tls, self._listener, timers, table.set_loads
-        )
+        self._peers = keeper.peers = Peers(identity, credentials, self._listener, timers, table.set_loads)
         self.accounts = Accounts(self._ledger, self._peers, table, identity.id)
         self.matcher = Matcher(table, control, self._publisher)
         self.lookup = Lookup(table, identity.home)
@@ -212,6 +210,7 @@ class Core:
         for count in itertools.count(1):
             await asyncio.sleep(_CHORE_SECONDS)
             self._ledger.expire(time.monotonic())
+            self._credentials.vetting.review()
             if self._control.session:
                 self.routes.drop_orphans(time.monotonic())
             if count % 60 == 0:

@@ -14,7 +14,9 @@ import grpc
 from agent_reach.daemon.data_folder import write_private
 from agent_reach.errors import Unavailable
 from agent_reach.model.names import SidecarIdentity
+from agent_reach.rpc.channel import fingerprints_in
 from agent_reach.rpc.token import Token
+from agent_reach.sidecar.link.vetting import Vetting
 from agent_reach.sidecar.link.wire import ALPN
 from agent_reach.sidecar.state_file import State, load_state, save_state
 from agent_reach.v1.identity_pb2 import Certificate
@@ -32,15 +34,11 @@ class _Issued(State):
 class Credentials:
     def __init__(self, folder: Path, token: Token) -> None:
         self.token = token
-        self.server_tls, self.client_tls = (
-            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER),
-            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-        )
-        for context in (self.server_tls, self.client_tls):
-            context.minimum_version = ssl.TLSVersion.TLSv1_3
-            context.verify_mode = ssl.CERT_REQUIRED
-            context.set_alpn_protocols([ALPN])
-        self.server_tls.num_tickets = 0  # a resumed session would skip the certificate check
+        # A context cannot forget a root. So each certificate gets new ones, and this only hands over.
+        self.server_tls = _context(ssl.PROTOCOL_TLS_SERVER)
+        self.server_tls.sni_callback = self._hand_over
+        self._current_server_tls, self.client_tls = self.server_tls, _context(ssl.PROTOCOL_TLS_CLIENT)
+        self.vetting = Vetting(folder / "revoked.json")
         self._key_file, self._certificate_file = folder / "key.pem", folder / "certificate.pem"
         self._issued_file = folder / "identity.json"
         self._token_digest = hashlib.sha256(token.reveal().encode()).hexdigest()
@@ -61,15 +59,22 @@ class Credentials:
         return self._issued.roots.encode() if self._issued and time.time() < self._issued.expires_at else None
 
     @property
-    def renewal_due(self) -> bool:
+    def root_fingerprints(self) -> list[str]:
+        """Of the roots that came with the last certificate, even if that has expired."""
+        return fingerprints_in(self._issued.roots) if self._issued else []
+
+    @property
+    def renew_at(self) -> float:
         """Early, so that what is left of its life outlasts a long outage."""
         assert self._issued
-        return time.time() > self._issued.issued_at + (self._issued.expires_at - self._issued.issued_at) / 3
+        return self._issued.issued_at + (self._issued.expires_at - self._issued.issued_at) / 3
 
-    def for_grpc(self) -> grpc.ChannelCredentials:
+    def for_grpc(self, roots: bytes | None = None) -> grpc.ChannelCredentials:
         assert self._issued
         return grpc.ssl_channel_credentials(
-            self.roots, self._key_file.read_bytes(), self._issued.certificate.encode()
+            roots or self._issued.roots.encode(),
+            self._key_file.read_bytes(),
+            self._issued.certificate.encode(),
         )
 
     async def signing_request(self) -> bytes:
@@ -94,10 +99,27 @@ class Credentials:
         )
         save_state(self._issued_file, state)
         self._use(state)
+        self.vetting.begin_with(issued.revoked)
 
     def _use(self, issued: _Issued) -> None:
         write_private(self._certificate_file, issued.certificate.encode())  # ssl reads it only from a file
-        for context in (self.server_tls, self.client_tls):
+        server, client = _context(ssl.PROTOCOL_TLS_SERVER), _context(ssl.PROTOCOL_TLS_CLIENT)
+        for context in (server, client):
             context.load_cert_chain(self._certificate_file, self._key_file)
             context.load_verify_locations(cadata=issued.roots)
-        self._issued = issued
+        dropped_a_root = not set(self.root_fingerprints) <= set(fingerprints_in(issued.roots))
+        self._issued, self._current_server_tls, self.client_tls = issued, server, client
+        self.vetting.renewed(issued.expires_at, dropped_a_root=dropped_a_root)
+
+    def _hand_over(self, connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
+        connection.context = self._current_server_tls
+
+
+def _context(side: ssl._SSLMethod) -> ssl.SSLContext:
+    context = ssl.SSLContext(side)
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    context.verify_mode = ssl.CERT_REQUIRED
+    context.set_alpn_protocols([ALPN])
+    if side == ssl.PROTOCOL_TLS_SERVER:
+        context.num_tickets = 0  # a resumed session would skip the certificate check
+    return context

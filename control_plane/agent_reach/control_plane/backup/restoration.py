@@ -40,7 +40,7 @@ _KINDS = {
 }
 # These describe a store and its connections. With its own epoch, a new store shows sidecars that it
 # is not the one that they knew, so they keep the routes that it lacks until those are registered again.
-_NOT_RESTORED = (layout.ROOT, layout.EPOCH, layout.LIVE, layout.FEEDBACK_TURN)
+_NOT_RESTORED = (layout.ROOT, layout.EPOCH, layout.LIVE, layout.FEEDBACK_TURN, layout.REPLICAS)
 _RESTORED_APART = (
     layout.POLICY,
     layout.POLICY_HISTORY,
@@ -48,6 +48,7 @@ _RESTORED_APART = (
     layout.CLAIM_LEASES,
     layout.INSTANCES,
     layout.DOCUMENTS,
+    layout.REVOCATIONS,
 )
 
 
@@ -62,6 +63,9 @@ class Restoration:
             self._saved.load(Listing(self._under(layout.MIRRORED), archive.revision))
             self._claims = {i.key: layout.decode(i, ClaimRecord) for i in self._under(layout.CLAIMS)}
             self._leases = [layout.decode(i, ClaimLeaseRecord) for i in self._under(layout.CLAIM_LEASES)]
+            self.revoked = [
+                layout.decode(i, layout.RevocationsRecord) for i in self._under(layout.REVOCATIONS)
+            ]
             roots = [layout.decode(i, layout.RootRecord) for i in self._items if i.key == layout.ROOT]
         except layout.UnreadableRecord as error:
             raise InvalidRequest(f"This release cannot read the backup. {error.detail}") from None

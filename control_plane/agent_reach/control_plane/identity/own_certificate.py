@@ -1,4 +1,7 @@
-"""The control plane's own certificate. It is renewed at the first handshake after half its life."""
+"""The control plane's own certificate. It is renewed at the first handshake after half its life.
+
+There is one from each trusted root. A client that knows only one root asks for that one by name.
+"""
 
 from __future__ import annotations
 
@@ -13,8 +16,9 @@ from typing import NamedTuple
 import grpc
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from agent_reach.control_plane.identity.authority import LIFETIME, Authority, key_pem, new_key
-from agent_reach.rpc.channel import CONTROL_DNS_NAME
+from agent_reach.control_plane.identity.authority import Authority
+from agent_reach.control_plane.identity.certificates import key_pem, new_key
+from agent_reach.rpc.channel import CONTROL_DNS_NAME, dns_name_under
 
 _SPIFFE_ID = "spiffe://agent-reach/control"
 
@@ -23,6 +27,7 @@ class _Issued(NamedTuple):
     server: grpc.ServerCertificateConfiguration
     client: ssl.SSLContext
     renew_at: float
+    roots_tag: str
 
 
 class OwnCertificate:
@@ -46,21 +51,26 @@ class OwnCertificate:
 
     def _current(self) -> _Issued:
         with self._lock:
-            if self._clock() >= self._issued.renew_at:
+            if self._clock() >= self._issued.renew_at or self._issued.roots_tag != self._authority.roots.tag:
                 self._issued = self._issue()
             return self._issued
 
     def _issue(self) -> _Issued:
-        now, key, root = self._clock(), new_key(), self._authority.root_pem
-        leaf = self._authority.issue(
-            key.public_key(), CONTROL_DNS_NAME, _SPIFFE_ID, datetime.fromtimestamp(now, UTC)
-        )
-        # The root is in the chain because a newcomer has only its fingerprint.
-        chain = leaf.public_bytes(Encoding.PEM) + root
-        client = ssl.create_default_context(cadata=root.decode())
+        now, key, roots = self._clock(), new_key(), self._authority.roots
+        chains = []
+        for root in roots.trusted:
+            names = [*([CONTROL_DNS_NAME] if root is roots.signer else []), dns_name_under(root.fingerprint)]
+            leaf = self._authority.issue(
+                root, key.public_key(), names, _SPIFFE_ID, datetime.fromtimestamp(now, UTC)
+            )
+            # The roots are in the chain because a newcomer has only a fingerprint.
+            chains.append(leaf.public_bytes(Encoding.PEM) + roots.certificates_pem)
+        client = ssl.create_default_context(cadata=roots.certificates_pem.decode())
         client.verify_flags |= ssl.VERIFY_X509_STRICT
         with tempfile.NamedTemporaryFile(buffering=0) as file:  # `ssl` reads keys only from files
-            file.write(key_pem(key) + chain)
+            file.write(key_pem(key) + chains[0])
             client.load_cert_chain(file.name)
-        server = grpc.ssl_server_certificate_configuration([(key_pem(key), chain)], root)
-        return _Issued(server, client, now + LIFETIME.total_seconds() / 2)
+        server = grpc.ssl_server_certificate_configuration(
+            [(key_pem(key), chain) for chain in chains], roots.certificates_pem
+        )
+        return _Issued(server, client, now + self._authority.lifetime.total_seconds() / 2, roots.tag)

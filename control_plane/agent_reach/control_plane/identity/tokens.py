@@ -1,64 +1,99 @@
-"""Issues and checks tokens. They are signed, not stored, so they outlive a wiped store."""
+"""Signs and checks tokens. No check asks the store, so they outlive a wiped one."""
 
 from __future__ import annotations
 
 import base64
 import hmac
+import itertools
 import secrets
+import time
+from collections.abc import Callable, Container
 from typing import Literal
 
 import msgspec
 
 from agent_reach.control_plane.identity.authority import Authority
+from agent_reach.control_plane.identity.roots import Root
 from agent_reach.errors import Forbidden, InvalidRequest
 from agent_reach.model.names import check_name, check_namespace
 from agent_reach.rpc.token import Token
+
+DEFAULT_LIFETIME = 86400
+LONGEST_LIFETIME = 3650 * 86400
+
+Role = Literal["admin", "join", "read"]
 
 
 class Claims(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """A claim that this release does not know may be a restriction, so such a token is refused."""
 
     id: str
-    role: Literal["admin", "join"]
+    role: Role
     scope: str = ""
     agent: str = ""
+    expires_at: int = 0  # Unix seconds; the admin token has no end
+
+    def require_more_than_reading(self) -> None:
+        if self.role == "read":
+            raise Forbidden("This token is read-only. Use one that was made without --read-only.")
 
 
 class Tokens:
-    def __init__(self, authority: Authority) -> None:
-        self._fingerprint = authority.fingerprint
-        self._key = authority.derive_key(b"agent-reach token 1")
+    def __init__(
+        self, authority: Authority, revoked: Container[str] = (), clock: Callable[[], float] = time.time
+    ) -> None:
+        self._authority, self._revoked, self._clock = authority, revoked, clock
+
+    def admin_claims(self) -> Claims:
+        """The same on every replica and at every start. Revoking one makes way for the next."""
+        ids = itertools.chain(["admin"], (f"admin-{number}" for number in itertools.count(2)))
+        return Claims(next(each for each in ids if each not in self._revoked), "admin")
 
     def admin(self) -> Token:
-        """The same on every replica and at every start."""
-        return self._sign(Claims("admin", "admin"))
+        return self.sign(self.admin_claims())
 
-    def for_joining(self, namespace: str, agent: str = "") -> Token:
+    def new_claims(self, role: Role, namespace: str, agent: str, lifetime: float) -> Claims:
         try:
-            check_namespace("namespace", namespace)
+            if namespace or role != "read":
+                check_namespace("namespace", namespace)
             if agent:
                 check_name("agent", agent)
+            if agent and role == "read":
+                raise ValueError("a read-only token hosts no agent, so leave `agent` out")
+            if not 1 <= lifetime <= LONGEST_LIFETIME:
+                raise ValueError("it must last from 1s to 3650d")
         except ValueError as error:
             raise InvalidRequest(f"Cannot make that token: {error}.") from None
-        return self._sign(Claims(secrets.token_hex(8), "join", namespace, agent))
+        return Claims(secrets.token_hex(8), role, namespace, agent, round(self._clock() + lifetime))
+
+    def sign(self, claims: Claims) -> Token:
+        body, root = _base64(msgspec.json.encode(claims)), self._authority.roots.signer
+        return Token(root.fingerprint, f"{body}.{_mac(root, body)}")
 
     def verify(self, token: Token) -> Claims:
         body, _, signature = token.secret.partition(".")
-        if token.root_fingerprint != self._fingerprint or not hmac.compare_digest(signature, self._mac(body)):
+        roots = self._authority.roots
+        if token.root_fingerprint in roots.dropped:
+            raise Forbidden("The root that signed that token was dropped. Run `reachctl token create`.")
+        root = next((each for each in roots.trusted if each.fingerprint == token.root_fingerprint), None)
+        if not root or not hmac.compare_digest(signature, _mac(root, body)):
             raise Forbidden(
                 "This mesh did not issue that token. Use its admin.token, or run `reachctl token create`."
             )
         try:
-            return msgspec.json.decode(base64.urlsafe_b64decode(body + "=="), type=Claims)
+            claims = msgspec.json.decode(base64.urlsafe_b64decode(body + "=="), type=Claims)
         except msgspec.ValidationError:
             raise Forbidden("A newer release issued that token. Upgrade reach-control.") from None
+        another = "Use the new admin.token" if claims.role == "admin" else "Run `reachctl token create`"
+        if claims.id in self._revoked:
+            raise Forbidden(f"The token {claims.id} was revoked. {another}.")
+        if 0 < claims.expires_at <= self._clock():
+            raise Forbidden(f"The token {claims.id} has expired. {another}.")
+        return claims
 
-    def _sign(self, claims: Claims) -> Token:
-        body = _base64(msgspec.json.encode(claims))
-        return Token(self._fingerprint, f"{body}.{self._mac(body)}")
 
-    def _mac(self, body: str) -> str:
-        return _base64(hmac.digest(self._key, body.encode(), "sha256"))
+def _mac(root: Root, body: str) -> str:
+    return _base64(hmac.digest(root.derive_key(b"agent-reach token 1"), body.encode(), "sha256"))
 
 
 def _base64(data: bytes) -> str:

@@ -82,7 +82,7 @@ class RoutingService(RoutingServicer):
 
     @typed_errors
     async def AddFeedback(self, request: pb.AddFeedbackRequest, context: Context) -> pb.FeedbackList:
-        giver, _ = self._identify(request.caller_namespace, context)
+        giver = self._teacher(request.caller_namespace, context)
         return await asyncio.to_thread(_to_message, await self._book.add(giver, request.feedback))
 
     @typed_errors
@@ -92,8 +92,13 @@ class RoutingService(RoutingServicer):
 
     @typed_errors
     async def RemoveFeedback(self, request: pb.RemoveFeedbackRequest, context: Context) -> pb.FeedbackList:
-        caller, _ = self._identify(request.caller_namespace, context)
+        caller = self._teacher(request.caller_namespace, context)
         return await asyncio.to_thread(_to_message, await self._book.remove(caller, request.ids))
+
+    def _teacher(self, claimed: str, context: Context) -> str:
+        if not has_certificate(context):
+            token_claims(context, self._tokens).require_more_than_reading()
+        return self._identify(claimed, context)[0]
 
     def _identify(self, claimed: str, context: Context) -> tuple[str, str | None]:
         """The namespace that the caller acts in, and its sidecar if it has one."""

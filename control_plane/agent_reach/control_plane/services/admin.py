@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import logging
 
-from agent_reach.control_plane.identity.tokens import Tokens
+from agent_reach.control_plane.identity.office import Office
+from agent_reach.control_plane.identity.tokens import DEFAULT_LIFETIME
 from agent_reach.control_plane.policies import Policies, to_message
+from agent_reach.control_plane.policy_copies import shown_to
 from agent_reach.control_plane.registry.distribution import Distribution
 from agent_reach.control_plane.registry.mirror import Mirror
 from agent_reach.control_plane.registry.registrar import Registrar
-from agent_reach.control_plane.services.calls import Context, token_claims, typed_errors
-from agent_reach.errors import Forbidden
+from agent_reach.control_plane.services.calls import Context, admin_actor, token_claims, typed_errors
 from agent_reach.model.names import within
 from agent_reach.model.policy import POLICY
 from agent_reach.v1 import admin_pb2 as pb
@@ -23,13 +24,14 @@ log = logging.getLogger(__name__)
 class AdminService(AdminServicer):
     def __init__(
         self,
-        tokens: Tokens,
+        office: Office,
         mirror: Mirror,
         distribution: Distribution,
         registrar: Registrar,
         policies: Policies,
     ) -> None:
-        self._tokens, self._mirror, self._distribution = tokens, mirror, distribution
+        self._tokens, self._mirror, self._distribution = office.tokens, mirror, distribution
+        self._office = office
         self._registrar, self._policies = registrar, policies
 
     @typed_errors
@@ -56,6 +58,8 @@ class AdminService(AdminServicer):
                     address=record.address,
                     hostname=record.hostname,
                     version=record.version,
+                    token_id=record.token_id,
+                    revoked=bool(self._office.gate.revocation(sidecar_id, record.token_id)),
                     live=bool(mirror.leases_of(sidecar_id)),
                     instances=sum(
                         not mirror.instances[k].record.evicted for k in mirror.hosted_by(sidecar_id)
@@ -68,17 +72,20 @@ class AdminService(AdminServicer):
 
     @typed_errors
     async def Evict(self, request: pb.EvictRequest, context: Context) -> pb.EvictResponse:
-        await self._registrar.evict(request.key, self._require_admin(context))
+        await self._registrar.evict(request.key, admin_actor(context, self._tokens))
         return pb.EvictResponse()
 
     @typed_errors
     async def GetPolicy(self, request: pb.GetPolicyRequest, context: Context) -> PolicyRevision:
-        self._require_admin(context)
+        claims = token_claims(context, self._tokens)
+        if claims.role == "read" and not request.revision:
+            return shown_to(claims.scope, await self._policies.get(0))
+        admin_actor(context, self._tokens)
         return to_message(await self._policies.get(request.revision))
 
     @typed_errors
     async def ApplyPolicy(self, request: pb.ApplyPolicyRequest, context: Context) -> PolicyRevision:
-        actor = self._require_admin(context)
+        actor = admin_actor(context, self._tokens)
         based_on = request.based_on if request.HasField("based_on") else None
         await self._mirror.following()
         applied = await self._policies.apply(
@@ -91,20 +98,17 @@ class AdminService(AdminServicer):
     async def ListPolicies(
         self, request: pb.ListPoliciesRequest, context: Context
     ) -> pb.ListPoliciesResponse:
-        self._require_admin(context)
+        admin_actor(context, self._tokens)
         return pb.ListPoliciesResponse(revisions=map(to_message, await self._policies.history()))
 
     @typed_errors
     async def CreateToken(self, request: pb.CreateTokenRequest, context: Context) -> pb.CreateTokenResponse:
-        self._require_admin(context)
-        return pb.CreateTokenResponse(
-            token=self._tokens.for_joining(request.namespace, request.agent).reveal()
+        actor = admin_actor(context, self._tokens)
+        claims = self._tokens.new_claims(
+            "read" if request.read_only else "join",
+            request.namespace,
+            request.agent,
+            request.lifetime or DEFAULT_LIFETIME,
         )
-
-    def _require_admin(self, context: Context) -> str:
-        """Returns the caller's name in the audit log."""
-        if (claims := token_claims(context, self._tokens)).role != "admin":
-            raise Forbidden(
-                "This needs the admin token. Use admin.token from the control plane's data folder."
-            )
-        return f"token {claims.id}"
+        token = await self._office.book.create(actor, claims)
+        return pb.CreateTokenResponse(token=token.reveal(), id=claims.id, expires_at=claims.expires_at)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import grpc
 
+from agent_reach.control_plane.identity.badges import Badge, read_badge
 from agent_reach.control_plane.identity.tokens import Claims, Tokens
 from agent_reach.errors import Forbidden, InvalidRequest, ReachError
 from agent_reach.model.names import SidecarIdentity
@@ -44,6 +45,19 @@ def calling_sidecar(context: Context) -> SidecarIdentity:
         except ValueError:
             continue
     raise Forbidden("This call needs a sidecar's certificate. Join, then call the address that Locate gives.")
+
+
+def calling_badge(context: Context) -> Badge:
+    """For a caller that `calling_sidecar` has accepted."""
+    [presented] = context.auth_context()["x509_pem_cert"]
+    return read_badge(presented)
+
+
+def admin_actor(context: Context, tokens: Tokens) -> str:
+    """Refuses all but the admin token, and returns the caller's name in the audit log."""
+    if (claims := token_claims(context, tokens)).role != "admin":
+        raise Forbidden("This needs the admin token. Use admin.token from the control plane's data folder.")
+    return f"token {claims.id}"
 
 
 def token_claims(context: Context, tokens: Tokens) -> Claims:

@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
-from typing import cast
+import asyncio
+import contextlib
 
-from cryptography import x509
+import grpc
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from agent_reach.control_plane.identity.authority import Authority, requested_key, sidecar_id_of
-from agent_reach.control_plane.identity.tokens import Tokens
-from agent_reach.control_plane.services.calls import Context, calling_sidecar, token_claims, typed_errors
+from agent_reach.control_plane.identity.certificates import requested_key, sidecar_id_of
+from agent_reach.control_plane.identity.office import Office
+from agent_reach.control_plane.services.calls import (
+    Context,
+    calling_badge,
+    calling_sidecar,
+    token_claims,
+    typed_errors,
+)
 from agent_reach.daemon.address import Address
 from agent_reach.model.names import SidecarIdentity
 from agent_reach.v1 import identity_pb2 as pb
@@ -18,14 +25,19 @@ from agent_reach.v1.identity_pb2_grpc import IdentityServicer
 
 
 class IdentityService(IdentityServicer):
-    def __init__(self, authority: Authority, tokens: Tokens, mesh_address: Address) -> None:
-        self._authority, self._tokens, self._mesh_address = authority, tokens, mesh_address
+    def __init__(self, office: Office, mesh_address: Address) -> None:
+        self._authority, self._tokens, self._mesh_address = office.authority, office.tokens, mesh_address
+        self._gate, self._revocations = office.gate, office.revocations
+        self._trust_changed = asyncio.Event()
+        self._authority.listeners.append(self._announce)
+        self._revocations.listeners.append(self._announce)
 
     @typed_errors
     async def Join(self, request: pb.JoinRequest, context: Context) -> pb.Certificate:
         claims = token_claims(context, self._tokens)
+        claims.require_more_than_reading()
         key = requested_key(request.signing_request)
-        return self._certify(key, SidecarIdentity(sidecar_id_of(key), claims.scope, claims.agent))
+        return self._certify(key, SidecarIdentity(sidecar_id_of(key), claims.scope, claims.agent), claims.id)
 
     async def Locate(self, request: pb.LocateRequest, context: Context) -> pb.Location:
         address = self._mesh_address
@@ -33,16 +45,35 @@ class IdentityService(IdentityServicer):
 
     @typed_errors
     async def Renew(self, request: pb.RenewRequest, context: Context) -> pb.Certificate:
-        identity = calling_sidecar(context)
-        [presented] = context.auth_context()["x509_pem_cert"]
-        key = x509.load_pem_x509_certificate(presented).public_key()
-        return self._certify(cast("EllipticCurvePublicKey", key), identity)
+        identity, badge = calling_sidecar(context), calling_badge(context)
+        return self._certify(badge.key, identity, badge.token_id)
 
-    def _certify(self, key: EllipticCurvePublicKey, identity: SidecarIdentity) -> pb.Certificate:
-        certificate = self._authority.issue_to_sidecar(key, identity)
+    @typed_errors
+    async def FollowTrust(self, request: pb.Revoked, context: Context) -> None:  # type: ignore[override]
+        calling_sidecar(context)
+        self._revocations.take_back(request)
+        with contextlib.suppress(grpc.aio.InternalError):  # the sidecar has left
+            while True:
+                changed = self._trust_changed
+                await context.write(
+                    pb.Trust(roots_tag=self._authority.roots.tag, revoked=self._revocations.sealed())
+                )
+                await changed.wait()
+
+    def _announce(self) -> None:
+        self._trust_changed.set()
+        self._trust_changed = asyncio.Event()
+
+    def _certify(
+        self, key: EllipticCurvePublicKey, identity: SidecarIdentity, token_id: str
+    ) -> pb.Certificate:
+        if refusal := self._gate.revocation(identity.id, token_id):
+            raise refusal
+        certificate = self._authority.issue_to_sidecar(key, identity, token_id)
         return pb.Certificate(
             certificate=certificate.public_bytes(Encoding.PEM),
             roots=self._authority.root_pem,
             spiffe_id=identity.spiffe_id,
             expires_at=int(certificate.not_valid_after_utc.timestamp()),
+            revoked=self._revocations.sealed(),
         )

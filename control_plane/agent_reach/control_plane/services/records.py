@@ -8,10 +8,10 @@ import time
 from agent_reach.control_plane.audit import Audit
 from agent_reach.control_plane.backup.archive import PIECE, Archive
 from agent_reach.control_plane.backup.restoration import Restoration, check_unused
-from agent_reach.control_plane.identity.authority import ROOT_FILE, Authority
-from agent_reach.control_plane.identity.tokens import Tokens
+from agent_reach.control_plane.identity.authority import ROOT_FILE
+from agent_reach.control_plane.identity.office import Office
 from agent_reach.control_plane.registry.mirror import Mirror
-from agent_reach.control_plane.services.calls import Context, token_claims, typed_errors
+from agent_reach.control_plane.services.calls import Context, admin_actor, token_claims, typed_errors
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Store
 from agent_reach.errors import Forbidden, InvalidRequest, TooLarge
@@ -24,8 +24,14 @@ _LARGEST_BACKUP = 8 << 30  # the most that etcd is meant to hold
 
 
 class RecordsService(RecordsServicer):
-    def __init__(self, authority: Authority, tokens: Tokens, store: Store, mirror: Mirror) -> None:
-        self._authority, self._tokens, self._store, self._mirror = authority, tokens, store, mirror
+    def __init__(self, office: Office, store: Store, mirror: Mirror) -> None:
+        self._authority, self._tokens, self._store, self._mirror = (
+            office.authority,
+            office.tokens,
+            store,
+            mirror,
+        )
+        self._revocations = office.revocations
         self._audit = Audit(store)
 
     @typed_errors
@@ -44,16 +50,19 @@ class RecordsService(RecordsServicer):
 
     @typed_errors
     async def Backup(self, request: pb.BackupRequest, context: Context) -> None:  # type: ignore[override]
-        content = memoryview(await self._save(self._admin(context)))
+        content = memoryview(await self._save(admin_actor(context, self._tokens)))
         for start in range(0, len(content), PIECE):
             await context.write(pb.BackupPiece(content=bytes(content[start : start + PIECE])))
 
     @typed_errors
     async def Restore(self, request_iterator: object, context: Context) -> pb.RestoreResponse:
-        actor = self._admin(context)
+        actor = admin_actor(context, self._tokens)
         archive, force = await _receive(context)
         restoration = await asyncio.to_thread(Restoration, archive)
-        if restoration.root.fingerprint != self._authority.fingerprint:
+        if restoration.root.fingerprint not in (
+            *self._authority.roots.fingerprints,
+            *self._authority.roots.dropped,
+        ):
             raise Forbidden(
                 "The backup is of a mesh with another root, and nothing was changed. "
                 f"Start reach-control on an empty store with that mesh's {ROOT_FILE}, then restore."
@@ -62,6 +71,9 @@ class RecordsService(RecordsServicer):
         if not force:
             await check_unused(self._store)
         await self._audit.record(actor, "backup.restore", f"store revision {archive.revision}", "")
+        for saved in restoration.revoked:
+            self._revocations.merge(saved.until)
+        await self._revocations.settle()
         added = await restoration.into(self._store, self._mirror)
         return pb.RestoreResponse(
             made_at=archive.made_at,
@@ -75,15 +87,6 @@ class RecordsService(RecordsServicer):
         return await asyncio.to_thread(
             Archive(time.time(), revision, {i.key: i.value for i in items}).to_bytes
         )
-
-    def _admin(self, context: Context) -> str:
-        """The caller's name in the audit log."""
-        claims = token_claims(context, self._tokens)
-        if claims.role != "admin":
-            raise Forbidden(
-                "This needs the admin token. Use admin.token from the control plane's data folder."
-            )
-        return f"token {claims.id}"
 
 
 async def _receive(context: Context) -> tuple[Archive, bool]:

@@ -12,7 +12,7 @@ from agent_reach.control_plane.policy_copies import PolicyCopies
 from agent_reach.control_plane.registry.distribution import Distribution
 from agent_reach.control_plane.registry.presence import Presence, Stream
 from agent_reach.control_plane.registry.registrar import Registrar
-from agent_reach.control_plane.services.calls import Context, calling_sidecar, typed_errors
+from agent_reach.control_plane.services.calls import Context, calling_badge, calling_sidecar, typed_errors
 from agent_reach.control_plane.services.preflight import advertised_address, preflight, source_host
 from agent_reach.control_plane.store.layout import SidecarRecord
 from agent_reach.errors import Unavailable
@@ -62,8 +62,14 @@ class RegistryService(RegistryServicer):
         hello, source = first.hello, source_host(context.peer())
         address = advertised_address(hello, source)
         await preflight(sidecar.id, address, source, self._certificate.client_context())
+        badge = calling_badge(context)
         record = SidecarRecord(
-            sidecar.scope, str(address), hello.hostname[:MAX_NAME], hello.version[:MAX_NAME]
+            sidecar.scope,
+            str(address),
+            hello.hostname[:MAX_NAME],
+            hello.version[:MAX_NAME],
+            badge.token_id,
+            badge.roots_tag,
         )
         acknowledged = _Acknowledged()
         with (

@@ -20,6 +20,8 @@ FORMAT = 1
 PREFIX = "/agent-reach/"  # of every key
 AUDIT = "/agent-reach/audit/"  # + TENANT/KIND/MICROSECONDS-NONCE: AuditRecord
 ROOT = "/agent-reach/root"  # RootRecord
+TOKENS = "/agent-reach/tokens/"  # + TOKEN_ID: TokenRecord
+REPLICAS = "/agent-reach/replicas/"  # + NONCE: ReplicaRecord, under a lease of that replica
 POLICY_HISTORY = "/agent-reach/policy-history/"  # + REVISION, 20 digits: PolicyRecord
 VECTORS = "/agent-reach/vectors/"  # + ENCODER/TEXT_DIGEST: little-endian float32s
 CLAIMS = "/agent-reach/claims/"  # + TENANT_DIGEST/CLAIM_DIGEST: ClaimRecord, under a claim lease
@@ -29,6 +31,7 @@ CLAIM_LEASES = "/agent-reach/claim-leases/"  # + LEASE: ClaimLeaseRecord, under 
 MIRRORED = "/agent-reach/mesh/"
 EPOCH = MIRRORED + "epoch"  # EpochRecord
 POLICY = MIRRORED + "policy"  # PolicyRecord
+REVOCATIONS = MIRRORED + "revocations"  # RevocationsRecord
 INSTANCES = MIRRORED + "instances/"  # + NAMESPACE/AGENT_ID: InstanceRecord
 DOCUMENTS = MIRRORED + "documents/"  # + UPLOAD/PART: a piece of a document compressed with zlib
 SIDECARS = MIRRORED + "sidecars/"  # + SIDECAR_ID: SidecarRecord
@@ -55,6 +58,24 @@ class AuditRecord(Record, frozen=True):
     action: str
     subject: str
     scope: str
+
+
+class TokenRecord(Record, frozen=True):
+    role: str
+    scope: str
+    agent: str
+    created_at: int  # Unix seconds
+    expires_at: int
+    root: str  # the fingerprint of the root that signed it
+
+
+class RevocationsRecord(Record, frozen=True):
+    until: dict[str, int]  # each token's or sidecar's id, and when it may be forgotten, in Unix seconds
+
+
+class ReplicaRecord(Record, frozen=True):
+    name: str
+    roots_tag: str
 
 
 class EpochRecord(Record, frozen=True):
@@ -85,6 +106,8 @@ class SidecarRecord(Record, frozen=True):
     address: str
     hostname: str
     version: str
+    token_id: str = ""
+    roots_tag: str = ""
 
 
 class InstanceRecord(Record, frozen=True):

@@ -111,7 +111,14 @@ def sidecars(options: Options) -> None:
     found = sorted(Target(options).control.sidecars(), key=lambda sidecar: (sidecar.scope, sidecar.id))
     documents = [{field: getattr(s, field) for field in s.DESCRIPTOR.fields_by_name} for s in found]
     rows = [
-        (s.id, s.scope or "(all)", "live" if s.live else "silent", s.instances, s.address, s.hostname)
+        (
+            s.id,
+            s.scope or "(all)",
+            "revoked" if s.revoked else "live" if s.live else "silent",
+            s.instances,
+            s.address,
+            s.hostname,
+        )
         for s in found
     ]
     headings = ["ID", "SCOPE", "STATUS", "AGENTS", "ADDRESS", "HOST"]

@@ -12,6 +12,7 @@ from agent_reach.daemon.address import Address
 from agent_reach.model.names import SidecarIdentity
 from agent_reach.sidecar.link.callee import Callee, Service
 from agent_reach.sidecar.link.messages import GoAway, Loads, Send, ToCallee
+from agent_reach.sidecar.link.vetting import Vetting
 from agent_reach.sidecar.link.wire import End, Wire
 
 _DECODER = msgspec.msgpack.Decoder(list[tuple[int, ToCallee]])
@@ -20,8 +21,8 @@ _SILENCE_SECONDS = 120
 
 
 class Listener:
-    def __init__(self, service: Service) -> None:
-        self._service = service
+    def __init__(self, service: Service, vetting: Vetting) -> None:
+        self._service, self._vetting = service, vetting
         self._links: dict[str, Callee] = {}
         self._wires: dict[Wire, Callee] = {}
         self._loads: dict[str, float] = {}
@@ -74,6 +75,8 @@ class Listener:
             return None  # the control plane, which only checks that it can connect
         if not (self._server and self._server.is_serving()):
             return None
+        if not self._vetting.admit(wire, peer.id, lambda: wire.send(0, GoAway(), 0)):
+            return None
         self._wires[wire] = link = Callee(peer, wire.send, wire.abort, self._service, self._links)
         wire.heard = True
         wire.send(0, Loads({k: load for k, load in self._loads.items() if self._service.shows(peer, k)}), 0)
@@ -84,5 +87,6 @@ class Listener:
             if not wire.heard or not link.open:
                 wire.abort()
                 del self._wires[wire]
+                self._vetting.forget(wire)
             wire.heard = False
         self._loop.call_later(_SILENCE_SECONDS, self._sweep)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import functools
-import ssl
 from collections.abc import Callable
 
 import msgspec
@@ -12,6 +11,7 @@ import msgspec
 from agent_reach.daemon.address import Address
 from agent_reach.errors import DeadlineExceeded, Unavailable
 from agent_reach.model.names import SidecarIdentity, sidecar_dns_name
+from agent_reach.sidecar.credentials import Credentials
 from agent_reach.sidecar.link.caller import Caller
 from agent_reach.sidecar.link.listener import Listener
 from agent_reach.sidecar.link.messages import Ping, ToCaller
@@ -30,6 +30,9 @@ class _Watched:
     def __init__(self, wire: Wire, link: Caller) -> None:
         self.wire, self.link = wire, link
         self._silent = self._idle = self._last_id = 0
+
+    def retire(self) -> None:
+        self.link.usable = False
 
     def tick(self) -> bool:
         """Returns whether the link is still worth keeping."""
@@ -51,12 +54,12 @@ class Peers:
     def __init__(
         self,
         identity: SidecarIdentity,
-        tls: ssl.SSLContext,
+        credentials: Credentials,
         listener: Listener,
         timers: Timers,
         on_loads: Callable[[str, dict[str, float]], None],
     ) -> None:
-        self._tls, self._timers, self._on_loads = tls, timers, on_loads
+        self._credentials, self._timers, self._on_loads = credentials, timers, on_loads
         self._loop = asyncio.get_running_loop()
         self._dialing: dict[tuple[str, str], asyncio.Task[None]] = {}
         self._watched: list[_Watched] = []
@@ -110,12 +113,18 @@ class Peers:
                 host, port = Address.parse(address)
                 name = sidecar_dns_name(sidecar_id)
                 await self._loop.create_connection(
-                    lambda: wire, host, port, ssl=self._tls, server_hostname=name
+                    lambda: wire, host, port, ssl=self._credentials.client_tls, server_hostname=name
                 )
                 # TLS 1.3 reports a refused client certificate only after the handshake.
-                if await link.welcomed:
+                if await link.welcomed and link.usable:
+                    watched = _Watched(wire, link)
+                    if not self._credentials.vetting.admit(wire, sidecar_id, watched.retire):
+                        wire.abort()
+                        raise ConnectionRefusedError("it was revoked")
                     self._links[sidecar_id] = link
-                    self._watched.append(_Watched(wire, link))
+                    self._watched.append(watched)
+                else:
+                    wire.abort()
         except TimeoutError:
             wire.abort()
             raise
@@ -127,6 +136,8 @@ class Peers:
         if count % _KEEP_ALIVE_TICKS == 0:
             for link in (self._local, *(watched.link for watched in self._watched)):
                 link.keep_streams_alive()
-        self._watched = [watched for watched in self._watched if watched.tick()]
+        for ended in [watched for watched in self._watched if not watched.tick()]:
+            self._watched.remove(ended)
+            self._credentials.vetting.forget(ended.wire)
         self._links = {sidecar_id: link for sidecar_id, link in self._links.items() if link.usable}
         self._loop.call_later(_TICK_SECONDS, self._tick, count + 1)
