@@ -8,7 +8,7 @@ INSTALL := -m pip install --quiet --disable-pip-version-check --constraint const
 REQUIREMENTS := pyproject.toml constraints.txt
 
 .NOTPARALLEL:
-.PHONY: help demo test test-slow test-images test-mcp test-install test-torch test-llm test-frameworks soak lint format proto docs bench bench-routing constraints
+.PHONY: help demo test test-slow test-kubernetes test-images test-mcp test-install test-torch test-llm test-frameworks soak lint format proto docs bench bench-routing constraints
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-16s %s\n", $$1, $$2}' Makefile
@@ -19,7 +19,7 @@ demo: $(VENV)/.has-product ## Run a whole mesh with sample agents
 test: $(VENV)/.has-dev-tools ## Run all but the slow tests; ARGS goes to pytest
 	$(BIN)/pytest $(ARGS)
 
-test-slow: test-mcp test-images test-frameworks test-install test-torch test-llm soak ## Run every slow suite
+test-slow: test-mcp test-kubernetes test-images test-frameworks test-install test-torch test-llm soak ## Run every slow suite
 
 test-install: $(VENV)/.has-dev-tools ## Slow: run the demo from a wheel and from a git URL
 	$(BIN)/pytest -m slow tests/project $(ARGS)
@@ -32,6 +32,9 @@ test-llm: $(VENV)/.has-dev-tools ## Slow: ask a real llama.cpp server to judge c
 
 test-frameworks: $(VENV)/.has-dev-tools $(FRAMEWORKS_VENV)/.has-frameworks ## Slow: run the LangGraph and CrewAI examples
 	$(BIN)/pytest -m slow tests/frameworks $(ARGS)
+
+test-kubernetes: $(VENV)/.has-dev-tools ## Slow, as root: install the chart on a real API server, and run its pods
+	$(BIN)/pytest -m slow tests/kubernetes $(ARGS)
 
 test-images: $(VENV)/.has-dev-tools ## Slow, as root: build the images, and run compose.yaml's services from them
 	$(BIN)/pytest -m slow tests/images $(ARGS)
