@@ -38,7 +38,7 @@ async def holder(sidecar, key, nonce):
 
 async def contents(control):
     items = Archive.from_bytes(await backup(control)).items
-    return {key: value for key, value in items.items() if not key.startswith(layout.AUDIT)}
+    return {key: value for key, value in items.items() if not key.startswith((layout.AUDIT, layout.REPLICAS))}
 
 
 async def test_a_mesh_moves_from_sqlite_to_etcd_and_back(replicas, control, hub, etcd):

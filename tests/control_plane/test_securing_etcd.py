@@ -136,6 +136,7 @@ async def test_a_user_limited_to_the_prefix_does_everything_though_its_login_exp
             except grpc.aio.AioRpcError as error:
                 return error.details()
             await asyncio.sleep(0.05)
+        return "still valid"
 
     key = PREFIX + "test/key"
     async with opened(etcd, access) as store:

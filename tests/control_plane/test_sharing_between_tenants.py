@@ -103,7 +103,7 @@ async def test_a_tenant_whose_searches_are_stuck_is_refused_while_another_is_ans
     await noisy.register(document("parcels", "noisy/1"))
     flood = [asyncio.create_task(search(number)) for number in range(20)]
     await until(lambda: sum(task.done() for task in flood) == 12)
-    await until(lambda: sum(text == "slowly" for _, text in hub.embedded) == 3)
+    await until(lambda: sum(text == "slowly" for _, text in hub.embedded) == 2)
     assert {task.result().code for task in flood if task.done()} == {"overloaded"}
     assert (await quiet.match("look up", timeout=20)).matches[0].namespace == "quiet"
     hub.release()

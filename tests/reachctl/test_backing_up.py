@@ -16,6 +16,10 @@ def test_a_running_mesh_moves_to_etcd_with_its_sidecars_and_tokens(reachctl, tmp
             name="echo", endpoint=agent.endpoint, capabilities=[{"name": "echo", "description": "Echoes"}]
         )
         (token := tmp_path / "early.token").write_text(control.create_token("shop"))
+        (revoked := tmp_path / "revoked.token").write_text(control.create_token("bank"))
+        tokens = reachctl("token", "list", "-o", "json", *at).json()["tokens"]
+        [listed] = [each for each in tokens if "bank" in each.values()]
+        assert reachctl("token", "revoke", listed["id"], *at).status == 0
 
         assert reachctl("backup", file, *at).status == 0
         assert stat.S_IMODE(file.stat().st_mode) == 0o600
@@ -29,6 +33,8 @@ def test_a_running_mesh_moves_to_etcd_with_its_sidecars_and_tokens(reachctl, tmp
         control.start()
         assert reachctl("restore", file, "--force", *at).status == 0
 
+        assert "revoked" in reachctl("agents", "--control", control.address, "--token-file", revoked).err
+        assert listed["id"] in reachctl("audit", "--action", "token.revoke", *at).out
         caller = mesh.add_sidecar("--token-file", token)
         caller.wait_for_agent("echo")
         assert caller.send(capability="echo", payload={"n": 1}).status_code == 200

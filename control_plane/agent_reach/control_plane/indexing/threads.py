@@ -63,4 +63,4 @@ class Threads:
 LOADING = Threads("loading", 2)
 EMBEDDING = Threads("embedding", 2)  # while the model changes, the old one still embeds
 FITTING = Threads("fitting", 4, for_one_tenant=3)
-SEARCHING = Threads("searching", 4, for_one_tenant=3)
+SEARCHING = Threads("searching", 4, for_one_tenant=2)

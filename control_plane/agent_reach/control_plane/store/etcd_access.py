@@ -36,7 +36,7 @@ class EtcdAccess:
     def credentials(self) -> grpc.ChannelCredentials:
         """gRPC would take any bytes and then fail every connection, so the files are tried first."""
         files = {"--etcd-ca": self.ca, "--etcd-key": self.key, "--etcd-cert": self.cert}
-        contents = [path and _read(flag, path) for flag, path in files.items()]
+        contents = [_read(flag, path) if path else None for flag, path in files.items()]
         try:
             context = ssl.create_default_context(cafile=self.ca)
         except ssl.SSLError:
