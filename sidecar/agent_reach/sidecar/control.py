@@ -10,7 +10,7 @@ import random
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 import grpc
 
@@ -18,7 +18,7 @@ from agent_reach.daemon.address import Address
 from agent_reach.errors import Forbidden, ReachError, Unavailable
 from agent_reach.rpc.channel import CHANNEL_OPTIONS, fetch_root, fetch_roots
 from agent_reach.rpc.status import from_rpc_error
-from agent_reach.rpc.token import roots_tag
+from agent_reach.rpc.token import Token, roots_tag
 from agent_reach.sidecar.credentials import Credentials
 from agent_reach.v1 import (
     claims_pb2_grpc,
@@ -39,6 +39,7 @@ _RENEWAL_CHECK_SECONDS = 0.5
 _LONGEST_PAUSE = 2.0
 _REPEAT_COMPLAINT_EVERY = 30
 _RECONNECT_GRACE = 1.0
+_BROKE = "The connection to the control plane broke."
 _CHANNELS_KEPT = 3  # the earlier ones only finish the calls that they have
 
 
@@ -53,14 +54,35 @@ async def call(rpc: Awaitable[T]) -> T:
         if task and task.cancelling():
             raise
         # grpc reports a call whose channel or stream went away under it as cancelled.
-        raise Unavailable("The connection to the control plane broke.") from None
+        raise Unavailable(_BROKE) from None
+
+
+class _ClosableChannel:
+    """grpc refuses a call on a closed channel as it is made, before `call` has anything to await."""
+
+    def __init__(self, channel: grpc.aio.Channel) -> None:
+        self._channel = channel
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._channel, name)
+
+    def unary_unary(self, *method: Any, **codecs: Any) -> Callable[..., object]:
+        rpc = self._channel.unary_unary(*method, **codecs)
+
+        def start(request: object, **options: Any) -> object:
+            try:
+                return rpc(request, **options)
+            except grpc.aio.UsageError:
+                raise Unavailable(_BROKE) from None
+
+        return start
 
 
 class Session:
     """The services of the replica that the stream is open to."""
 
     def __init__(self, channel: grpc.aio.Channel) -> None:
-        self.channel = channel
+        self.channel = channel = cast("grpc.aio.Channel", _ClosableChannel(channel))
         self.registry = registry_pb2_grpc.RegistryStub(channel)
         self.claims = claims_pb2_grpc.ClaimsStub(channel)
         self.routing = routing_pb2_grpc.RoutingStub(channel)
@@ -125,7 +147,9 @@ class ControlConnection:
     async def _roots_of(self, replica: Address) -> bytes:
         credentials = self._credentials
         if not (known := credentials.root_fingerprints):
-            return await asyncio.to_thread(fetch_root, replica, credentials.token)
+            if isinstance(credentials.token, Token):
+                return await asyncio.to_thread(fetch_root, replica, credentials.token)
+            return await asyncio.to_thread(credentials.token.fetch_roots, replica)
         if credentials.roots and self._failures < self._replica_count:
             return credentials.roots
         # The root may have been rotated while this sidecar was away.

@@ -65,7 +65,7 @@ class Publisher:
         while True:
             await self._wake.wait()
             self._wake.clear()
-            while (session := self._control.session) and self._unsure:
+            while self._control.session and self._unsure:
                 fresh = (key for key in self._unsure if key not in self._failures)
                 keys = list(itertools.islice(fresh, _AT_ONCE))
                 if not keys:
@@ -73,6 +73,8 @@ class Publisher:
                         await asyncio.wait_for(self._wake.wait(), _RETRY_SECONDS)
                     self._wake.clear()
                     keys = list(itertools.islice(self._unsure, _AT_ONCE))
+                if not (session := self._control.session):
+                    break
                 await asyncio.gather(*(self._publish(session, key) for key in keys))
                 async with self._progress:
                     self._progress.notify_all()
