@@ -38,3 +38,23 @@ def test_one_template_closes_an_agents_other_paths(pair):
     with httpx.Client(proxy=pair.near.url) as client:
         assert client.post("http://shop.reach/one", json={"id": 7}).json() == "/invoke/7"
         problem(client.put("http://shop.reach/admin"), 404, "not_found")
+
+
+def test_only_a_post_runs_work_that_is_not_read_only(pair):
+    agent = pair.host("shop", capability={"http": {"path": "/refund"}})
+    with httpx.Client(proxy=pair.near.url) as client:
+        for method in ("HEAD", "OPTIONS", "GET", "DELETE"):
+            assert client.request(method, "http://shop.reach/work").status_code == 405
+    assert agent.requests == []
+
+
+def test_a_query_becomes_fields_or_is_refused(pair):
+    schema = {"properties": {"n": {"type": "integer"}}}
+    declared = {"http": {"path": "/find?dry_run={dry_run?}"}, "input_schema": schema, "effects": "read_only"}
+    agent = pair.host("shop", lambda call: call.reply([call.path, call.json()]), capability=declared)
+    with httpx.Client(proxy=pair.near.url) as client:
+        answer = client.get("http://shop.reach/work?dry_run=true&n=7")
+        assert answer.json() == ["/invoke/find?dry_run=true", {"n": 7}]
+        for query, body in [("other=1", {}), ("n=1&n=2", {}), ("n=1", {"n": 2}), ("n=1", [])]:
+            problem(client.post(f"http://shop.reach/work?{query}", json=body), 400, "invalid_request")
+    assert len(agent.requests) == 1

@@ -7,12 +7,13 @@ from urllib.parse import SplitResult, unquote, urlsplit
 
 from agent_reach.daemon.address import Address
 from agent_reach.errors import Forbidden, InvalidRequest, NotFound, Unavailable
-from agent_reach.http.message import FORM, Request, Response, header_lines, is_json
+from agent_reach.http.message import FORM, JSON, Request, Response, header_lines, is_json
 from agent_reach.http.tunnel import open_tunnel
 from agent_reach.model.call import ReachRequest
 from agent_reach.model.limits import check_json_depth
 from agent_reach.sidecar.api import envelope
 from agent_reach.sidecar.api.calls import check_uncompressed, timeout_in
+from agent_reach.sidecar.api.query import with_query
 from agent_reach.sidecar.core import Core
 from agent_reach.sidecar.link.messages import Proxied
 from agent_reach.sidecar.origin import Origin
@@ -36,7 +37,7 @@ async def to_agent(core: Core, http: Request) -> Response:
         raise Forbidden("A web page may not call agents through the sidecar.")
     with Origin(headers, core.identity, core.inbound.visits) as origin:
         check_uncompressed(headers)
-        content_type = headers.get(b"content-type", b"")
+        body, content_type = http.body, headers.get(b"content-type", b"")
         if is_json(content_type):
             check_json_depth(http.body)
         namespace, asked = (
@@ -51,6 +52,10 @@ async def to_agent(core: Core, http: Request) -> Response:
             )
             path = (url.path or "/").encode("latin-1") + (b"?" + query if query else b"")
             origin.proxied = Proxied(http.method, path, end_to_end(headers))
+        else:
+            _check_method(http.method, target)
+            if url.query:
+                body, content_type = with_query(body, url.query, target), JSON
         origin.untouched = True
         request = ReachRequest(
             agent=target.agent,
@@ -58,7 +63,7 @@ async def to_agent(core: Core, http: Request) -> Response:
             namespace=target.namespace,
             timeout=timeout_in(headers),
         )
-        return envelope.untouched(*await core.outbound.call(origin, request, content_type, http.body, target))
+        return envelope.untouched(*await core.outbound.call(origin, request, content_type, body, target))
 
 
 async def to_elsewhere(http: Request) -> Response:
@@ -119,6 +124,13 @@ def _capability(
         return core.table.target(core.table.by_name[first.agent][first.namespace], "")
     names = [target.capability for target in offered[:20]]
     raise NotFound(f"`{first.agent}` is reached at /CAPABILITY, and has: {', '.join(names)}.", near=names[:3])
+
+
+def _check_method(method: bytes, target: Target) -> None:
+    """Clients send GET, HEAD and OPTIONS freely, and the method does not reach this agent."""
+    read_only = target.declared and all(one.effects == "read_only" for one in target.declared)
+    if method != b"POST" and not read_only:
+        raise InvalidRequest(f"`{target}` is not `read_only`, so it takes only POST.", status=405)
 
 
 def _takes_any_request(core: Core, origin: Origin, target: Target) -> bool:
