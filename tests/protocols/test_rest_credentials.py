@@ -144,3 +144,10 @@ def test_a_client_certificate_is_bound_to_the_endpoint_too(world):
     problem(world.proxy.put("http://mutual.reach/admin"), 403, "forbidden")
     assert world.proxy.put("http://mutual.reach/v1/a").json() == {"certificate": True}
     problem(world.register("checked", "certificate", health_check={"path": "/admin"}), 403, "forbidden")
+
+
+def test_a_certificate_keeps_to_its_paths_in_any_protocol(world):
+    endpoint = f"mcp+{world.service.root}/v1"
+    refused = world.register("tools", "certificate", endpoint=endpoint, health_check={"path": "/admin"})
+    problem(refused, 403, "forbidden")
+    assert "client certificate" in refused.text

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from agent_reach.errors import InvalidResponse, TooLarge, Unreachable
+from agent_reach.errors import Forbidden, InvalidResponse, TooLarge, Unreachable
 from agent_reach.http.client import Pool, ReplyLost
 from agent_reach.http.message import Received
 from agent_reach.model.agent import Agent, HealthCheck
@@ -34,13 +34,25 @@ class HttpAdapter(Adapter):
         scheme, _, rest = agent.endpoint.partition("://")
         self.url = f"{scheme.lower().rpartition('+')[2]}://{rest}"
         self.pool = Pool(self.url, self.credential.tls if self.credential else None)
+        if agent.health_check:
+            self.start_of(b"GET", agent.health_check.path.encode())  # refuses now what it would refuse later
 
     def start_of(self, method: bytes, target: bytes) -> bytes:
         """The request line and Host, with the credential if it covers `target`."""
         head, credential = self.pool.start_of(method, target), self.credential
-        if credential and credential.covers("/".join(self.url.split("/")[:3]) + target.decode("latin-1")):
+        if not credential:
+            return head
+        if method == b"TRACE":
+            raise Forbidden("TRACE would send the agent's credential back. Use another method.")
+        if credential.covers("/".join(self.url.split("/")[:3]) + target.decode("latin-1")):
             headers = credential.all_headers()
             head += "".join(f"{name}: {value}\r\n" for name, value in headers.items()).encode()
+        elif credential.cert_file:
+            # Headers can be left out of one request, but a certificate speaks for the whole connection.
+            raise Forbidden(
+                f"The client certificate of `{self.agent.name}` is only for {credential.endpoint} "
+                "and the paths below it. Ask for one of those."
+            )
         return head
 
     async def exchange(self, visit: Visit, head: bytes, body: bytes) -> Received:

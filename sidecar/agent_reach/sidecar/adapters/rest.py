@@ -5,9 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
-from urllib.parse import urljoin
 
-from agent_reach.errors import Forbidden, InvalidRequest
+from agent_reach.errors import InvalidRequest
 from agent_reach.http.message import header_lines
 from agent_reach.model.agent import Agent
 from agent_reach.sidecar.adapters.over_http import HttpAdapter, reply_from
@@ -28,22 +27,6 @@ class RestAdapter(HttpAdapter):
         super().__init__(agent, config)
         self._start = self.start_of(b"POST", self.pool.target)
         self._templates = dict(self._read_templates())
-        if agent.health_check:
-            self.start_of(b"GET", agent.health_check.path.encode())  # refuses now what it would refuse later
-
-    def start_of(self, method: bytes, target: bytes) -> bytes:
-        if credential := self.credential:
-            if method == b"TRACE":
-                raise Forbidden("TRACE would send the agent's credential back. Use another method.")
-            # Headers can be left out of one request, but a certificate speaks for the whole connection.
-            if credential.cert_file and not credential.covers(
-                urljoin(self.url, "/") + target[1:].decode("latin-1")
-            ):
-                raise Forbidden(
-                    f"The client certificate of `{self.agent.name}` is only for {credential.endpoint} "
-                    "and the paths below it. Ask for one of those."
-                )
-        return super().start_of(method, target)
 
     async def deliver(self, visit: Visit) -> Reply:
         call = visit.call
