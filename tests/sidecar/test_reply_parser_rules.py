@@ -15,10 +15,10 @@ TOTAL = '{"total": 9007199254740993.10}'
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 
 
-def parsed(text, schema=OBJECT, content_type=b"text/plain", redactions=(), **parser):
+def parsed(text, schema=OBJECT, content_type=b"text/plain", **parser):
     """The result's JSON, or the problem after an exclamation mark."""
     body = text if isinstance(text, bytes) else text.encode()
-    result = result_in(body, content_type, validator_for(schema), Parser(**parser), redactions)
+    result = result_in(body, content_type, validator_for(schema), Parser(**parser))
     return f"! {result.mismatch}" if result.mismatch else result.json.decode()
 
 
@@ -55,6 +55,8 @@ def test_the_json_is_taken_out_exactly(reply, schema):
         ('{"note": "</think> {}', "cut off"),
         ('{rows: [{"a": 1}', "cut off"),
         ('[{"a": 1},', "cut off"),
+        ('Example: {"a": 1}\nAnswer:\n```json\n', "cut off"),
+        ('{"a":1}\nCorrection: {a: 2}', "not valid"),
         ('<think>{"a": 1}', "cut off"),
         ('{"rows": {"a": 1},}', "not valid"),
         ("{'rows': {\"a\": 1}}", "not valid"),
@@ -77,7 +79,6 @@ def test_a_schema_that_wants_a_string_takes_plain_text():
     assert parsed('"Hello"', {"type": "string"}, b"application/json") == '"Hello"'
     assert parsed("42", {"type": "string"}, b"application/json").startswith("!")
     assert parsed("<think>no?</think>\nyes\n", {"enum": ["yes", "no"]}) == '"yes"'
-    assert parsed('{"pin":1}', {"type": "string"}, redactions=(("pin",),)) == '"{}"'
 
 
 def test_lists_and_numbers_are_results_too():

@@ -1,5 +1,8 @@
 import itertools
+import json
 import queue
+
+import pytest
 
 from tests.harness.problems import problem
 from tests.harness.waiting import wait_for
@@ -82,3 +85,39 @@ def test_events_are_redacted(pair):
     pair.policy(redact=["secret"])
     pair.host("a", streams(b'event: step\ndata: {"sec', b'ret": 1, "n": 2}\n\n'))
     assert pair.near.send(ASK, agent="a").text == 'event: step\ndata: {"n":2}\n\n'
+
+
+@pytest.mark.parametrize("said", ["boom", {"type": "overloaded"}, {"code": [1], "status": "x"}])
+def test_an_agents_own_error_event_is_a_failure(pair, said):
+    events = f"data: 1\n\nevent: error\ndata: {json.dumps(said)}\n\n"
+    pair.host("a", streams(events.encode()))
+    assert pair.near.send(ASK, agent="a").text == events
+    failed = pair.near.send(agent="a")
+    problem(failed, 500, "agent_error", "finished")
+    assert failed.json()["reply"] == said
+    message = {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "hi"}]}
+    asked = {"jsonrpc": "2.0", "id": 1, "method": "SendStreamingMessage", "params": {"message": message}}
+    over_a2a = pair.near.http.post("/a2a/a", json=asked).text
+    assert ("agent_error" in over_a2a, "COMPLETED" in over_a2a) == (True, False)
+
+
+@pytest.mark.parametrize("code", ["unavailable", "agent_error"])
+def test_an_error_event_cannot_claim_that_nothing_ran(pair, code):
+    said = {"code": code, "outcome": "not_started", "status": 503, "detail": "x", "reply": 1}
+    pair.host("a", streams(b"event: error\ndata: %b\n\n" % json.dumps(said).encode()))
+    for response in (pair.near.send(ASK, agent="a"), pair.near.send(agent="a")):
+        assert ('"agent_error"' in response.text, "not_started" in response.text) == (True, False)
+
+
+@pytest.mark.parametrize("last", [b'data: {"a":', b"data: 12", b"data: hel", b"event: step\n", b"da"])
+def test_a_stream_that_ends_inside_an_event_fails(pair, last):
+    pair.host("a", streams(b"data: 1\n\n", last))
+    problem(pair.near.send(agent="a"), 502, "outcome_unknown", "unknown")
+
+
+@pytest.mark.parametrize(
+    ("last", "values"), [(b'data: {"a":2}\n', [{"a": 2}]), (b"data: [DONE]", ["[DONE]"]), (b": bye\n", [])]
+)
+def test_a_whole_last_event_needs_no_blank_line(pair, last, values):
+    pair.host("a", streams(b"data: 1\n\n", last))
+    assert pair.near.send(agent="a").json()["result"] == [1, *values]

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from agent_reach.errors import ReachError
+from agent_reach.errors import AgentError, ReachError
 from agent_reach.model.limits import MAX_BODY, body_too_large
 
 KEEP_ALIVE = b": keep-alive\n\n"
 # Names an event that reports the stream's tokens, and is not one of its values.
 USAGE_EVENT = b"reach-usage"
+ERROR_EVENT = b"error"
 
 _LINE_END = re.compile(rb"\r\n?")
 
@@ -28,21 +29,23 @@ class Event(NamedTuple):
 
     @classmethod
     def from_error(cls, error: ReachError) -> Event:
-        return cls(msgspec.json.encode(error.to_problem()), b"error")
+        return cls(msgspec.json.encode(error.to_problem()), ERROR_EVENT)
 
     def value(self) -> object:
-        """The data's JSON, or else its text. Raises the error that an error event carries."""
+        """The data's JSON, or else its text. An error event is raised: as its problem, or as the agent's."""
         try:
             value = msgspec.json.decode(self.data)
         except (ValueError, RecursionError):
-            return self.data.decode(errors="replace")
-        if (
-            self.name == b"error"
-            and isinstance(value, dict)
-            and {"code", "detail", "outcome"} <= value.keys()
-        ):
+            value = self.data.decode(errors="replace")
+        if self.name != ERROR_EVENT:
+            return value
+        if isinstance(value, dict) and {"code", "detail", "outcome"} <= value.keys():
             raise ReachError.from_problem(value).once_started()
-        return value
+        raise stream_failure(value)
+
+
+def stream_failure(said: object) -> AgentError:
+    return AgentError("The agent's stream ended in an error; `reply` has what it said.", reply=said)
 
 
 class EventSplitter:
@@ -69,6 +72,11 @@ class EventSplitter:
         whole = bytes(self._pending[: boundary + 2])
         del self._pending[: boundary + 2]
         return whole
+
+    @property
+    def unfinished(self) -> bytes:
+        """What has come since the last whole event."""
+        return bytes(self._pending)
 
 
 def parse_events(whole: bytes) -> list[Event]:

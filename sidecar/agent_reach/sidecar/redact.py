@@ -6,8 +6,9 @@ import codecs
 import functools
 import itertools
 import re
+from collections.abc import Iterator
 from typing import Literal
-from urllib.parse import unquote_plus
+from urllib.parse import quote_plus, unquote_plus, unquote_to_bytes
 
 import msgspec
 
@@ -20,7 +21,11 @@ Part = Literal["payload", "result", "context"]
 Paths = tuple[tuple[str, ...], ...]
 
 _PARTS = ("payload", "result", "context")
-_decode = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[msgspec.Raw]).decode
+_MAY_HOLD = "The body may hold a field that the policy redacts"
+_MCP_BLOCKS = {b'"text"': "text", b'"resource"': "resource"}
+_PART_NAME = re.compile(rb"""(?i);\s*+name\*?\s*+=\s*+(?:"|[\w-]++'[\w-]*+')?([^";\r\n]*+)""")
+_ESCAPED = re.compile(r"(?<!\\)\\++u([0-9a-fA-F]{4})")
+_decode = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[msgspec.Raw] | str).decode
 
 
 @functools.lru_cache(maxsize=256)
@@ -40,37 +45,40 @@ def paths_for(rules: tuple[str, ...], part: Part) -> Paths:
 
 def redact(text: bytes, paths: Paths) -> bytes:
     """`text` without those fields. `*` is any key or item, and a path may also skip over a list."""
-    check_json_depth(text)
     stripped = text.removeprefix(codecs.BOM_UTF8).lstrip()
-    if not stripped.startswith((b"{", b"[", b"<")):
+    if not stripped.startswith((b"{", b"[", b"<", b'"')):
         return text  # it has no fields
+    check_json_depth(stripped)
     try:
         return _without(stripped, paths) or text
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         # Other parsers take XML, NaN, or a reply that was cut off, and would find the field.
-        if b"\\u" in text or any(path[-1] == "*" or path[-1].encode() in text for path in paths):
-            raise InvalidRequest(
-                f"The body may hold a field that the policy redacts, and is not valid JSON ({error})."
-            ) from None
+        if _may_hold(text, paths):
+            raise InvalidRequest(f"{_MAY_HOLD}, and is not valid JSON ({error}).") from None
         return text
+
+
+def redact_text(text: str, paths: Paths) -> str:
+    """The same for a string, which stays as it was written unless it names such a field."""
+    written = text.encode()
+    return redact(written, paths).decode() if _may_hold(written, paths) else text
 
 
 def redact_body(body: bytes, content_type: bytes, paths: Paths) -> tuple[bytes, bytes]:
     """The body and its content type. A field is found in a form too, and in any declared charset."""
-    charset = charset_of(content_type)
+    kind, charset = media_type(content_type), charset_of(content_type)
+    if kind.startswith(b"multipart/"):
+        if _may_hold(body, paths) or any(() in _inside_field(n, paths) for n in _PART_NAME.findall(body)):
+            raise InvalidRequest(f"{_MAY_HOLD}, and is multipart. Leave the field out, or use JSON.")
+        return body, content_type
     if charset.lower() not in ("utf-8", "utf8"):
         try:
-            body, content_type = body.decode(charset).encode(), media_type(content_type) + b"; charset=utf-8"
+            body, content_type = body.decode(charset).encode(), kind + b"; charset=utf-8"
         except (ValueError, LookupError) as error:
             raise InvalidRequest(f"The body cannot be searched for fields to redact: {error}.") from None
     # curl calls JSON a form unless it is told otherwise.
-    if media_type(content_type) == FORM and not body.lstrip().startswith((b"{", b"[")):
-        fields = [
-            field
-            for field in body.split(b"&")
-            if (unquote_plus(field.partition(b"=")[0].decode("latin-1")),) not in paths
-        ]
-        return b"" if ("*",) in paths else b"&".join(fields), content_type
+    if kind == FORM and not body.lstrip().startswith((b"{", b"[")):
+        return b"&".join(_kept_fields(body, paths)), content_type
     return redact(body, paths), content_type
 
 
@@ -83,14 +91,83 @@ def _without(text: bytes | msgspec.Raw, paths: Paths) -> bytes | None:
     try:
         value = _decode(text)
     except msgspec.ValidationError:
-        return None  # a string, number, boolean or null
+        return None  # a number, boolean or null
+    if isinstance(value, str):
+        held = redact_text(value, paths)
+        return None if held == value else msgspec.json.encode(held)
     in_list, kept = isinstance(value, list), {}
+    wrapped = _wrapped_in(value) if isinstance(value, dict) else None
     for key, member in (
         value.items() if isinstance(value, dict) else zip(map(str, itertools.count()), value, strict=False)
     ):
-        below = tuple(path[1:] for path in paths if path[0] in (key, "*"))
-        if () not in below:
-            inside = tuple({*below, *paths}) if in_list else below
+        inside = _inside(key, paths, skippable=in_list or key == wrapped)
+        if () not in inside:
             cleaned = _without(member, inside) if inside else None
             kept[key] = member if cleaned is None else msgspec.Raw(cleaned)
     return msgspec.json.encode(list(kept.values()) if in_list else kept)
+
+
+def _wrapped_in(fields: dict[str, msgspec.Raw]) -> str | None:
+    """The member that is the real value, if the object is only a protocol's wrapping."""
+    if len(fields) == 1:
+        return "result"  # how the MCP SDK gives what is not an object
+    if "outcome" in fields and "reply" in fields:
+        return "reply"  # an `agent_error` in a stream
+    if "uri" in fields:
+        return "text"  # an MCP resource
+    return _MCP_BLOCKS.get(bytes(fields.get("type", b"")))
+
+
+def _inside(key: str, paths: Paths, *, skippable: bool) -> Paths:
+    """The paths that go on below `key`. An empty one means that the member itself goes."""
+    name = _json_name(key)
+    below = tuple(path[1:] for path in paths if path[0] == "*" or _json_name(path[0]) == name)
+    return tuple({*below, *paths}) if skippable else below
+
+
+def _json_name(name: str) -> str:
+    """Protobuf takes `card_number` and `cardNumber` for one field."""
+    if "_" not in name:
+        return name
+    first, *rest = name.split("_")
+    return first + "".join(word[:1].upper() + word[1:] for word in rest)
+
+
+def _kept_fields(form: bytes, paths: Paths) -> Iterator[bytes]:
+    for field in form.split(b"&"):
+        name, _, value = field.partition(b"=")
+        if () not in (inside := _inside_field(name, paths)):
+            given = unquote_to_bytes(value.replace(b"+", b" ")) if inside else b""
+            cleaned = redact(given, inside) if given and _may_hold(given, inside) else given
+            yield field if cleaned == given else b"%b=%b" % (name, quote_plus(cleaned).encode())
+
+
+def _inside_field(name: bytes, paths: Paths) -> Paths:
+    """`_inside`, for a form's name such as `cards[0][number]`, `tags[]` or `card.number`."""
+    for step in re.split(r"[.\[]", unquote_plus(name.decode(errors="replace")).replace("]", "")):
+        paths = _inside(step, paths, skippable=not step or step.isdecimal())
+        if not paths or () in paths:
+            break
+    return paths
+
+
+def _may_hold(text: bytes, paths: Paths) -> bool:
+    """Whether a field's name stands where a key, an element or an attribute would."""
+    unescaped = _ESCAPED.sub(lambda code: chr(int(code[1], 16)), text.decode(errors="replace"))
+    paired = unescaped.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return bool(_as_a_key(paths).search(paired))
+
+
+@functools.lru_cache(maxsize=256)
+def _as_a_key(paths: Paths) -> re.Pattern[str]:
+    names = {next((s for s in reversed(path) if s != "*" and not s.isdecimal()), "") for path in paths}
+    if "" in names:
+        return re.compile("")  # the path has no name to look for
+    name = "|".join("_*+" + "_*+".join(map(re.escape, _json_name(one))) + "_*+" for one in names)
+    return re.compile(
+        rf"""["'“](?:{name})\\*+["'”](?:\s|\\++[nrt])*+:
+        | [{{,\n][ \t]*+(?:{name})\s*+:
+        | <(?:[\w.-]++:)?(?:{name})[\s/>]
+        | [\s:](?:{name})\s*+=\s*+\\*+["']""",
+        re.VERBOSE | re.IGNORECASE,
+    )

@@ -7,9 +7,9 @@ import time
 
 import msgspec
 
-from agent_reach.errors import InvalidResponse, OutcomeUnknown, ReachError
+from agent_reach.errors import AgentError, InvalidResponse, OutcomeUnknown, ReachError
 from agent_reach.http.client import ReplyLost
-from agent_reach.http.events import EventSplitter, parse_events
+from agent_reach.http.events import ERROR_EVENT, parse_events
 from agent_reach.http.message import JSON, Stream
 from agent_reach.sidecar.deadline import timed_out
 from agent_reach.sidecar.heavy import parse_with, walk_with
@@ -17,6 +17,7 @@ from agent_reach.sidecar.hosted import Offer
 from agent_reach.sidecar.link.messages import Reply
 from agent_reach.sidecar.redact import redact_body, redact_events
 from agent_reach.sidecar.schemas import Mismatch, Validator, find_mismatch
+from agent_reach.sidecar.stream_endings import whole_events, with_true_errors
 from agent_reach.sidecar.usage import usage_in_json
 from agent_reach.sidecar.visit import Visit
 
@@ -50,9 +51,7 @@ async def _parse(reply: Reply, output: Validator, offer: Offer) -> Mismatch | No
         return None
     from agent_reach.sidecar.parser.result import result_in
 
-    json, mismatch = await walk_with(
-        result_in, reply.body, reply.content_type, output, offer.policy.parser, offer.result_redactions
-    )
+    json, mismatch = await walk_with(result_in, reply.body, reply.content_type, output, offer.policy.parser)
     _count_usage(reply, json)
     if not mismatch:
         reply.body = json
@@ -81,27 +80,21 @@ async def relay_stream(visit: Visit, head: Reply) -> Reply:
     call, offer = visit.call, visit.offer
     stream: Stream = head.stream
     visit.deadline = visit.arrived + call.stream_left
-    ending, splitter = Reply(), EventSplitter()
+    ending = Reply()
     try:
         async with asyncio.timeout(visit.deadline - time.monotonic()):
             if not head.ok:
-                head.body, head.stream = await anext(stream, b""), None
-                head.body = (
-                    redact_events(head.body, offer.result_redactions)
-                    if offer.result_redactions
-                    else head.body
-                )
+                head.body, head.stream = _fit_to_leave(await anext(stream, b""), offer), None
                 return await read_reply(visit, head)
             visit.execution.begin_stream(msgspec.structs.replace(head, stream=True))
-            async for piece in stream:
-                events = splitter.feed(piece)
+            async for events in whole_events(stream):
                 if b'"usage"' in events and not (head.input_tokens or head.output_tokens):
                     # Usage in a stream is a running total, so the last one counts.
                     for usage in filter(None, (usage_in_json(event.data) for event in parse_events(events))):
                         ending.input_tokens, ending.output_tokens = usage
-                if events:
-                    paths = offer.result_redactions
-                    await visit.execution.relay(redact_events(events, paths) if paths else events)
+                if ERROR_EVENT in events and any(one.name == ERROR_EVENT for one in parse_events(events)):
+                    ending.status = AgentError.status
+                await visit.execution.relay(_fit_to_leave(events, offer))
     except TimeoutError:
         limit = "chain_total" if call.limit == "process" else call.limit
         return _instead(ending, timed_out(offer.agent.name, limit, call.stream_left, "unknown"))
@@ -118,6 +111,11 @@ async def relay_stream(visit: Visit, head: Reply) -> Reply:
         await stream.aclose()
     ending.conversation, ending.input_required = head.conversation, head.input_required  # as it now has them
     return ending
+
+
+def _fit_to_leave(events: bytes, offer: Offer) -> bytes:
+    paths = offer.result_redactions
+    return with_true_errors(redact_events(events, paths) if paths else events)
 
 
 def assign_blame(visit: Visit, reply: Reply) -> None:

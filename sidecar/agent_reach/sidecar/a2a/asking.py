@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from agent_reach.errors import ReachError
-from agent_reach.http.events import USAGE_EVENT, Event, parse_events
+from agent_reach.http.events import ERROR_EVENT, USAGE_EVENT, Event, parse_events
 from agent_reach.http.message import EVENT_STREAM_HEADERS, Headers, Response, Stream
 from agent_reach.model.call import ReachRequest
 from agent_reach.sidecar.a2a import parts, rpc
@@ -83,7 +83,7 @@ def _named_in(metadata: msgspec.Raw) -> str | None:
 async def _events(source: Stream) -> AsyncGenerator[Event]:
     async for piece in source:
         for event in parse_events(piece):
-            if event.name == b"error":
+            if event.name == ERROR_EVENT:
                 event.value()  # raises the error that it carries
             if event.name != USAGE_EVENT:
                 yield event

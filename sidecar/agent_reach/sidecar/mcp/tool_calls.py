@@ -10,7 +10,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from agent_reach.errors import InvalidPayload, ReachError
-from agent_reach.http.events import USAGE_EVENT, parse_events
+from agent_reach.http.events import ERROR_EVENT, USAGE_EVENT, parse_events
 from agent_reach.http.message import JSON, Headers
 from agent_reach.model.call import ReachReply
 from agent_reach.model.duration import Duration
@@ -147,7 +147,7 @@ class _Watched:
     async def __anext__(self) -> bytes:
         events: bytes = await anext(self._stream)
         for event in parse_events(events):
-            if event.name not in (USAGE_EVENT, b"error"):
+            if event.name not in (USAGE_EVENT, ERROR_EVENT):
                 await self._progress(event.data.decode(errors="replace"))
         return events
 

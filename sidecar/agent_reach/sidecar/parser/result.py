@@ -11,11 +11,10 @@ import msgspec
 from agent_reach.http.message import charset_of, is_json
 from agent_reach.model.policy import Parser
 from agent_reach.sidecar.parser.scan import Span, Unreadable, scan
-from agent_reach.sidecar.redact import Paths, redact
 from agent_reach.sidecar.schemas import Mismatch, Validator, find_mismatch
 from agent_reach.sidecar.shape import Shape
 
-_FIELD = re.compile(r"""["'”]\s*+:""")
+_FIELD = re.compile(r"""["'”]\s*+:|\{\s*+\w++\s*+:""")
 _check_syntax = msgspec.json.Decoder(msgspec.Raw).decode
 _decode_exactly = msgspec.json.Decoder(float_hook=Decimal).decode
 _encode_sorted = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
@@ -26,9 +25,7 @@ class Result(NamedTuple):
     mismatch: Mismatch | None
 
 
-def result_in(
-    body: bytes, content_type: bytes, validator: Validator, settings: Parser, redactions: Paths
-) -> Result:
+def result_in(body: bytes, content_type: bytes, validator: Validator, settings: Parser) -> Result:
     def checked(json: bytes) -> Result:
         return Result(json, find_mismatch(json, validator) if settings.schema_validation else None)
 
@@ -47,11 +44,8 @@ def result_in(
     if strict and not (whole or quoted):
         return Result(b"", Mismatch("", "it is not JSON alone, as `parser.mode: strict_json` requires"))
 
-    # Text is quoted only after redaction, which does not look inside strings.
     def as_string(text: str) -> Result:
-        return checked(
-            msgspec.json.encode(redact(text.encode(), redactions).decode() if redactions else text)
-        )
+        return checked(msgspec.json.encode(text))
 
     if whole and not (quoted and takes_text):
         result = checked(text.strip().encode())

@@ -24,6 +24,7 @@ _MARK = re.compile(
 )
 _TO_NEXT_BRACKET = re.compile(r'(?:[^"\[\]{}]++|"(?:[^"\\]++|\\.)*+")*+[\[\]{}]', re.DOTALL)
 _ANY_TAG = re.compile(rf"</?{_TAG}[\s>]")
+_NOTHING_MORE = re.compile(r"[ \t]*+\w*+\s*+\Z")
 _GOES_ON = re.compile(r'\s*+,\s*+"[^"\n]{0,200}"\s*+:')
 
 
@@ -54,6 +55,8 @@ def scan(text: str) -> tuple[set[Span], str]:
             spans.add(Span(mark["scalar"], True))
         elif mark["fence"]:
             fenced = not fenced
+            if fenced and _NOTHING_MORE.match(text, at):
+                raise Unreadable("it is cut off where a code fence opens. Raise the agent's limit on output")
         else:
             at = _end_of_value(text, at)
             if _GOES_ON.match(text, at):

@@ -1,0 +1,80 @@
+"""Where redaction finds a field, and what it leaves alone."""
+
+import json
+
+import pytest
+
+from agent_reach.errors import InvalidRequest
+from agent_reach.http.message import FORM, JSON
+from agent_reach.sidecar.redact import paths_for, redact_body
+
+PATHS = paths_for(("password", "card.number", "card_number", "pinCode", "rows.*.ssn", "密码"), "result")
+USER = {"name": "Ada", "password": "LEAK"}
+MULTIPART = b"multipart/form-data; boundary=b"
+
+
+def cleaned(body, content_type=JSON):
+    return redact_body(body.encode(), content_type, PATHS)[0].decode()
+
+
+def part(name, value="x"):
+    return f'--b\r\nContent-Disposition: form-data; name="{name}"\r\n\r\n{value}\r\n--b--\r\n'
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        json.dumps(USER),
+        [{"type": "text", "text": json.dumps(USER, indent=2)}] * 2,
+        [{"type": "resource", "resource": {"uri": "u:1", "text": json.dumps(USER)}}],
+        {"result": [USER]},
+        {"result": json.dumps([USER])},
+        {"result": json.dumps({"name": "Ada", "密码": "LEAK"})},
+        {"code": "agent_error", "outcome": "finished", "reply": USER},
+        {"card": json.dumps({"name": "Ada", "number": "LEAK"})},
+        {"name": "Ada", "cardNumber": "LEAK", "card_number": "LEAK", "pin_code": "LEAK"},
+    ],
+)
+def test_a_field_is_found_in_strings_wrappers_and_either_spelling(value):
+    text = cleaned(json.dumps(value))
+    assert ("Ada" in text, "LEAK" in text) == (True, False)
+    assert type(json.loads(text)) is type(value)
+
+
+@pytest.mark.parametrize(
+    "name", ["card[number]", "card%5Bnumber%5D", "card.number", "password[]", "rows[0][ssn]", "密码"]
+)
+def test_a_forms_nested_names_count(name):
+    assert cleaned(f"card[kind]=a&{name}=LEAK", FORM) == "card[kind]=a"
+    with pytest.raises(InvalidRequest, match="multipart"):
+        cleaned(part(name), MULTIPART)
+
+
+def test_json_in_a_form_counts():
+    assert cleaned('card={"number":1}', FORM) == "card=%7B%7D"
+    with pytest.raises(InvalidRequest, match="multipart"):
+        cleaned(part("user", json.dumps(USER)), MULTIPART)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ['{"password": 1', "{'password': 1}", "{cardNumber: 1}", '{"p\\u0061ssword": NaN}', '<a password="1"/>'],
+)
+def test_a_name_that_stands_as_a_key_in_what_is_not_json_is_refused(text):
+    for body in (text, json.dumps({"result": text})):
+        with pytest.raises(InvalidRequest, match="may hold"):
+            cleaned(body)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[INFO] reset your password",
+        "<p>Your password: safe</p>",
+        '"password" is a word',
+        '["{ \\"a\\": 1 }"]',
+    ],
+)
+def test_other_text_is_left_alone(text):
+    assert cleaned(text) == text
+    assert cleaned(part("note", text), MULTIPART) == part("note", text)
