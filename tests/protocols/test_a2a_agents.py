@@ -144,3 +144,21 @@ async def test_an_agent_may_come_back_in_another_version(pair):
     async with serving(echo, port=port):
         await until(lambda: pair.near.agents(name="peer")[0]["status"] == "healthy")
         assert (await send(pair, query="three")).json()["result"] == "three"
+
+
+async def test_whole_numbers_come_back_as_integers(pair):
+    async with serving(echo) as endpoint:
+        await host(pair, endpoint)
+        assert '"result":[7,7.05,"7.0",-3]' in (await send(pair, payload=[7, 7.05, "7.0", -3])).text
+
+
+async def test_an_event_that_replaces_an_artifact_says_so(pair):
+    async def redrafts(_, task):
+        for text, append in [("draft", False), ("final", False), ("more", True)]:
+            await task.add_artifact([new_text_part(text)], artifact_id="a", append=append)
+        await task.complete()
+
+    async with serving(redrafts) as endpoint:
+        await host(pair, endpoint)
+        events = (await send(pair, {"accept": "text/event-stream"}, query="go")).text
+    assert events == 'data: "draft"\n\nevent: replace\ndata: "final"\n\ndata: "more"\n\n'

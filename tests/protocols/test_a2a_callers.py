@@ -5,7 +5,7 @@ import json
 import threading
 
 import pytest
-from a2a.helpers import get_artifact_text, get_data_parts, new_data_part
+from a2a.helpers import get_artifact_text, get_data_parts, new_data_part, new_text_part
 from a2a.types import CancelTaskRequest, GetTaskRequest, SubscribeToTaskRequest, TaskState
 from a2a.utils.errors import TaskNotCancelableError, TaskNotFoundError
 
@@ -205,3 +205,31 @@ async def test_a_subscription_goes_on_past_a_question(pair):
             await said(client, request({"text": "Oslo"}, taskId=task_id))
             last = [event async for event in events][-1].status_update
             assert (last.task_id, last.status.state) == (task_id, TaskState.TASK_STATE_COMPLETED)
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+async def test_redaction_reaches_into_text_and_metadata(pair, streaming):
+    secret, got = {"name": "Ada", "pin": "LEAK"}, []
+
+    async def leak(context, task):
+        got.append(str(context.message))
+        text = json.dumps(secret)
+        await task.add_artifact([new_text_part(text[:18]), new_text_part(text[18:])], metadata=secret)
+        await task.failed(task.new_agent_message([new_text_part(text)]))
+
+    pair.policy(redact=["pin"])
+    async with serving(leak) as endpoint:
+        await host(pair, endpoint)
+        async with client_of(pair.near, "peer", streaming=streaming) as client:
+            sent = request({"text": json.dumps(secret)}, metadata=secret)
+            seen = [str([response async for response in client.send_message(sent)]), got[0]]
+        accept = {"accept": "text/event-stream"} if streaming else {}
+        seen.append((await asyncio.to_thread(pair.near.send, accept, agent="peer", query="go")).text)
+    assert [("Ada" in text, "LEAK" in text) for text in seen] == [(True, False)] * 3
+
+
+async def test_a_clients_whole_numbers_arrive_as_integers(pair):
+    agent = pair.host("rest", capability={"http": {"path": "/invoices/{id}"}})
+    async with client_of(pair.near, "rest") as client:
+        await said(client, request({"data": {"id": 7, "sum": 1.5}}))
+    assert (agent.requests[0].path, agent.requests[0].body) == ("/invoke/invoices/7", b'{"sum":1.5}')

@@ -178,7 +178,7 @@ def _failure(progress: Progress) -> bytes:
 def _redacted(visit: Visit, update: Update) -> Update:
     if paths := visit.offer.result_redactions:
         try:
-            parts.redact_parts(parts.holders_in(update), paths)
+            parts.redact_update(update, paths)
         except ReachError as error:
             raise error.once_started() from None
     return update
@@ -220,6 +220,8 @@ class _Events:
                 events.append(Event(wire.encode({"usage": usage}), USAGE_EVENT))
         else:
             events = [Event(parts.value_of(part)) for part in fresh]
+            if progress.replaced and events:
+                events[0] = events[0]._replace(name=b"replace")
             if progress.failed:
                 events.append(self._error(_TASK_FAILED, _failure(progress)))
             else:

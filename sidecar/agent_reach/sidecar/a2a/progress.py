@@ -11,6 +11,7 @@ class Progress:
         """A stream has no limit on its total, so whoever passes parts on does not keep them."""
         self.context_id, self.task_id = begun.context_id, begun.task_id
         self.status = Status(wire.WORKING)
+        self.replaced = False  # the last update's parts take the place of earlier ones
         self._keeps_parts = keeps_parts
         self._artifacts: dict[str, Artifact] = {}
         self._counts: dict[str, int] = {}
@@ -38,6 +39,7 @@ class Progress:
     def apply(self, update: Update) -> list[Part]:
         """Returns the artifacts' parts that are new."""
         self._whole = update if update.task or update.message else None
+        self.replaced = False
         if message := update.message:
             self.context_id, self.status = message.context_id, Status(wire.COMPLETED, message)
         elif task := update.task:
@@ -51,6 +53,7 @@ class Progress:
             self.context_id, self.task_id, self.status = changed.context_id, changed.task_id, changed.status
         elif added := update.artifact_update:
             self.context_id, self.task_id = added.context_id, added.task_id
+            self.replaced = not added.append and added.artifact.artifact_id in self._counts
             return self._add(added.artifact, append=bool(added.append))
         return []
 

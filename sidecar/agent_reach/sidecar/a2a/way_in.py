@@ -136,9 +136,12 @@ def _send_params(request: _Request, offered: list[Target]) -> SendParams:
         raise _no_push()
     if not params.message.parts:
         raise Refusal(rpc.INVALID_PARAMS, "The message has no parts. Give it some text or data.")
-    # Of several data parts none is the payload, and the capability may not have been chosen yet.
-    if len(params.message.parts) > 1 and (paths := {p for one in offered for p in one.payload_redactions}):
-        parts.redact_parts([params.message], tuple(paths))
+    # The capability may not have been chosen yet. A lone data part is the payload, and is left to it.
+    if paths := tuple({path for one in offered for path in one.payload_redactions}):
+        given = params.message.parts
+        if len(given) > 1 or not given[0].data:
+            parts.redact_parts(given, paths)
+        parts.redact_metadata([params, params.message, *given], paths)
     return params
 
 
