@@ -31,13 +31,16 @@ x-admin: &admin
   REACH_TOKEN_FILE: /control/admin.token
 
 # Leaves a token for one namespace in a sidecar's volume, so that no sidecar sees the admin token.
+# It lasts, since a stack that was down for longer than its certificates live must join again.
 x-token: &token
   <<: *full-image
   restart: "no"
   entrypoint:
     - sh
     - -c
-    - test -s /data/join.token || (umask 077 && reachctl token create --namespace default > /data/join.token)
+    - >-
+      test -s /data/join.token ||
+      (umask 077 && reachctl token create --namespace default --expires 3650d > /data/join.token)
   environment: *admin
   networks: [mesh]
   depends_on: {control: {condition: service_healthy}}
