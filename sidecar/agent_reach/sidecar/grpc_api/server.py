@@ -3,28 +3,23 @@
 from __future__ import annotations
 
 import asyncio
-import socket
 from collections.abc import Awaitable, Callable
 
 import grpc
-from grpc_health.v1 import health, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
 
 from agent_reach.daemon.address import Address
-from agent_reach.model.limits import MAX_BODY, MAX_HEADERS
+from agent_reach.model.limits import MAX_HEADERS
+from agent_reach.rpc.serving import SERVER_OPTIONS, add_health_and_reflection, check_free
 from agent_reach.sidecar.core import Core
 from agent_reach.sidecar.grpc_api.service import GatewayService
 from agent_reach.v1 import gateway_pb2_grpc
 
 _GATEWAY = "agent_reach.v1.Gateway"
 _OPTIONS = (
-    ("grpc.so_reuseport", 0),
-    ("grpc.max_receive_message_length", 2 * MAX_BODY),  # roomy, so that the limit is refused by name
+    *SERVER_OPTIONS,
     ("grpc.max_metadata_size", MAX_HEADERS),
     ("grpc.keepalive_time_ms", 15_000),  # keeps a quiet stream alive
     ("grpc.http2.max_pings_without_data", 0),
-    ("grpc.keepalive_permit_without_calls", 1),
-    ("grpc.http2.min_ping_interval_without_data_ms", 5000),
 )
 _FLUSH_SECONDS = 0.5
 
@@ -34,17 +29,11 @@ class GrpcServer:
 
     def __init__(self, address: Address, core: Callable[[], Awaitable[Core]]) -> None:
         self._server = grpc.aio.server(options=_OPTIONS)
-        self._service, self._health = GatewayService(core), health.aio.HealthServicer()
+        self._service = GatewayService(core)
         gateway_pb2_grpc.add_GatewayServicer_to_server(self._service, self._server)  # type: ignore[arg-type]
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
-        reflection.enable_server_reflection(
-            [_GATEWAY, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server
-        )
-        try:
-            socket.create_server(address).close()  # gRPC does not say why it cannot bind
-            self.address = Address(address.host, self._server.add_insecure_port(str(address)))
-        except OSError as error:
-            raise address.cannot_listen(error, "--grpc-port") from None
+        self._health = add_health_and_reflection(self._server, [_GATEWAY])
+        check_free(address, "--grpc-port")
+        self.address = Address(address.host, self._server.add_insecure_port(str(address)))
 
     async def start(self) -> None:
         await self.report(serving=False)
