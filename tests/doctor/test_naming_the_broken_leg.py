@@ -12,13 +12,14 @@ from tests.harness.etcd import free_ports
 from tests.harness.http_agent import HttpAgent
 from tests.harness.mesh import BIN, Mesh, Sidecar, clean_environment
 from tests.harness.waiting import wait_for
+from tests.harness.word_matching import matching_by_words
 
 LEGS = {"agent", "sidecar", "peer", "control_plane", "etcd", "model", "clock"}
 
 
-@pytest.fixture(autouse=True, scope="module")
+@pytest.fixture(scope="module")
 def no_model(tmp_path_factory):
-    """The model is the one leg that is broken in every test here."""
+    """With this, the model is broken too, whatever else is."""
     folder = tmp_path_factory.mktemp("no_model")
     (folder / "empty").mkdir()
     (folder / "policy.json").write_text(json.dumps({"routing": {"model": str(folder / "empty")}}))
@@ -83,6 +84,16 @@ def peer_of(mesh, *flags):
             wait_for(lambda: not asker.agents(name="far"))
 
 
+def test_a_sound_mesh_has_nothing_broken(tmp_path):
+    with Mesh(tmp_path) as mesh, HttpAgent() as agent:
+        control = mesh.add_control(environment=matching_by_words(tmp_path))
+        sidecar = mesh.add_sidecar()
+        sidecar.register(name="near", endpoint=agent.endpoint)
+        wait_for(lambda: statuses(ask(sidecar), "model") == {"ok"})
+
+        assert {finding["status"] for finding in doctor(sidecar, control)["findings"]} == {"ok"}
+
+
 def test_a_model_that_cannot_be_loaded_is_named_with_a_sidecar_a_token_or_both(mesh):
     sidecar, control = mesh.sidecars[0], mesh.controls[0]
 
@@ -122,6 +133,7 @@ def test_an_agent_that_never_started(mesh, tmp_path):
     assert "is not registered yet" in wait_for(lambda: broken(ask(sidecar)))["agent"]
 
 
+@pytest.mark.slow
 def test_a_peer_that_answers_then_freezes_then_dies(mesh):
     with peer_of(mesh) as (asker, peer):
         assert statuses(ask(asker), "peer") == {"ok"}
@@ -141,6 +153,7 @@ def test_a_peer_that_answers_then_freezes_then_dies(mesh):
         assert "does not hear from sidecar" in said["sidecar"]
 
 
+@pytest.mark.slow
 def test_silence_from_a_peer_that_the_control_plane_hears_points_at_the_network(mesh):
     # Linux drops, as a firewall does, each SYN for a listener whose queue is full.
     with (
@@ -175,6 +188,7 @@ def test_a_clock_that_is_ten_minutes_fast(mesh, tmp_path):
     assert "s ahead of the control plane's" in said["clock"]
 
 
+@pytest.mark.slow
 def test_etcd_and_then_the_control_plane_go_down(tmp_path, etcd, no_model):
     with Mesh(tmp_path, etcd.urls) as mesh:
         control = mesh.add_control(*no_model)
