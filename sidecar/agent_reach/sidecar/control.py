@@ -253,7 +253,11 @@ class ControlConnection:
                     await asyncio.sleep(_HEARTBEAT_SECONDS)
 
     async def _pause_after(self, error: ReachError) -> None:
-        if self._failures < self._replica_count or self._failures % _REPEAT_COMPLAINT_EVERY == 0:
+        first_rounds = 2 if isinstance(error, Forbidden) else 1  # a change of root shows only in the second
+        if (
+            self._failures < first_rounds * self._replica_count
+            or self._failures % _REPEAT_COMPLAINT_EVERY == 0
+        ):
             log.warning("%s The sidecar keeps trying.", error.detail)
         self.problem = error.detail
         self._failures += 1

@@ -86,7 +86,9 @@ def revoke_sidecar(
 
     token_id = Target(options).control.revoke_sidecar(sidecar_id, unlisted=unlisted).token_id
     said = f"Shut out the sidecar {sidecar_id}."
-    if token_id:
+    if token_id == "kubernetes":
+        said += " Its ServiceAccount can join a new one, unless the policy's `service_accounts` refuses it."
+    elif token_id:
         said += f" While its token is valid, that can join a new one: see `reachctl token revoke {token_id}`."
     show(options, {"revoked": sidecar_id, "token_id": token_id}, lambda: print(said))
 
