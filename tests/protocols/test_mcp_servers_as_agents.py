@@ -1,4 +1,5 @@
 import asyncio
+import json
 from typing import Annotated
 from urllib.parse import urlsplit
 
@@ -182,3 +183,26 @@ async def test_arguments_that_the_server_wants_as_headers_are_sent_as_both(pair)
         await register(pair, endpoint, capabilities=[{"name": "where", "description": "Where"}])
         for region in ("eu", " 华东\r\nx: y"):
             assert (await send(pair, "where", region=region))["result"] == {"result": region}
+
+
+async def test_redaction_reaches_into_the_sdks_text_blocks_and_wrapper(pair):
+    server, user = MCPServer("users"), {"name": "Ada", "password": "LEAK"}
+
+    @server.tool()
+    def blocks():
+        return [user, user]
+
+    @server.tool()
+    def wrapped_list() -> list[dict[str, str]]:
+        return [user]
+
+    @server.tool()
+    def wrapped_text() -> str:
+        return json.dumps(user)
+
+    pair.policy(redact=["password"])
+    async with serving(server.streamable_http_app()) as endpoint:
+        await register(pair, endpoint)
+        for tool in ("blocks", "wrapped_list", "wrapped_text"):
+            result = str((await send(pair, tool))["result"])
+            assert ("Ada" in result, "LEAK" in result) == (True, False)
