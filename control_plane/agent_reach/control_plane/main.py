@@ -50,6 +50,7 @@ def main() -> None:
         parse=_certificate_lifetime,
         default=f"{LIFETIME.days}d",
     )
+    program.flag("--kubernetes-audience", "AUDIENCE", "lets pods join with ServiceAccount tokens for it")
     program.flag("--policy", "FILE", "a policy to apply, unless it is the file last applied", parse=Path)
     program.flag(
         "--reap-after",
@@ -88,6 +89,7 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
         etcd=etcd,
         etcd_access=etcd_access,
         policy=flags.policy,
+        kubernetes_audience=flags.kubernetes_audience,
         root=flags.root,
         certificate_lifetime=flags.certificate_lifetime,
         reap_after=flags.reap_after,

@@ -17,8 +17,9 @@ from agent_reach.control_plane.feedback.book import FeedbackBook
 from agent_reach.control_plane.identity.authority import LIFETIME, Authority
 from agent_reach.control_plane.identity.office import Office
 from agent_reach.control_plane.identity.own_certificate import OwnCertificate
+from agent_reach.control_plane.identity.token_review import TokenReviewer
 from agent_reach.control_plane.indexing.models import Models
-from agent_reach.control_plane.listener import Listener, check_free
+from agent_reach.control_plane.listener import Listener
 from agent_reach.control_plane.policies import Policies, Seed
 from agent_reach.control_plane.policy_copies import PolicyCopies
 from agent_reach.control_plane.registry.distribution import Distribution
@@ -44,6 +45,7 @@ from agent_reach.control_plane.vitals import Vitals
 from agent_reach.daemon.address import Address
 from agent_reach.daemon.data_folder import open_folder, write_addresses
 from agent_reach.daemon.probes import serving_probes
+from agent_reach.rpc.serving import check_free
 from agent_reach.v1.access_pb2_grpc import add_AccessServicer_to_server
 from agent_reach.v1.admin_pb2_grpc import add_AdminServicer_to_server
 from agent_reach.v1.claims_pb2_grpc import add_ClaimsServicer_to_server
@@ -70,6 +72,7 @@ class Settings:
     root: Path | None = None
     certificate_lifetime: timedelta = LIFETIME
     etcd_access: EtcdAccess | None = None
+    kubernetes_audience: str | None = None
     max_claims: int = DEFAULT_MAX_CLAIMS
 
 
@@ -93,6 +96,8 @@ async def _serve(settings: Settings, store: Store, authority: Authority, seed: S
     mirror, retention, audit = Mirror(), Retention(store), Audit(store)
     office = Office(authority, store, mirror, audit, settings.data)
     tokens, certificate = office.tokens, OwnCertificate(authority)
+    audience = settings.kubernetes_audience
+    pods = TokenReviewer.in_cluster(audience, lambda: mirror.policy) if audience else None
     policies = Policies(store)
     policy_copies = PolicyCopies(authority, policies, mirror)
     registrar, presence = Registrar(store, mirror), Presence(store, mirror)
@@ -130,7 +135,7 @@ async def _serve(settings: Settings, store: Store, authority: Authority, seed: S
         mesh.add("Registry", add_RegistryServicer_to_server, registry)
         ledger = Ledger(store, Quota(store, settings.max_claims), retention)
         mesh.add("Claims", add_ClaimsServicer_to_server, ClaimsService(ledger, mirror))
-        identity = IdentityService(office, mesh.address)
+        identity = IdentityService(office, mesh.address, pods)
         routing = RoutingService(tokens, mirror, models, FeedbackBook(store, mirror))
         doctor = DoctorService(tokens, store, mirror, models)
         try:

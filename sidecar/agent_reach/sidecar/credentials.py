@@ -18,6 +18,7 @@ from agent_reach.rpc.channel import fingerprints_in
 from agent_reach.rpc.token import Token
 from agent_reach.sidecar.link.vetting import Vetting
 from agent_reach.sidecar.link.wire import ALPN
+from agent_reach.sidecar.service_account import ServiceAccountToken
 from agent_reach.sidecar.state_file import State, load_state, save_state
 from agent_reach.v1.identity_pb2 import Certificate
 
@@ -32,7 +33,7 @@ class _Issued(State):
 
 
 class Credentials:
-    def __init__(self, folder: Path, token: Token) -> None:
+    def __init__(self, folder: Path, token: Token | ServiceAccountToken) -> None:
         self.token = token
         # A context cannot forget a root. So each certificate gets new ones, and this only hands over.
         self.server_tls = _context(ssl.PROTOCOL_TLS_SERVER)
@@ -41,7 +42,8 @@ class Credentials:
         self.vetting = Vetting(folder / "revoked.json")
         self._key_file, self._certificate_file = folder / "key.pem", folder / "certificate.pem"
         self._issued_file = folder / "identity.json"
-        self._token_digest = hashlib.sha256(token.reveal().encode()).hexdigest()
+        holder = token.reveal() if isinstance(token, Token) else token.holder
+        self._token_digest = hashlib.sha256(holder.encode()).hexdigest()
         self._issued: _Issued | None = None
 
         issued = load_state(self._issued_file, _Issued)

@@ -60,11 +60,15 @@ def admin_actor(context: Context, tokens: Tokens) -> str:
     return f"token {claims.id}"
 
 
-def token_claims(context: Context, tokens: Tokens) -> Claims:
+def bearer_token(context: Context) -> str:
     header = next(
         (str(value) for name, value in context.invocation_metadata() or () if name == "authorization"), ""
     )
+    return header.partition(" ")[2]
+
+
+def token_claims(context: Context, tokens: Tokens) -> Claims:
     try:
-        return tokens.verify(Token.parse(header.partition(" ")[2]))
+        return tokens.verify(Token.parse(bearer_token(context)))
     except InvalidRequest:
         raise Forbidden("This call needs a token. Send it as `authorization: Bearer TOKEN`.") from None

@@ -11,21 +11,25 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 from agent_reach.control_plane.identity.certificates import requested_key, sidecar_id_of
 from agent_reach.control_plane.identity.office import Office
+from agent_reach.control_plane.identity.token_review import TokenReviewer, is_jwt
 from agent_reach.control_plane.services.calls import (
     Context,
+    bearer_token,
     calling_badge,
     calling_sidecar,
     token_claims,
     typed_errors,
 )
 from agent_reach.daemon.address import Address
+from agent_reach.errors import Forbidden
 from agent_reach.model.names import SidecarIdentity
 from agent_reach.v1 import identity_pb2 as pb
 from agent_reach.v1.identity_pb2_grpc import IdentityServicer
 
 
 class IdentityService(IdentityServicer):
-    def __init__(self, office: Office, mesh_address: Address) -> None:
+    def __init__(self, office: Office, mesh_address: Address, pods: TokenReviewer | None) -> None:
+        self._pods = pods
         self._authority, self._tokens, self._mesh_address = office.authority, office.tokens, mesh_address
         self._gate, self._revocations = office.gate, office.revocations
         self._trust_changed = asyncio.Event()
@@ -34,7 +38,14 @@ class IdentityService(IdentityServicer):
 
     @typed_errors
     async def Join(self, request: pb.JoinRequest, context: Context) -> pb.Certificate:
-        claims = token_claims(context, self._tokens)
+        if not is_jwt(token := bearer_token(context)):
+            claims = token_claims(context, self._tokens)
+        elif self._pods:
+            claims = await self._pods.claims_of(token)
+        else:
+            raise Forbidden(
+                "ServiceAccount tokens need `reach-control --kubernetes-audience`. Use a join token."
+            )
         claims.require_more_than_reading()
         key = requested_key(request.signing_request)
         return self._certify(key, SidecarIdentity(sidecar_id_of(key), claims.scope, claims.agent), claims.id)
