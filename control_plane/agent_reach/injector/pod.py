@@ -17,8 +17,8 @@ from agent_reach.injector.wishes import (
 SIDECAR = "reach-sidecar"
 _FILES, _DATA = "/etc/reach", "/var/lib/reach"
 _USER = 65532
-# How long the app's SIGTERM is held back, so that its agents are withdrawn before it stops listening.
-_HEAD_START_SECONDS = 5
+# Running calls may take the pod's whole grace period, and the app and the sidecar must still exit.
+_EXIT_SECONDS = 10
 
 
 def inject(pod: Json, settings: Settings) -> Json:
@@ -28,13 +28,12 @@ def inject(pod: Json, settings: Settings) -> Json:
     init_containers = spec.get("initContainers") or []
     if wishes is None or any(container["name"] == SIDECAR for container in init_containers):
         return pod
-    head_start = _HEAD_START_SECONDS if wishes.grace_seconds else 0
     added = {
         # An init container that restarts: it is up before the app, stops after it, and lets a Job finish.
         "initContainers": [_sidecar(wishes, settings), *(_with_url(one, wishes) for one in init_containers)],
-        "containers": [_held_back(_with_url(one, wishes), head_start) for one in spec["containers"]],
+        "containers": [_held_back(_with_url(one, wishes), wishes) for one in spec["containers"]],
         "volumes": [*(spec.get("volumes") or []), *_volumes(wishes, settings)],
-        "terminationGracePeriodSeconds": wishes.grace_seconds + head_start,
+        "terminationGracePeriodSeconds": wishes.grace_seconds and wishes.grace_seconds + _EXIT_SECONDS,
     }
     # A pod can mount nothing from the mesh's namespace, so the root's certificate travels in the pod.
     annotations = pod["metadata"].get("annotations") or {}
@@ -47,18 +46,17 @@ def _with_url(container: Json, wishes: Wishes) -> Json:
     if any(variable["name"] == "REACH_URL" for variable in env):
         return container
     # First, so that the app's own variables can refer to $(REACH_URL).
-    return container | {"env": [{"name": "REACH_URL", "value": _local_url(wishes)}, *env]}
+    return container | {
+        "env": [{"name": "REACH_URL", "value": f"http://127.0.0.1:{wishes.ports.local}"}, *env]
+    }
 
 
-def _local_url(wishes: Wishes) -> str:
-    return f"http://127.0.0.1:{wishes.ports.local}"
-
-
-def _held_back(container: Json, seconds: int) -> Json:
+def _held_back(container: Json, wishes: Wishes) -> Json:
+    """Keeps SIGTERM from the app until the sidecar has withdrawn its agents and their calls have ended."""
     lifecycle = container.get("lifecycle") or {}
-    if not seconds or lifecycle.get("preStop"):
+    if lifecycle.get("preStop"):
         return container
-    return container | {"lifecycle": lifecycle | {"preStop": {"sleep": {"seconds": seconds}}}}
+    return container | {"lifecycle": lifecycle | {"preStop": {"httpGet": {"port": wishes.ports.hold}}}}
 
 
 def _sidecar(wishes: Wishes, settings: Settings) -> Json:
@@ -71,6 +69,7 @@ def _sidecar(wishes: Wishes, settings: Settings) -> Json:
         f"--port={ports.local}",
         f"--peer=$(POD_IP):{ports.peer}",
         f"--http=$(POD_IP):{ports.http}",
+        f"--hold=$(POD_IP):{ports.hold}",
         f"--drain={max(wishes.grace_seconds, 1)}s",
     ]
     if AGENT in annotations or AGENT_CONFIG_MAP in annotations:
@@ -79,7 +78,7 @@ def _sidecar(wishes: Wishes, settings: Settings) -> Json:
         arguments.append(f"--config={_FILES}/config.yaml")
     hosts = filter(None, map(str.strip, annotations.get(ALLOW_ENDPOINT, "").split(",")))
     arguments += [f"--allow-endpoint={host}" for host in hosts]
-    # REACH_PORT is for the hook. A Service called `reach` would otherwise set it.
+    # REACH_PORT is for reach-sidecar-drain and reach-sidecar-doctor.
     env = settings.env | {"REACH_PORT": str(ports.local), "TMPDIR": _DATA}
 
     def probe(path: str, **timing: int) -> Json:

@@ -34,6 +34,7 @@ class Ports(NamedTuple):
     local: int = 8899
     peer: int = 8898
     http: int = 8897
+    hold: int = 8896
 
 
 class _Named(Struct):
@@ -118,7 +119,7 @@ def wishes_of(given: Json) -> Wishes | None:
     taken = {port for one in spec.containers + (spec.init_containers or []) for port in one.used_ports()}
     taken |= {urlsplit(agent.endpoint).port or 0 for agent in _agents(annotations)}
     taken |= _listed_ports(annotations.get(APP_PORTS, ""))
-    spare = (port for port in itertools.count(18897) if port not in taken)
+    spare = (port for port in itertools.count(18896) if port not in taken)
     grace = spec.termination_grace_period_seconds
     return Wishes(
         annotations,

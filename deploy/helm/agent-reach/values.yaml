@@ -66,6 +66,9 @@ networkPolicy:
   agentNamespaces: []
   # Who may reach the control plane besides labelled pods, such as [{ipBlock: {cidr: 10.1.0.0/16}}].
   controlPlaneFrom: []
+  # Who may read /metrics, which names agents. Probes and hooks come from the node, and always pass.
+  metricsFrom:
+    - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}
   # TCP ports that the control plane may dial anywhere: the API server, the model hub, an LLM.
   egressPorts: [443, 6443, 8443]
 

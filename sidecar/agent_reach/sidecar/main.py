@@ -29,7 +29,9 @@ from agent_reach.sidecar.control import ControlConnection
 from agent_reach.sidecar.core import Core
 from agent_reach.sidecar.credentials import Credentials
 from agent_reach.sidecar.endpoints import EndpointRules
+from agent_reach.sidecar.hold import serve_hold
 from agent_reach.sidecar.registrations import Registrations
+from agent_reach.sidecar.service_account import ServiceAccountToken
 
 if TYPE_CHECKING:
     from agent_reach.sidecar.grpc_api.server import GrpcServer
@@ -51,6 +53,7 @@ def main() -> None:
         "--control", "HOST:PORT[,…]", "the control plane's replicas", parse=Address.parse_list, required=True
     )
     flag("--token-file", "FILE", "holds the token to join with", parse=Path, required=True)
+    flag("--root-file", "FILE", "the root's certificate, if the token is a ServiceAccount's", parse=Path)
     flag("--data", "DIR", "keeps this sidecar's key, routes and agents", parse=Path, required=True)
     flag("--port", "PORT", "the local API's port; 0 takes a free one", parse=_port, default="8899")
     flag(
@@ -61,6 +64,7 @@ def main() -> None:
         default=_LOOPBACK,
     )
     flag("--http", "HOST:PORT", "serves only /healthz, /readyz and /metrics", parse=Address.parse)
+    flag("--hold", "HOST:PORT", "answers once a drain has ended, for an app's preStop", parse=Address.parse)
     flag(
         "--grpc-port",
         "PORT",
@@ -100,7 +104,11 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
     agents = [agent for file in flags.agent for agent in read_agents(file)]
     static = [agent for file in flags.bypass for agent in read_agents(file)]
     config = read_config(flags.config) if flags.config else Config()
-    token = Token.read(flags.token_file)
+    token = (
+        ServiceAccountToken(flags.token_file, flags.root_file)
+        if flags.root_file
+        else Token.read(flags.token_file)
+    )
     open_folder(flags.data, exclusive=True)
     credentials = Credentials(flags.data, token)
     control = ControlConnection(flags.control, credentials)
@@ -118,6 +126,8 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
     others = await closing.enter_async_context(
         serving_probes(flags.http, readiness=gateway.readiness, metrics=gateway.metrics)
     )
+    if flags.hold:
+        closing.push_async_callback((await serve_hold(flags.hold, gateway, flags.drain)).close)
     grpc_server = None if flags.grpc_port is None else await _serve_grpc(flags.grpc_port, gateway)
     write_addresses(
         flags.data, url=url, **others, **({"grpc": str(grpc_server.address)} if grpc_server else {})

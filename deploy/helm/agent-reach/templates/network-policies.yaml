@@ -26,6 +26,7 @@ spec:
 
 {{- if .Values.networkPolicy.enabled }}
 {{- $sidecars := include "reach.sidecarPeer" . | fromYaml | toJson }}
+{{- $monitoring := toJson .Values.networkPolicy.metricsFrom }}
 {{- $control := include "reach.peer" (list . "control") | fromYaml | toJson }}
 {{- $etcd := include "reach.peer" (list . "etcd") | fromYaml | toJson }}
 {{- $jaeger := include "reach.peer" (list . "jaeger") | fromYaml | toJson }}
@@ -37,7 +38,8 @@ spec:
         - {{ toJson . }}
         {{- end }}
       ports: [{port: 7700}, {port: 7701}]
-    - ports: [{port: 7702}]
+    - from: {{ $monitoring }}
+      ports: [{port: 7702}]
   egress:
     - {{ include "reach.dnsRule" . }}
     # The control plane checks the address that each sidecar advertises.
@@ -68,7 +70,8 @@ spec:
       ports: [{port: 2379}]
     - from: [{{ $etcd }}]
       ports: [{port: 2380}]
-    - ports: [{port: 2381}]
+    - from: {{ $monitoring }}
+      ports: [{port: 2381}]
   egress:
     - {{ include "reach.dnsRule" . }}
     - to: [{{ $etcd }}]
@@ -101,7 +104,8 @@ spec:
   ingress:
     - from: [{{ $sidecars }}, {{ $control }}]
       ports: [{port: reach-peer}]
-    - ports: [{port: reach-http}]
+    - from: {{ $monitoring }}
+      ports: [{port: reach-http}]
   egress:
     - {{ include "reach.dnsRule" $ }}
     - to: [{{ $sidecars }}]

@@ -18,3 +18,5 @@ spec: {{- include "reach.pod" (list . .Values.injector "test") | nindent 2 }}
       image: {{ include "reach.image" (list . "control-plane") | quote }}
       {{- include "reach.container" (list . .Values.injector) | nindent 6 }}
       command: [reachctl, agents]
+      env:
+        - {name: HOME, value: /}

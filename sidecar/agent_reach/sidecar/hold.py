@@ -1,0 +1,36 @@
+"""The `--hold` port. An app's `preStop` hook waits here, so that its SIGTERM comes after its last call.
+
+The kubelet makes that request from outside the pod, so it cannot be allowed to start a drain itself.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+
+from agent_reach.daemon.address import Address
+from agent_reach.http.message import Request, Response
+from agent_reach.http.server import HttpServer
+from agent_reach.sidecar.api.gateway import Gateway
+
+# A pod's hooks start together. With no drain by then, only the app is being restarted.
+_START_SECONDS = 5
+
+
+async def serve_hold(address: Address, gateway: Gateway, drain_seconds: float) -> HttpServer:
+    async def handle(_: Request) -> Response:
+        core = await gateway.core(0)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_START_SECONDS):
+                while not core.inbound.draining:  # noqa: ASYNC110
+                    await asyncio.sleep(0.1)
+        if core.inbound.draining:
+            await core.drain(drain_seconds)
+        return Response(204)
+
+    server = HttpServer(handle)
+    try:
+        await server.start(*address)
+    except OSError as error:
+        raise address.cannot_listen(error, "--hold") from None
+    return server
