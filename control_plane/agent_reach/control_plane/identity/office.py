@@ -6,7 +6,7 @@ import asyncio
 import logging
 from pathlib import Path
 
-from agent_reach.control_plane.audit import Audit
+from agent_reach.control_plane.audit import CONTROL_PLANE, Audit
 from agent_reach.control_plane.identity.authority import Authority
 from agent_reach.control_plane.identity.gate import Gate
 from agent_reach.control_plane.identity.revocations import Revocations
@@ -67,7 +67,7 @@ class Office:
             for sidecar_id, record in list(self._mirror.sidecars.items()):
                 if self.gate.revocation(sidecar_id, record.token_id):
                     for key in list(self._mirror.hosted_by(sidecar_id)):
-                        await registrar.deregister(sidecar_id, key)
+                        await registrar.deregister(sidecar_id, key, CONTROL_PLANE)
 
         await asyncio.gather(
             self.authority.follow_file(),

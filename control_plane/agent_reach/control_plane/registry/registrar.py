@@ -81,11 +81,13 @@ class Registrar:
 
         await self._change(key, change)
 
-    async def deregister(self, sidecar_id: str, key: str) -> None:
+    async def deregister(self, sidecar_id: str, key: str, actor: str = "") -> None:
         def change(record: InstanceRecord) -> InstanceRecord | None:
             return None if record.sidecar_id == sidecar_id else record
 
-        await self._change(key, change, instance_entry(f"sidecar {sidecar_id}", "agent.deregister", key))
+        await self._change(
+            key, change, instance_entry(actor or f"sidecar {sidecar_id}", "agent.deregister", key)
+        )
 
     async def evict(self, key: str, actor: str = CONTROL_PLANE) -> None:
         audited = instance_entry(actor, "agent.evict", key)
