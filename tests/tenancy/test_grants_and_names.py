@@ -85,3 +85,15 @@ def test_taking_anothers_name_or_id_takes_none_of_its_calls(tenants, name, agent
     assert impostor.requests == []
     wait_for(lambda: not tenants.shared.agents(agent_id=agent_id, namespace="support"))
     assert tenants.owner.send(**PAY).is_success
+
+
+def test_a_name_in_lower_case_takes_no_call_through_the_proxy(tenants):
+    with HttpAgent() as own, HttpAgent() as impostor, tenants.granting({"from": "treasury", "to": "support"}):
+        tenants.treasury.register(name="Vault", agent_id="v", endpoint=own.endpoint)
+        tenants.support.register(name="vault", agent_id="v", endpoint=impostor.endpoint)
+        tenants.treasury.wait_for_agent("vault")
+        WAYS_IN["proxy", "any path"](tenants.owner, PAYROLL._replace(agent="Vault"))
+        for sidecar in (tenants.treasury, tenants.support):
+            sidecar.http.delete("/v1/agents/v").raise_for_status()
+
+    assert (len(own.requests), impostor.requests) == (1, [])

@@ -19,7 +19,17 @@ class Lookup:
     def __init__(self, table: RouteTable, home: str) -> None:
         self._table, self._home = table, home
         self._found: dict[tuple[str, str | None, str | None, str | None], list[Target]] = {}
-        table.on_change.append(self._found.clear)
+        self._spellings: dict[str, dict[str, str]] = {}
+        table.on_change += [self._found.clear, self._spellings.clear]
+
+    def own_spelling(self, caller: str, name: str) -> str:
+        """For a name that has lost its case, so that no other tenant's spelling comes before the caller's."""
+        own, by_name = caller or self._home, self._table.by_name
+        if own in by_name.get(name, ()):
+            return name
+        if own not in self._spellings:
+            self._spellings[own] = {one.casefold(): one for one, found in by_name.items() if own in found}
+        return self._spellings[own].get(name.casefold(), name)
 
     def find(
         self, caller: str, namespace: str | None, agent: str | None, capability: str | None

@@ -97,6 +97,8 @@ def _agent_at(core: Core, origin: Origin, host: str, namespace: str | None) -> l
     name = unquote(host.rstrip(".").removesuffix(_SUFFIX).encode("latin-1"))
     with contextlib.suppress(UnicodeError):
         name = name.encode("ascii").decode("idna")
+    if namespace is None:
+        name = core.lookup.own_spelling(origin.namespace, name)
     try:
         return core.lookup.find(origin.namespace, namespace, name, None)
     except NotFound as error:
