@@ -101,6 +101,6 @@ class Shelf:
         database = sqlite3.connect(self._file)
         if database.execute("PRAGMA user_version").fetchone()[0] > FORMAT:
             raise sqlite3.DatabaseError("a newer release wrote it")
-        database.executescript(_SCHEMA + "PRAGMA synchronous = NORMAL;")
+        database.executescript(_SCHEMA + "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -256;")
         self._database = database
         return database
