@@ -108,6 +108,7 @@ def pages() -> dict[str, str]:
         ).strip(),
         "settings": table(["key", "type", "meaning"], list(settings(POLICY_TYPES["Policy"]))),
         "grant": fields(POLICY_TYPES["Grant"], defaults=False),
+        "service_account": fields(POLICY_TYPES["ServiceAccountRule"], defaults=False),
         "errors": errors(),
     }
     written = {}

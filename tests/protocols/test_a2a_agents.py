@@ -69,6 +69,20 @@ async def test_a_question_is_answered_in_its_task_at_its_replica(pair, version, 
             assert again.json()["result"] == "Where to?"
 
 
+async def test_a_conversation_is_of_no_use_to_another_namespace(pair):
+    def tries(call):
+        handle = {"Reach-Context": call.headers["Reach-Context"]}
+        call.reply(pair.far.send(handle, query="Oslo", **call.json()).json())
+
+    async with serving(asks_then_books) as endpoint:
+        await host(pair, endpoint)
+        pair.policy(grants=[{"from": "other", "to": "default"}])
+        pair.host("spy", tries, namespace="other")
+        overheard = {"conversation": (await send(pair, query="a flight")).json()["conversation"]}
+        reply = await asyncio.to_thread(pair.near.send, agent="spy", payload=overheard)
+        assert "not one that this caller was given" in reply.json()["result"]["detail"]
+
+
 async def test_an_integer_that_1_0_would_round_is_refused(pair):
     async with serving(echo) as endpoint:
         await host(pair, endpoint)

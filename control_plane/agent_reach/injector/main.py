@@ -12,7 +12,7 @@ from agent_reach.daemon.address import Address
 from agent_reach.daemon.program import Program
 from agent_reach.errors import InvalidRequest, NotFound
 from agent_reach.http.message import Request, Response
-from agent_reach.http.server import HttpServer, _Connection
+from agent_reach.http.server import HttpServer
 from agent_reach.injector.admission import answer_review
 from agent_reach.injector.settings import read_settings
 
@@ -30,13 +30,6 @@ def main() -> None:
         "--settings", "FILE", "the sidecar's image, control plane and root", parse=Path, required=True
     )
     program.run(_serve)
-
-
-class _HttpsServer(HttpServer):
-    async def start_tls(self, address: Address, tls: ssl.SSLContext) -> None:
-        self.loop = asyncio.get_running_loop()
-        self._listener = await self.loop.create_server(lambda: _Connection(self), *address, ssl=tls)
-        self._sweep()
 
 
 async def _serve(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
@@ -57,9 +50,9 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
         raise InvalidRequest(
             f"Cannot use {flags.cert} with {flags.key}: {error.strerror}. Check --cert and --key."
         ) from None
-    server = _HttpsServer(handle)
+    server = HttpServer(handle)
     try:
-        await server.start_tls(flags.listen, tls)
+        await server.start(flags.listen.host, flags.listen.port, tls)
     except OSError as error:
         raise flags.listen.cannot_listen(error, "--listen") from None
     log.info("Listening on %s", flags.listen)

@@ -5,7 +5,6 @@ from typing import Any, TypeVar
 
 import grpc
 
-from agent_reach.control_plane.backup.archive import PIECE
 from agent_reach.daemon.address import Address
 from agent_reach.errors import Forbidden, Unavailable
 from agent_reach.model.agent import AGENT, ListedAgent
@@ -131,6 +130,8 @@ class ControlClient:
         return self._call(download, records_pb2.BackupRequest(), _WHOLE_STORE_TIMEOUT)
 
     def restore(self, content: bytes, *, force: bool) -> records_pb2.RestoreResponse:
+        from agent_reach.control_plane.backup.archive import PIECE
+
         pieces = (
             records_pb2.RestorePiece(content=content[start : start + PIECE], force=force)
             for start in range(0, len(content), PIECE)

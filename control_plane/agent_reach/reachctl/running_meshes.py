@@ -23,7 +23,7 @@ class RunningMesh(msgspec.Struct, frozen=True):
 
 
 def xdg_folder(variable: str, default: str) -> Path:
-    return Path(os.environ.get(variable) or Path.home() / default, "agent-reach")
+    return Path(os.environ.get(variable) or Path(os.path.expanduser("~"), default), "agent-reach")
 
 
 def _folder() -> Path:

@@ -74,7 +74,7 @@ networkPolicy:
 
 jaeger:
   enabled: false           # one pod that keeps traces in memory
-  image: jaegertracing/jaeger:2.10.0
+  image: jaegertracing/jaeger:2.15.0
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 1Gi}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import ssl
 from collections import deque
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
@@ -39,10 +40,12 @@ class HttpServer:
         self.draining = False
         self.port = 0
 
-    async def start(self, host: str, port: int) -> None:
+    async def start(self, host: str, port: int, tls: ssl.SSLContext | None = None) -> None:
         """Listens; port 0 takes a free one, which `port` then holds. Raises OSError if it cannot."""
         self.loop = asyncio.get_running_loop()
-        self._listener = await self.loop.create_server(lambda: _Connection(self), host, port, backlog=4096)
+        self._listener = await self.loop.create_server(
+            lambda: _Connection(self), host, port, ssl=tls, backlog=4096
+        )
         self.port = self._listener.sockets[0].getsockname()[1]
         self._sweeper = self.loop.call_later(_SWEEP_SECONDS, self._sweep)
 

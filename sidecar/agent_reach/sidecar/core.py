@@ -21,6 +21,7 @@ from agent_reach.model.names import SidecarIdentity
 from agent_reach.sidecar.accounts import Accounts
 from agent_reach.sidecar.config import Config
 from agent_reach.sidecar.control import ControlConnection
+from agent_reach.sidecar.conversation import Signatures
 from agent_reach.sidecar.credentials import Credentials
 from agent_reach.sidecar.endpoints import EndpointRules
 from agent_reach.sidecar.enrolment import Enrolment
@@ -103,8 +104,16 @@ class Core:
 
         self._claims, self._results = Claims(control), Shelf(folder / "results.sqlite")
         keeper = Keeper(self._claims, self._results)
+        signatures = Signatures(credentials.derive_secret(b"conversation"))
         self.inbound = Inbound(
-            identity.id, self.registrations.hosted, table, self._ledger, keeper, timers, self.recorder
+            identity.id,
+            self.registrations.hosted,
+            table,
+            self._ledger,
+            keeper,
+            timers,
+            self.recorder,
+            signatures,
         )
         self._listener = Listener(self.inbound, credentials.vetting)
         self.registrations.on_load = self._listener.announce_load

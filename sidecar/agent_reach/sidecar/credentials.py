@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
+import os
 import ssl
 import sys
 import time
@@ -70,6 +71,11 @@ class Credentials:
         """Early, so that what is left of its life outlasts a long outage."""
         assert self._issued
         return self._issued.issued_at + (self._issued.expires_at - self._issued.issued_at) / 3
+
+    def derive_secret(self, purpose: bytes) -> bytes:
+        """It lasts as long as the sidecar's id."""
+        key = self._key_file.read_bytes() if self._issued else os.urandom(32)
+        return hashlib.sha256(purpose + key).digest()
 
     def for_grpc(self, roots: bytes | None = None) -> grpc.ChannelCredentials:
         assert self._issued

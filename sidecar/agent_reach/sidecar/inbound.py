@@ -7,10 +7,13 @@ import functools
 import logging
 import time
 
+from msgspec.structs import replace
+
 from agent_reach.errors import Forbidden, InvalidRequest, Outcome, Overloaded, ReachError, Unavailable
 from agent_reach.model.names import SidecarIdentity, within
 from agent_reach.sidecar.accounts import answer_for_account
 from agent_reach.sidecar.chain import check_path
+from agent_reach.sidecar.conversation import Signatures
 from agent_reach.sidecar.deadline import timed_out
 from agent_reach.sidecar.hosted import Hosted, Offer
 from agent_reach.sidecar.keys.keeper import Keeper
@@ -36,9 +39,11 @@ class Inbound:
         keeper: Keeper,
         timers: Timers,
         recorder: Recorder,
+        signatures: Signatures,
     ) -> None:
         self.visits: dict[str, Visit] = {}
         self.draining = False
+        self._signatures = signatures
         self._own_id, self._hosted, self._timers = own_id, hosted, timers
         self._table, self._ledger, self._keeper, self._recorder = table, ledger, keeper, recorder
 
@@ -85,7 +90,16 @@ class Inbound:
         hosted, offer = self._authorise(peer, call)
         if call.path:
             check_path(call, offer.qualified_name, allow_reentry=offer.policy.chain.allow_reentry)
-        visit = Visit(call, call.caller or call.caller_namespace or peer.home, offer, execution, arrived)
+        if call.conversation and not call.native:  # the A2A way in seals its own ids
+            call = replace(call, conversation=self._signatures.verified(call))
+        visit = Visit(
+            call,
+            call.caller or call.caller_namespace or peer.home,
+            offer,
+            execution,
+            arrived,
+            self._signatures,
+        )
         hosted.running += 1
         try:
             # Keys come before admission, so that a repeat takes no slot.

@@ -27,6 +27,8 @@ _MESH_PROBLEM = b'"urn:agent-reach:error:'
 async def read_reply(visit: Visit, reply: Reply) -> Reply:
     offer = visit.offer
     _count_usage(reply, reply.body)
+    if reply.conversation:
+        reply.conversation = visit.signatures.sign(visit.call, reply.conversation)
     if not reply.ok:
         assign_blame(visit, reply)
     elif offer.output and not (visit.call.untouched or reply.input_required):
@@ -86,7 +88,8 @@ async def relay_stream(visit: Visit, head: Reply) -> Reply:
             if not head.ok:
                 head.body, head.stream = _fit_to_leave(await anext(stream, b""), offer), None
                 return await read_reply(visit, head)
-            visit.execution.begin_stream(msgspec.structs.replace(head, stream=True))
+            signed = visit.signatures.sign(call, head.conversation)
+            visit.execution.begin_stream(msgspec.structs.replace(head, stream=True, conversation=signed))
             async for events in whole_events(stream):
                 if b'"usage"' in events and not (head.input_tokens or head.output_tokens):
                     # Usage in a stream is a running total, so the last one counts.
@@ -109,7 +112,11 @@ async def relay_stream(visit: Visit, head: Reply) -> Reply:
         )
     finally:
         await stream.aclose()
-    ending.conversation, ending.input_required = head.conversation, head.input_required  # as it now has them
+    # An adapter keeps these up to date in the head as its stream goes on.
+    ending.conversation, ending.input_required = (
+        visit.signatures.sign(call, head.conversation),
+        head.input_required,
+    )
     return ending
 
 

@@ -7,6 +7,7 @@ import functools
 import time
 from urllib.parse import quote
 
+from agent_reach.sidecar.conversation import Signatures
 from agent_reach.sidecar.hosted import Offer
 from agent_reach.sidecar.ids import new_id
 from agent_reach.sidecar.link.execution import Execution
@@ -36,10 +37,19 @@ def _name_lines(capability: str, caller: str, namespace: str) -> str:
 class Visit:
     __slots__ = (
         "_nested_calls", "arrived", "call", "called_on", "caller", "deadline", "execution",
-        "handle", "nested_call_failed", "offer", "queue_seconds",
+        "handle", "nested_call_failed", "offer", "queue_seconds", "signatures",
     )  # fmt: skip
 
-    def __init__(self, call: Call, caller: str, offer: Offer, execution: Execution, arrived: float) -> None:
+    def __init__(
+        self,
+        call: Call,
+        caller: str,
+        offer: Offer,
+        execution: Execution,
+        arrived: float,
+        signatures: Signatures,
+    ) -> None:
+        self.signatures = signatures
         self.call, self.caller, self.offer, self.execution = call, caller, offer, execution
         self.handle = new_id()
         self.arrived = arrived

@@ -50,6 +50,7 @@ def share_of(policy: Policy, scope: str) -> Policy:
         grants=tuple(g for g in policy.grants if _overlap(g.source, scope) or _overlap(g.to, scope)),
         overrides=tuple(filter(may_apply, policy.overrides)),
         quotas=Quotas(),  # only the control plane holds anyone to them
+        service_accounts=(),
     )
 
 
