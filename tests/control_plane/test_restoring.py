@@ -56,7 +56,7 @@ async def test_a_mesh_moves_from_sqlite_to_etcd_and_back(replicas, control, hub,
     for addresses in (etcd.addresses, ()):
         old_epoch, saved = sidecar.table.updates[0].store_id.split()[0], await backup(control)
         control = await replicas.start(etcd=addresses)
-        assert not (await restore(control, saved)).kept_later_policy
+        assert not (await restore(control, saved)).unapplied_policy
         await sidecar.attach(control)
         assert old_epoch not in sidecar.table.updates[0].store_id
         assert sidecar.table.instances["shop/pay"].document == registered
@@ -78,7 +78,7 @@ async def test_a_store_in_use_is_only_added_to_and_only_when_told(control):
     sidecar = await control.sidecar("shop")
     for name in ("lost", "changed"):
         await sidecar.register(document(name))
-    await control.apply_policy(chain={"max_depth": 2})
+    earlier = await control.apply_policy(chain={"max_depth": 2})
     saved = await backup(control)
     await sidecar.deregister("shop/lost")
     await sidecar.register(document("changed", capabilities=("newer",)))
@@ -88,7 +88,7 @@ async def test_a_store_in_use_is_only_added_to_and_only_when_told(control):
     assert "--force" in (await refusal(restore(control, saved))).detail
     assert len((await control.admin("ListInstances")).instances) == 1
     done = await restore(control, saved, force=True)
-    assert (done.added["instances"], done.kept_later_policy) == (1, True)
+    assert (done.added["instances"], done.unapplied_policy) == (1, earlier.document)
     changed, lost = (await control.admin("ListInstances")).instances
     assert ("newer" in changed.document, lost.key) == (True, "shop/lost")
     assert await control.admin("GetPolicy") == later

@@ -1,8 +1,9 @@
 import stat
+import subprocess
 
 from tests.harness.etcd import Etcd
 from tests.harness.http_agent import HttpAgent
-from tests.harness.mesh import Mesh
+from tests.harness.mesh import BIN, Mesh
 
 
 def test_a_running_mesh_moves_to_etcd_with_its_sidecars_and_tokens(reachctl, tmp_path):
@@ -42,3 +43,25 @@ def test_a_running_mesh_moves_to_etcd_with_its_sidecars_and_tokens(reachctl, tmp
         assert actions.count("policy.apply") == 2  # the old store's, and the new one's own
         assert "backup.restore" in actions
         assert "shop/" in reachctl("audit", "--action", "agent", *at).out
+
+
+def test_a_policy_that_is_not_restored_is_printed_with_its_command(reachctl, tmp_path):
+    policy, file = tmp_path / "policy.yaml", tmp_path / "mesh.backup"
+    plain = f"routing: {{model: {tmp_path}}}\n"
+    policy.write_text(plain + 'grants: [{from: a, to: b}]\nredact: ["$HOME\\nEOF\\n\\e[2J"]')
+    with Mesh(tmp_path) as mesh:
+        control = mesh.add_control("--policy", policy)
+        at = ("--control", control.address, "--token-file", control.token_file)
+        saved = reachctl("policy", "get", "-o", "json", *at).json()
+        reachctl("backup", file, *at)
+        assert "policy apply" not in reachctl("restore", file, *at).out
+        policy.write_text(plain)
+        reachctl("policy", "apply", "-f", policy, *at)
+
+        assert reachctl("restore", file, "-o", "json", *at).json()["unapplied_policy"] == saved
+        _, command = reachctl("restore", file, *at).out.split("run:\n")
+        env = {"PATH": BIN, "REACH_CONTROL": control.address, "REACH_TOKEN_FILE": control.token_file}
+        subprocess.run(["/bin/sh", "-c", command], env=env, check=True)
+
+        assert "\x1b" not in command
+        assert reachctl("policy", "get", "-o", "json", *at).json() == saved

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x61gent_reach/v1/records.proto\x12\x0e\x61gent_reach.v1\"D\n\x10ListAuditRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x02 \x01(\t\x12\r\n\x05limit\x18\x03 \x01(\r\"W\n\nAuditEntry\x12\n\n\x02\x61t\x18\x01 \x01(\x01\x12\r\n\x05\x61\x63tor\x18\x02 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x03 \x01(\t\x12\x0f\n\x07subject\x18\x04 \x01(\t\x12\r\n\x05scope\x18\x05 \x01(\t\"@\n\x11ListAuditResponse\x12+\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x1a.agent_reach.v1.AuditEntry\"\x0f\n\rBackupRequest\"\x1e\n\x0b\x42\x61\x63kupPiece\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\".\n\x0cRestorePiece\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\x12\r\n\x05\x66orce\x18\x02 \x01(\x08\"\xa6\x01\n\x0fRestoreResponse\x12\x0f\n\x07made_at\x18\x01 \x01(\x01\x12\x39\n\x05\x61\x64\x64\x65\x64\x18\x02 \x03(\x0b\x32*.agent_reach.v1.RestoreResponse.AddedEntry\x12\x19\n\x11kept_later_policy\x18\x03 \x01(\x08\x1a,\n\nAddedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x32\xef\x01\n\x07Records\x12P\n\tListAudit\x12 .agent_reach.v1.ListAuditRequest\x1a!.agent_reach.v1.ListAuditResponse\x12\x46\n\x06\x42\x61\x63kup\x12\x1d.agent_reach.v1.BackupRequest\x1a\x1b.agent_reach.v1.BackupPiece0\x01\x12J\n\x07Restore\x12\x1c.agent_reach.v1.RestorePiece\x1a\x1f.agent_reach.v1.RestoreResponse(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x61gent_reach/v1/records.proto\x12\x0e\x61gent_reach.v1\"D\n\x10ListAuditRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x02 \x01(\t\x12\r\n\x05limit\x18\x03 \x01(\r\"W\n\nAuditEntry\x12\n\n\x02\x61t\x18\x01 \x01(\x01\x12\r\n\x05\x61\x63tor\x18\x02 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x03 \x01(\t\x12\x0f\n\x07subject\x18\x04 \x01(\t\x12\r\n\x05scope\x18\x05 \x01(\t\"@\n\x11ListAuditResponse\x12+\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x1a.agent_reach.v1.AuditEntry\"\x0f\n\rBackupRequest\"\x1e\n\x0b\x42\x61\x63kupPiece\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\".\n\x0cRestorePiece\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\x12\r\n\x05\x66orce\x18\x02 \x01(\x08\"\xa5\x01\n\x0fRestoreResponse\x12\x0f\n\x07made_at\x18\x01 \x01(\x01\x12\x39\n\x05\x61\x64\x64\x65\x64\x18\x02 \x03(\x0b\x32*.agent_reach.v1.RestoreResponse.AddedEntry\x12\x18\n\x10unapplied_policy\x18\x03 \x01(\t\x1a,\n\nAddedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x32\xef\x01\n\x07Records\x12P\n\tListAudit\x12 .agent_reach.v1.ListAuditRequest\x1a!.agent_reach.v1.ListAuditResponse\x12\x46\n\x06\x42\x61\x63kup\x12\x1d.agent_reach.v1.BackupRequest\x1a\x1b.agent_reach.v1.BackupPiece0\x01\x12J\n\x07Restore\x12\x1c.agent_reach.v1.RestorePiece\x1a\x1f.agent_reach.v1.RestoreResponse(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -46,9 +46,9 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RESTOREPIECE']._serialized_start=322
   _globals['_RESTOREPIECE']._serialized_end=368
   _globals['_RESTORERESPONSE']._serialized_start=371
-  _globals['_RESTORERESPONSE']._serialized_end=537
-  _globals['_RESTORERESPONSE_ADDEDENTRY']._serialized_start=493
-  _globals['_RESTORERESPONSE_ADDEDENTRY']._serialized_end=537
-  _globals['_RECORDS']._serialized_start=540
-  _globals['_RECORDS']._serialized_end=779
+  _globals['_RESTORERESPONSE']._serialized_end=536
+  _globals['_RESTORERESPONSE_ADDEDENTRY']._serialized_start=492
+  _globals['_RESTORERESPONSE_ADDEDENTRY']._serialized_end=536
+  _globals['_RECORDS']._serialized_start=539
+  _globals['_RECORDS']._serialized_end=778
 # @@protoc_insertion_point(module_scope)

@@ -184,11 +184,11 @@ class RestoreResponse(_message.Message):
 
     MADE_AT_FIELD_NUMBER: _builtins.int
     ADDED_FIELD_NUMBER: _builtins.int
-    KEPT_LATER_POLICY_FIELD_NUMBER: _builtins.int
+    UNAPPLIED_POLICY_FIELD_NUMBER: _builtins.int
     made_at: _builtins.float
     """when the backup was made, in Unix seconds"""
-    kept_later_policy: _builtins.bool
-    """the mesh's policy is later than the backup's, and still holds"""
+    unapplied_policy: _builtins.str
+    """the backup's policy, as JSON, if the mesh's is later and still holds"""
     @_builtins.property
     def added(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """how many of each kind of record, such as `instances`"""
@@ -198,11 +198,11 @@ class RestoreResponse(_message.Message):
         *,
         made_at: _builtins.float = ...,
         added: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
-        kept_later_policy: _builtins.bool = ...,
+        unapplied_policy: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["added", b"added", "kept_later_policy", b"kept_later_policy", "made_at", b"made_at"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["added", b"added", "made_at", b"made_at", "unapplied_policy", b"unapplied_policy"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

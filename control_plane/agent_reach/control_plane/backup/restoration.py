@@ -82,8 +82,9 @@ class Restoration:
         await mirror.reach(await self._add(store, self._instances_missing_from(mirror)))
         return self._added
 
-    def has_other_policy_than(self, mirror: Mirror) -> bool:
-        return self._saved.policy != mirror.policy
+    def unapplied_policy(self, mirror: Mirror) -> str:
+        """The backup's document if another holds, else "". The store's history may not have it."""
+        return "" if self._saved.policy == mirror.policy else self._saved.policy_record.document
 
     async def _restore_policy(self, store: Store, mirror: Mirror) -> None:
         if self._saved.policy_record.revision:

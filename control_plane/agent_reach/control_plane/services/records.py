@@ -78,7 +78,7 @@ class RecordsService(RecordsServicer):
         return pb.RestoreResponse(
             made_at=archive.made_at,
             added=added,
-            kept_later_policy=restoration.has_other_policy_than(self._mirror),
+            unapplied_policy=restoration.unapplied_policy(self._mirror),
         )
 
     async def _save(self, actor: str) -> bytearray:

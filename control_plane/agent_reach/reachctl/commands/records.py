@@ -1,5 +1,6 @@
 """Commands for the audit log and for backups."""
 
+import json
 import time
 from pathlib import Path
 from typing import Annotated
@@ -66,7 +67,7 @@ def restore(
 ) -> None:
     """Add to the store what it lacks from a backup of the same mesh."""
     from agent_reach.control_plane.backup.archive import checked_body
-    from agent_reach.reachctl.output import remark, show
+    from agent_reach.reachctl.output import as_yaml, show
     from agent_reach.reachctl.target import Target
 
     try:
@@ -76,12 +77,15 @@ def restore(
     done = Target(options).control.restore(content, force=force)
     made_at, added = _utc(done.made_at), dict(sorted(done.added.items()))
     listed = ", ".join(f"{kind} {count:,}" for kind, count in added.items()) or "nothing"
-    report = {"made_at": made_at, "added": added, "kept_later_policy": done.kept_later_policy}
-    show(options, report, lambda: print(f"Restored the backup of {made_at}. Added: {listed}."))
-    if done.kept_later_policy:
-        remark(
-            "The mesh's policy is later than the backup's, and still holds. See `reachctl policy history`."
-        )
+    policy = json.loads(done.unapplied_policy) if done.unapplied_policy else None
+
+    def for_people() -> None:
+        print(f"Restored the backup of {made_at}. Added: {listed}.")
+        if policy:
+            print("The mesh's policy is later, and still holds. To replace it with the backup's, run:")
+            print(f"reachctl policy apply -f - <<'EOF'\n{as_yaml(policy)}EOF")
+
+    show(options, {"made_at": made_at, "added": added, "unapplied_policy": policy}, for_people)
 
 
 def _utc(moment: float) -> str:
