@@ -11,6 +11,8 @@ POLICY = {
     "service_accounts": [
         {"namespace": "billing", "name": "outsider", "scope": None},
         {"namespace": "billing", "scope": "shop/billing"},
+        {"namespace": "shop", "scope": "shop"},
+        {"scope": None},
     ],
 }
 
@@ -23,6 +25,8 @@ class Release:
         for namespace in ("mesh", "shop", "billing"):
             api.add_namespace(namespace)
         self.values = [
+            # Whatever the policy becomes, no model is fetched.
+            *("--set-json", 'controlPlane.env=[{"name": "HF_HUB_OFFLINE", "value": "1"}]'),
             *("--set-json", f"policy={json.dumps(POLICY)}"),
             *("--set", "controlPlane.replicas=1,injector.replicas=1,networkPolicy.agentNamespaces={shop}"),
         ]

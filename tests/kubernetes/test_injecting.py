@@ -7,6 +7,7 @@ import pytest
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from agent_reach.errors import InvalidRequest
 from agent_reach.injector.admission import answer_review
@@ -68,7 +69,7 @@ def test_it_keeps_off_the_apps_ports_changes_no_input_and_is_idempotent(used):
     injected = inject(pod, SETTINGS)
 
     ports = [
-        int(flags_of(injected)[flag].split(":")[-1]) for flag in ("--port", "--peer", "--http", "--hold")
+        int(flags_of(injected)[flag].split(":")[-1]) for flag in ("--port", "--peer", "--probes", "--hold")
     ]
     assert len(set(ports) - set(used)) == 4
     assert injected["spec"]["containers"][0]["env"][0]["value"] == f"http://127.0.0.1:{ports[0]}"
@@ -85,6 +86,13 @@ def test_calls_get_the_whole_grace_period_and_the_app_time_to_exit(grace, extend
     assert injected["spec"]["terminationGracePeriodSeconds"] == extended
     assert flags_of(injected)["--drain"] == drain
     assert injected["spec"]["containers"][0]["lifecycle"] == {"preStop": {"httpGet": {"port": 8896}}}
+
+
+@pytest.mark.parametrize(("metrics", "flag"), [(False, "--probes"), (True, "--http")])
+def test_metrics_are_on_the_pods_address_only_if_asked_for(metrics, flag):
+    flags = flags_of(inject(labelled_pod("a"), replace(SETTINGS, metrics=metrics)))
+
+    assert flags.keys() & {"--probes", "--http"} == {flag}
 
 
 def test_the_apps_own_hook_and_url_stand():
@@ -139,6 +147,7 @@ def test_other_pods_and_the_meshs_own_are_left_alone(labels):
         ({"agent": agent_document("a"), "agent-config-map": "a"}, {}, "Keep one"),
         ({"agents": "x"}, {}, "Did you mean `agent-reach/agent`"),
         ({"app-ports": "http"}, {}, "takes numbers"),
+        ({"app-ports": "8898,18898,28898"}, {}, "Free one"),
         ({}, {"hostNetwork": True}, "hostNetwork"),
         ({}, {"containers": "app"}, "spec.containers"),
     ],

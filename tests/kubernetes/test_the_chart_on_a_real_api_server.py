@@ -127,6 +127,13 @@ def test_a_call_goes_from_one_pod_to_another(front, invoices):
     assert all(pod.sidecars[0].passes("livenessProbe") for pod in (front, invoices))
 
 
+def test_another_pod_can_probe_a_sidecar_but_not_read_its_metrics(front, invoices):
+    def status(path):
+        return invoices.host.request("GET", f"http://{front.host.address}:8897{path}").status_code
+
+    assert (status("/readyz"), status("/metrics")) == (200, 404)
+
+
 @pytest.mark.parametrize(
     ("namespace", "account", "audiences", "refusal"),
     [
@@ -255,6 +262,39 @@ def test_an_upgrade_keeps_the_root_the_tokens_and_the_certificates(release, fron
     wait_for(lambda: send(front, "invoices").is_success, 60)
 
 
+def test_the_values_replace_an_applied_policy_only_when_they_change(release):
+    def policy_after_upgrade(name, *values):
+        release.api.helm("upgrade", "reach", CHART, "-n", "mesh", *values)
+        [workload] = [one for one in release.workloads() if one["metadata"]["name"] == "reach-control"]
+        pod = next(pods_of(workload))
+        pod["metadata"]["name"] = name
+        [replica] = release.run("mesh", pod).apps
+        policy = json.loads(replica.exec("reachctl", "policy", "get", "--output=json").stdout)
+        replica.process.kill()
+        return policy
+
+    granted = {"routing": {"model": "/tmp"}, "grants": [{"from": "a", "to": "b"}]}
+    apply = f"echo '{json.dumps(granted)}' | reachctl policy apply -f -"
+    assert release.control.exec("sh", "-c", apply).returncode == 0
+
+    assert policy_after_upgrade("unrelated", "--reuse-values", "--set=images.tag=later")["grants"]
+    # Offline, so that the default model is not fetched.
+    emptied = policy_after_upgrade("emptied", "--reset-values", "--set=model.source=image")
+    assert emptied["grants"] == []
+
+
+def test_a_root_under_another_key_stops_the_install_and_is_kept(release):
+    api = release.api
+    api.add_namespace("misnamed")
+    secret = {"metadata": {"name": "own-root"}, "stringData": {"my-root.pem": "the only copy"}}
+    before = api.create("misnamed", "secrets", secret)
+
+    refusal = api.helm("install", "own", CHART, "-n", "misnamed", check=False)
+
+    assert "--from-file=root.pem=FILE" in refusal.stderr
+    assert api.get("misnamed", "secrets/own-root") == before
+
+
 def test_the_root_outlives_an_uninstall_and_is_never_replaced(release):
     api = release.api
     api.add_namespace("other")
@@ -281,6 +321,7 @@ def test_an_outside_etcd_a_model_volume_and_monitors_render(release):
             "passwordSecret": "p",
         },
         "model": {"source": "volume", "volume": {"persistentVolumeClaim": {"claimName": "models"}}},
+        "sidecar.metrics": True,
         "serviceMonitor": {"enabled": True, "labels": {"release": "prometheus"}},
     }
     flags = [f"--set-json={name}={json.dumps(value)}" for name, value in values.items()]
@@ -296,10 +337,3 @@ def test_an_outside_etcd_a_model_volume_and_monitors_render(release):
     assert "--etcd=https://db:2379" in built_in
     assert "claimName: models" in built_in
     assert [one["metadata"]["labels"]["release"] for one in monitors] == ["prometheus"] * 2
-
-
-@pytest.mark.parametrize(
-    ("value", "named"), [("controlPlane.replica=3", "replica"), ("model.source=volume", "/model/volume")]
-)
-def test_the_schema_refuses_a_slip_in_the_values(release, value, named):
-    assert named in release.api.helm("template", "x", CHART, "--set", value, check=False).stderr

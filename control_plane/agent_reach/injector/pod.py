@@ -9,12 +9,12 @@ from agent_reach.injector.wishes import (
     ALLOW_ENDPOINT,
     CONFIG_SECRET,
     ROOT,
+    SIDECAR,
     Json,
     Wishes,
     wishes_of,
 )
 
-SIDECAR = "reach-sidecar"
 _FILES, _DATA = "/etc/reach", "/var/lib/reach"
 _USER = 65532
 # Running calls may take the pod's whole grace period, and the app and the sidecar must still exit.
@@ -68,7 +68,7 @@ def _sidecar(wishes: Wishes, settings: Settings) -> Json:
         f"--data={_DATA}",
         f"--port={ports.local}",
         f"--peer=$(POD_IP):{ports.peer}",
-        f"--http=$(POD_IP):{ports.http}",
+        f"{'--http' if settings.metrics else '--probes'}=$(POD_IP):{ports.http}",
         f"--hold=$(POD_IP):{ports.hold}",
         f"--drain={max(wishes.grace_seconds, 1)}s",
     ]

@@ -16,6 +16,7 @@ class Settings(Document, kw_only=True, frozen=True):
     control: str
     audience: str
     root: str  # certificates, in PEM
+    metrics: bool = False  # whether /metrics is served on the pod's address
     resources: dict[str, Any] = {}
     env: dict[str, str] = {}
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import itertools
 import json
 from pathlib import Path
 from typing import Any, NamedTuple, cast
@@ -18,6 +17,7 @@ from agent_reach.model.codec import Reader
 from agent_reach.model.names import near_names, suggestion
 from agent_reach.sidecar.agent_file import read_agents
 
+SIDECAR = "reach-sidecar"
 INJECT = "agent-reach/inject"
 AGENT = "agent-reach/agent"
 AGENT_CONFIG_MAP = "agent-reach/agent-config-map"
@@ -116,16 +116,29 @@ def wishes_of(given: Json) -> Wishes | None:
                 f" {INJECT} is a label." if name == INJECT else suggestion(near_names(name, _ANNOTATIONS)[:1])
             )
             raise InvalidRequest(f"The annotation {name} is not known.{hint}")
-    taken = {port for one in spec.containers + (spec.init_containers or []) for port in one.used_ports()}
+    apps = (one for one in spec.containers + (spec.init_containers or []) if one.name != SIDECAR)
+    taken = {port for one in apps for port in one.used_ports()}
     taken |= {urlsplit(agent.endpoint).port or 0 for agent in _agents(annotations)}
     taken |= _listed_ports(annotations.get(APP_PORTS, ""))
-    spare = (port for port in itertools.count(18896) if port not in taken)
     grace = spec.termination_grace_period_seconds
     return Wishes(
         annotations,
-        Ports(*(next(spare) if port in taken else port for port in Ports())),
+        Ports(*(_free_port(usual, taken) for usual in Ports())),
         30 if grace is None else grace,
     )
+
+
+def port_choices(usual: int) -> tuple[int, ...]:
+    """No two ports share a spare, so a NetworkPolicy can open one by number and not the others."""
+    return usual, usual + 10_000, usual + 20_000
+
+
+def _free_port(usual: int, taken: set[int | str]) -> int:
+    choices = port_choices(usual)
+    for port in choices:
+        if port not in taken:
+            return port
+    raise InvalidRequest(f"The sidecar needs one of the ports {choices}, and the pod uses all. Free one.")
 
 
 class _AgentAnnotation(NamedTuple):

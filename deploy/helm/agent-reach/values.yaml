@@ -10,6 +10,7 @@ images:
 audience: ""
 
 # The mesh's policy. It is applied when it changes here, so a restart undoes no `reachctl policy apply`.
+# Emptying it brings back the defaults. The chart adds one `service_accounts` rule, for `helm test`.
 policy: {}
 
 model:
@@ -58,6 +59,9 @@ sidecar:
     requests: {cpu: 50m, memory: 96Mi}
     limits: {memory: 512Mi}
   env: {}                  # NAME: value, for every sidecar
+  # Serve /metrics on each pod's address, with no credential. It names agents and capabilities, and
+  # any pod can read it unless a NetworkPolicy covers that namespace: see networkPolicy.agentNamespaces.
+  metrics: false
 
 networkPolicy:
   enabled: true
@@ -80,5 +84,5 @@ jaeger:
     limits: {memory: 1Gi}
 
 serviceMonitor:
-  enabled: false           # needs the Prometheus Operator; also makes a PodMonitor for the sidecars
+  enabled: false           # needs the Prometheus Operator; with sidecar.metrics, it scrapes the sidecars too
   labels: {}

@@ -1,4 +1,4 @@
-"""The `--http` port: what probes and Prometheus ask, and nothing that changes anything."""
+"""The `--http` and `--probes` ports: what probes and Prometheus ask, and nothing that changes anything."""
 
 from __future__ import annotations
 
@@ -19,20 +19,24 @@ async def serving_probes(
     address: Address | None,
     *,
     readiness: Callable[[], Awaitable[object]],
-    metrics: Callable[[], Awaitable[bytes]],
+    metrics: Callable[[], Awaitable[bytes]] | None = None,
 ) -> AsyncIterator[dict[str, str]]:
     """Yields its entry for `write_addresses`. `readiness` raises a `ReachError` that says why not."""
     if address is None:
         yield {}
         return
+    name = "http" if metrics else "probes"
+    paths = (b"/healthz", b"/readyz", b"/metrics") if metrics else (b"/healthz", b"/readyz")
 
     async def handle(request: Request) -> Response:
         path = request.target.partition(b"?")[0]
-        if path not in (b"/healthz", b"/readyz", b"/metrics"):
-            raise NotFound("This port serves only /healthz, /readyz and /metrics.")
+        if path not in paths:
+            raise NotFound(
+                f"This port serves only {b', '.join(paths[:-1]).decode()} and {paths[-1].decode()}."
+            )
         if request.method not in (b"GET", b"HEAD"):
             raise InvalidRequest(f"{path.decode()} takes GET.", status=405)
-        if path == b"/metrics":
+        if metrics and path == b"/metrics":
             return Response(200, await metrics(), _METRICS_HEADER)
         return Response(200, to_json(await readiness() if path == b"/readyz" else {"ok": True}))
 
@@ -40,8 +44,8 @@ async def serving_probes(
     try:
         await server.start(*address)
     except OSError as error:
-        raise address.cannot_listen(error, "--http") from None
+        raise address.cannot_listen(error, f"--{name}") from None
     try:
-        yield {"http": f"http://{Address(address.host, server.port)}"}
+        yield {name: f"http://{Address(address.host, server.port)}"}
     finally:
         await server.close()

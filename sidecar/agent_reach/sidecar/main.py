@@ -64,6 +64,7 @@ def main() -> None:
         default=_LOOPBACK,
     )
     flag("--http", "HOST:PORT", "serves only /healthz, /readyz and /metrics", parse=Address.parse)
+    flag("--probes", "HOST:PORT", "serves only /healthz and /readyz", parse=Address.parse)
     flag("--hold", "HOST:PORT", "answers once a drain has ended, for an app's preStop", parse=Address.parse)
     flag(
         "--grpc-port",
@@ -126,6 +127,7 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
     others = await closing.enter_async_context(
         serving_probes(flags.http, readiness=gateway.readiness, metrics=gateway.metrics)
     )
+    others |= await closing.enter_async_context(serving_probes(flags.probes, readiness=gateway.readiness))
     if flags.hold:
         closing.push_async_callback((await serve_hold(flags.hold, gateway, flags.drain)).close)
     grpc_server = None if flags.grpc_port is None else await _serve_grpc(flags.grpc_port, gateway)

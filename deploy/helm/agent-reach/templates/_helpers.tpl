@@ -12,6 +12,16 @@
 {{ .Values.audience | default (include "reach.clusterName" .) }}
 {{- end }}
 
+{{/*
+The values' policy, with a first rule that lets `helm test` join. A replica applies it whenever its
+bytes change, which undoes `reachctl policy apply`, so nothing else that an upgrade changes may go in.
+*/}}
+{{- define "reach.policy" -}}
+{{- $policy := deepCopy (.Values.policy | default dict) }}
+{{- $rule := dict "namespace" .Release.Namespace "name" (printf "%s-test" (include "reach.name" .)) "scope" "agent-reach-test" }}
+{{- set $policy "service_accounts" (prepend ($policy.service_accounts | default list) $rule) | toJson }}
+{{- end }}
+
 {{/* Each of the following takes (list $ COMPONENT). */}}
 
 {{- define "reach.image" -}}

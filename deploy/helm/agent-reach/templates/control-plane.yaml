@@ -48,14 +48,12 @@ spec:
     - {name: http, port: 7702}
 ---
 {{ include "reach.disruptionBudget" $me }}
-{{- with .Values.policy }}
 ---
 apiVersion: v1
 kind: ConfigMap
-metadata: {{- include "reach.metadata" (list $ "policy") | nindent 2 }}
+metadata: {{- include "reach.metadata" (list . "policy") | nindent 2 }}
 data:
-  policy.json: {{ toJson . | quote }}
-{{- end }}
+  policy.json: {{ include "reach.policy" . | quote }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -70,7 +68,7 @@ spec:
     metadata:
       labels: {{- include "reach.selector" $me | nindent 8 }}
       annotations:
-        checksum/policy: {{ toJson .Values.policy | sha256sum | quote }}
+        checksum/policy: {{ include "reach.policy" . | sha256sum | quote }}
     spec: {{- include "reach.pod" (list . $values "control") | nindent 6 }}
       serviceAccountName: {{ $name }}-control
       containers:
@@ -97,9 +95,7 @@ spec:
             - {{ printf "--etcd-user=%s" $etcd.user | quote }}
             - --etcd-password-file=/etc/reach/etcd-password
             {{- end }}
-            {{- if .Values.policy }}
             - --policy=/etc/reach/policy.json
-            {{- end }}
           env:
             # These two are for `kubectl exec … -- reachctl`.
             - {name: REACH_CONTROL, value: "127.0.0.1:7700"}
@@ -167,6 +163,4 @@ spec:
                   name: {{ quote . }}
                   items: [{key: password, path: etcd-password}]
               {{- end }}
-              {{- if .Values.policy }}
               - configMap: {name: {{ $name }}-policy}
-              {{- end }}

@@ -10,6 +10,7 @@ spec:
       app.kubernetes.io/instance: {{ quote .Release.Name }}
   endpoints:
     - port: http
+{{- if .Values.sidecar.metrics }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
@@ -21,4 +22,5 @@ spec:
     matchLabels: {agent-reach/inject: "true"}
   podMetricsEndpoints:
     - port: reach-http
+{{- end }}
 {{- end }}

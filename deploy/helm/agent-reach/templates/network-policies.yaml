@@ -2,6 +2,15 @@
 ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
 {{- end }}
 
+{{/* Each number that the injector may choose. Some network plugins ignore the names of an init container's ports. */}}
+{{- define "reach.peerPorts" -}}
+ports: [{port: reach-peer}, {port: 8898}, {port: 18898}, {port: 28898}]
+{{- end }}
+
+{{- define "reach.metricsPorts" -}}
+ports: [{port: reach-http}, {port: 8897}, {port: 18897}, {port: 28897}]
+{{- end }}
+
 {{- define "reach.sidecarPeer" -}}
 namespaceSelector: {}
 podSelector: {matchLabels: {agent-reach/inject: "true"}}
@@ -44,7 +53,7 @@ spec:
     - {{ include "reach.dnsRule" . }}
     # The control plane checks the address that each sidecar advertises.
     - to: [{{ $sidecars }}]
-      ports: [{port: reach-peer}]
+      {{ include "reach.peerPorts" $ }}
     {{- with .Values.networkPolicy.controlPlaneFrom }}
     - to: {{ toJson . }}
     {{- end }}
@@ -100,16 +109,17 @@ spec:
       app.kubernetes.io/name: agent-reach-test
       {{- end }}
   policyTypes: [Ingress, Egress]
-  # By name, since a sidecar moves off a port that its app uses.
   ingress:
     - from: [{{ $sidecars }}, {{ $control }}]
-      ports: [{port: reach-peer}]
+      {{ include "reach.peerPorts" $ }}
+    {{- if $.Values.sidecar.metrics }}
     - from: {{ $monitoring }}
-      ports: [{port: reach-http}]
+      {{ include "reach.metricsPorts" $ }}
+    {{- end }}
   egress:
     - {{ include "reach.dnsRule" $ }}
     - to: [{{ $sidecars }}]
-      ports: [{port: reach-peer}]
+      {{ include "reach.peerPorts" $ }}
     - to: [{{ $control }}, {{ $jaeger }}]
       ports: [{port: 7700}, {port: 7701}, {port: 4318}]
 {{- end }}

@@ -1,8 +1,13 @@
 {{- $name := printf "%s-root" (include "reach.name" .) }}
-{{- $root := dig "data" "root.pem" "" (lookup "v1" "Secret" .Release.Namespace $name) | b64dec }}
+{{- $secret := lookup "v1" "Secret" .Release.Namespace $name }}
+{{- $root := dig "data" "root.pem" "" $secret | b64dec }}
 {{- if not $root }}
+{{- if $secret }}
+{{- /* Helm would delete it to make the hook below. */}}
+{{- fail (printf "The Secret %s has nothing under the key root.pem, and was left as it is. Create it again with --from-file=root.pem=FILE." $name) }}
+{{- end }}
 {{- if .Release.IsUpgrade }}
-{{- fail (printf "The Secret %s has no root.pem, and a new root would shut out every sidecar and token. Put the Secret back from your backup. For a dry run, use --dry-run=server." $name) }}
+{{- fail (printf "The Secret %s is missing, and a new root would shut out every sidecar and token. Put the Secret back from your backup. For a dry run, use --dry-run=server." $name) }}
 {{- end }}
 {{- $made := genCAWithKey "Agent-Reach root" 3650 (genPrivateKey "ecdsa") }}
 {{- $root = print $made.Key $made.Cert }}
@@ -26,6 +31,7 @@ data:
     image_pull_policy: {{ .Values.images.pullPolicy }}
     control: {{ include "reach.host" (list . "control") }}:7700
     audience: {{ include "reach.audience" . | quote }}
+    metrics: {{ .Values.sidecar.metrics | default false }}
     resources: {{ toJson .Values.sidecar.resources }}
     env: {{ merge (dict) .Values.sidecar.env (include "reach.tracingEnv" . | fromYaml) | toJson }}
     root: |

@@ -1,3 +1,8 @@
+# The policy's first rule names it, so the test passes where other pods are refused.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "reach.metadata" (list . "test") | nindent 2 }}
+---
 # Passes only if the webhook adds a sidecar, the pod's token joins, and the control plane sends routes.
 apiVersion: v1
 kind: Pod
@@ -12,6 +17,7 @@ metadata:
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 spec: {{- include "reach.pod" (list . .Values.injector "test") | nindent 2 }}
   restartPolicy: Never
+  serviceAccountName: {{ include "reach.name" . }}-test
   automountServiceAccountToken: false
   containers:
     - name: test
