@@ -40,7 +40,7 @@ def build_root(container):
     scratch = Path(container["scratch"])
     scratch.mkdir()
     mount("-t", "tmpfs", "tmpfs", scratch)
-    root = scratch / "root"
+    root, mounts = scratch / "root", []
     if container["root"]:
         overlay(container["root"], root, scratch / "image")
         sealed = [root]
@@ -54,16 +54,17 @@ def build_root(container):
             elif Path("/", name).exists():
                 overlay(f"/{name}", root / name, scratch / name)
                 sealed.append(root / name)
-        # Python and the checkout may lie under a home folder that `user` cannot enter.
+        # Python and the checkout may lie under a home folder that `user` cannot enter, or under another
+        # mount, such as /tmp.
         for folder in sorted({sys.base_prefix, sys.prefix, str(Path(__file__).resolve().parents[2])}):
             if not folder.startswith("/usr") or not (root / folder[1:]).exists():
-                bind(folder, root, folder, "ro")
+                mounts.append((folder, folder, "ro"))
     for name in ("null", "zero", "random", "urandom"):
         bind(f"/dev/{name}", root, f"/dev/{name}", "rw")
     bind("/sys", root, "/sys", "ro")
     (root / "proc").mkdir(exist_ok=True)
     mount("-t", "proc", "proc", root / "proc")
-    mounts = [(path, source, "rw") for path, source in container["mounts"].items()]
+    mounts += [(path, source, "rw") for path, source in container["mounts"].items()]
     mounts += [(path, source, "ro") for path, source in container["read_only"].items()]
     for path, source, mode in sorted(mounts):
         bind(source, root, path, mode)
