@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable
 from itertools import filterfalse, groupby
 from operator import attrgetter
 
+from agent_reach.model.insight import LATENCY_BOUNDS
 from agent_reach.model.record import CallRecord
 
-CALL_SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 5, 10, 30, 60, 120)
 ROUTING_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5)
 SIMILARITIES = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 
@@ -38,7 +38,7 @@ class Totals:
 
     def __init__(self) -> None:
         self.calls = Counter[tuple[str, str]]()  # by capability and code
-        self.seconds = Histogram(CALL_SECONDS)
+        self.seconds = Histogram(LATENCY_BOUNDS)
         self.input_tokens = self.output_tokens = self.retries = self.replays = 0
 
     def add(self, records: list[CallRecord]) -> None:
