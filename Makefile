@@ -8,7 +8,7 @@ INSTALL := -m pip install --quiet --disable-pip-version-check --constraint const
 REQUIREMENTS := pyproject.toml constraints.txt
 
 .NOTPARALLEL:
-.PHONY: help demo test test-slow test-doctor test-kubernetes test-images test-mcp test-install test-torch test-llm test-frameworks soak lint format proto docs bench bench-routing constraints
+.PHONY: help demo test test-slow test-doctor test-observability test-kubernetes test-images test-mcp test-install test-torch test-llm test-frameworks soak lint format proto docs bench bench-routing constraints
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-16s %s\n", $$1, $$2}' Makefile
@@ -19,7 +19,7 @@ demo: $(VENV)/.has-product ## Run a whole mesh with sample agents
 test: $(VENV)/.has-dev-tools ## Run all but the slow tests; ARGS goes to pytest
 	$(BIN)/pytest $(ARGS)
 
-test-slow: test-mcp test-doctor test-kubernetes test-images test-frameworks test-install test-torch test-llm soak ## Run every slow suite
+test-slow: test-mcp test-doctor test-observability test-kubernetes test-images test-frameworks test-install test-torch test-llm soak ## Run every slow suite
 
 test-install: $(VENV)/.has-dev-tools ## Slow: run the demo from a wheel and from a git URL
 	$(BIN)/pytest -m slow tests/project $(ARGS)
@@ -41,6 +41,9 @@ test-images: $(VENV)/.has-dev-tools ## Slow, as root: build the images, and run 
 
 test-doctor: $(VENV)/.has-dev-tools ## Slow: break peers and etcd, and ask doctor which
 	$(BIN)/pytest -m slow tests/doctor $(ARGS)
+
+test-observability: $(VENV)/.has-dev-tools ## Slow: watch a mesh with real Prometheus, Jaeger and Chromium
+	$(BIN)/pytest -m slow tests/observability $(ARGS)
 
 test-mcp: $(VENV)/.has-dev-tools ## Slow: run the MCP conformance suite against /mcp
 	$(BIN)/pytest -m slow tests/protocols/test_mcp_conformance.py $(ARGS)
