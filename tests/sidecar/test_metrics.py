@@ -1,5 +1,6 @@
 import uuid
 
+import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 
@@ -48,3 +49,40 @@ def test_an_open_breaker_shows(pair):
     pair.host("broken", lambda call: call.reply({}, 500))
     pair.near.send(agent="broken")
     assert total(pair.near, "reach_breakers_open", agent="broken") == 1
+
+
+def results(sidecar, agent):
+    found = (s for s in scrape(sidecar) if s.name == "reach_results_total" and s.labels["agent"] == agent)
+    return {s.labels["result"]: s.value for s in found}
+
+
+def test_a_call_has_one_result_which_tells_slips_and_business_errors_from_failures(pair):
+    name, statuses = uuid.uuid4().hex, iter([503, 200, 404, 500])
+    pair.policy(retry_policy={"backoff_base_ms": 0})
+    capability = {"effects": "read_only", "input_schema": {"type": "object"}}
+    pair.host(name, lambda call: call.reply({}, next(statuses)), capability=capability)
+    refused = total(pair.near, "reach_refusals_total")
+    assert results(pair.near, name) == {"ok": 0, "rejected": 0, "failed": 0}
+    assert [s for s in scrape(pair.far) if s.name == "reach_tokens_total" and s.labels["agent"] == name]
+
+    for payload in ({}, {}, [1], {}):
+        pair.near.send(agent=name, payload=payload)
+
+    assert results(pair.near, name) == {"ok": 1, "rejected": 2, "failed": 1}
+    assert not any(results(pair.far, name).values())
+    assert total(pair.near, "reach_refusals_total") == refused + 1
+    assert total(pair.far, "reach_queue_seconds_count", agent=name) == 4
+
+
+def test_a_caller_cannot_add_labels_to_an_agent_that_exists(pair):
+    pair.host("steady")
+
+    def call(word):
+        pair.near.send(agent="steady", capability=word)
+        pair.near.send(agent="steady", namespace=word)
+        with httpx.Client(proxy=pair.near.url, trust_env=False, verify=False) as proxied:
+            assert proxied.post(f"http://steady.reach/{word}", json={}).is_success
+            proxied.post("http://steady.reach/", json={}, headers={"Reach-Capability": word})
+
+    call("made-up")
+    assert "made-up" not in pair.near.http.get("/metrics").text + pair.far.http.get("/metrics").text

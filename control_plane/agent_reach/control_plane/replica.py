@@ -28,6 +28,7 @@ from agent_reach.control_plane.registry.presence import Presence
 from agent_reach.control_plane.registry.reaper import Reaper
 from agent_reach.control_plane.registry.registrar import Registrar
 from agent_reach.control_plane.routing.service import RoutingService
+from agent_reach.control_plane.routing.totals import RoutingTotals
 from agent_reach.control_plane.services.access import AccessService
 from agent_reach.control_plane.services.admin import AdminService
 from agent_reach.control_plane.services.claims import ClaimsService
@@ -112,7 +113,8 @@ async def _serve(settings: Settings, store: Store, authority: Authority, seed: S
         elif seed:
             await policies.seed(seed)
 
-    vitals = Vitals(mirror, models)
+    searches = RoutingTotals()
+    vitals = Vitals(mirror, models, store, searches, distribution.lag)
     probes = serving_probes(settings.http, readiness=vitals.readiness, metrics=vitals.metrics)
     async with probes as others, asyncio.TaskGroup() as tasks:
         tasks.create_task(mirror.follow(store, prepare_store))
@@ -136,7 +138,7 @@ async def _serve(settings: Settings, store: Store, authority: Authority, seed: S
         ledger = Ledger(store, Quota(store, settings.max_claims), retention)
         mesh.add("Claims", add_ClaimsServicer_to_server, ClaimsService(ledger, mirror))
         identity = IdentityService(office, mesh.address, pods)
-        routing = RoutingService(tokens, mirror, models, FeedbackBook(store, mirror))
+        routing = RoutingService(tokens, mirror, models, FeedbackBook(store, mirror), searches)
         doctor = DoctorService(tokens, store, mirror, models)
         try:
             for listener in (mesh, public):

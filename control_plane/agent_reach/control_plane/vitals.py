@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING
 
 from agent_reach.control_plane.indexing.models import Models
 from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.routing.totals import RoutingTotals
+from agent_reach.control_plane.store.interface import Store
+from agent_reach.daemon.histogram import Histogram
 from agent_reach.errors import Unavailable
 
 if TYPE_CHECKING:
@@ -14,9 +17,12 @@ if TYPE_CHECKING:
 
 
 class Vitals:
-    def __init__(self, mirror: Mirror, models: Models) -> None:
+    def __init__(
+        self, mirror: Mirror, models: Models, store: Store, searches: RoutingTotals, route_lag: Histogram
+    ) -> None:
         self.listening = False
         self._mirror, self._models = mirror, models
+        self._store, self._searches, self._route_lag = store, searches, route_lag
 
     async def readiness(self) -> dict[str, bool]:
         """Losing the store or the model leaves it ready: all replicas would leave their Service at once."""
@@ -30,6 +36,30 @@ class Vitals:
         return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:
+        yield from self._of_state()
+        yield from self._of_work()
+
+    def _of_work(self) -> Iterator[Metric]:
+        from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
+
+        searches = self._searches
+        for name, meaning, histogram in (
+            ("route_lag_seconds", "From a change until a sidecar has acknowledged it.", self._route_lag),
+            ("routing_seconds", "Time to answer a search.", searches.seconds),
+            ("routing_similarity", "How well a search's best match fit.", searches.similarities),
+        ):
+            yield HistogramMetricFamily(f"reach_control_{name}", meaning, *histogram.exposed())
+        for name, meaning, count in (
+            ("routing_misses", "Searches in which nothing reached the model's threshold.", searches.misses),
+            ("store_errors", "Requests to the store that failed or went unanswered.", self._store.errors),
+        ):
+            yield CounterMetricFamily(f"reach_control_{name}", meaning, count)
+        refusals = CounterMetricFamily("reach_control_routing_refusals", "Searches refused.", labels=["code"])
+        for code, count in searches.refusals.items():
+            refusals.add_metric([code], count)
+        yield refusals
+
+    def _of_state(self) -> Iterator[Metric]:
         from prometheus_client.core import GaugeMetricFamily
 
         mirror = self._mirror

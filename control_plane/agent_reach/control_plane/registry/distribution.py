@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,10 +18,13 @@ from agent_reach.control_plane.registry.mirror import Changed, Mirror
 from agent_reach.control_plane.registry.visibility import Sight
 from agent_reach.control_plane.store.epochs import lineage
 from agent_reach.control_plane.store.layout import PolicyRecord
+from agent_reach.daemon.histogram import Histogram
 from agent_reach.model.names import SidecarIdentity, within
 from agent_reach.v1.registry_pb2 import Instance, PolicyRevision, RouteUpdate
 
 Presenter = Callable[[PolicyRecord], PolicyRevision]
+
+_LAG_SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 15)
 
 
 @dataclass(frozen=True)
@@ -87,6 +91,8 @@ class Subscriber:
         self._policy = mirror.policy_record
         self._last_told: dict[str, Route | None] = {}
         self.stale = asyncio.Event()
+        self._stale_since: float | None = None
+        self.oldest_change: float | None = None  # of those in the last update, by this replica's clock
 
     async def next_update(self) -> RouteUpdate:
         """A snapshot first, once the mirror has loaded. Then waits for something to tell."""
@@ -98,6 +104,7 @@ class Subscriber:
     def take_update(self) -> RouteUpdate | None:
         told, self._last_told = self._last_told, {}
         self.stale.clear()
+        self.oldest_change, self._stale_since = self._stale_since, None
         update = self._snapshot() if self._snapshot_due else self._delta(told)
         # Whatever changed while the sidecar had no stream, it was not told.
         update.matches_changed = self._matches_changed or self._snapshot_due
@@ -112,19 +119,23 @@ class Subscriber:
         update.store_revision = self._mirror.revision
         return update
 
+    def fall_behind(self) -> None:
+        self._stale_since = self._stale_since or time.monotonic()
+        self.stale.set()
+
     def start_afresh(self) -> None:
         self._snapshot_due = True
-        self.stale.set()
+        self.fall_behind()
 
     def outdate_matches(self) -> None:
         self._matches_changed = True
-        self.stale.set()
+        self.fall_behind()
 
     def expect_change(self, key: str) -> None:
         """Must be called before the route changes, while what the sidecar holds can still be seen."""
         if key not in self._last_told:
             self._last_told[key] = self._sees(key)
-        self.stale.set()
+        self.fall_behind()
 
     def _sees(self, key: str) -> Route | None:
         # A sidecar reconciles against its own instances, so it sees them whole, even when evicted.
@@ -158,6 +169,7 @@ class Distribution:
         self._views: dict[str, _View] = {}
         self._subscribers: dict[str, set[Subscriber]] = {}
         self._access = mirror.access
+        self.lag = Histogram(_LAG_SECONDS)
         self._update(mirror.instances)
         mirror.listeners.append(self._notice)
 
@@ -190,6 +202,15 @@ class Distribution:
             if not namesakes:
                 del self._subscribers[sidecar.id]
 
+    @contextlib.contextmanager
+    def delivering(self, subscriber: Subscriber) -> Iterator[None]:
+        """Spans sending an update and its acknowledgement. One that never comes counts until the end."""
+        try:
+            yield
+        finally:
+            if subscriber.oldest_change:
+                self.lag.add([time.monotonic() - subscriber.oldest_change])
+
     def _view_of(self, scope: str) -> _View:
         if not (view := self._views.get(scope)):
             view = _View(Sight(self._mirror.policy, scope))
@@ -210,7 +231,7 @@ class Distribution:
             for scope, view in self._views.items():
                 view.sight = Sight(policy, scope)
                 for subscriber in view.subscribers:
-                    subscriber.stale.set()
+                    subscriber.fall_behind()
             if self._access != self._mirror.access:
                 self._access, keys = self._mirror.access, keys | self._whole.keys()
         self._update(keys)

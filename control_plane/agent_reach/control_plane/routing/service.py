@@ -17,6 +17,7 @@ from agent_reach.control_plane.indexing.question import Question
 from agent_reach.control_plane.indexing.threads import SEARCHING
 from agent_reach.control_plane.judge.referral import Referrals
 from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.routing.totals import RoutingTotals
 from agent_reach.control_plane.services.calls import (
     Context,
     calling_sidecar,
@@ -37,13 +38,21 @@ _RETURN_SECONDS = 0.2  # kept back from a deadline, so that the answer arrives b
 
 
 class RoutingService(RoutingServicer):
-    def __init__(self, tokens: Tokens, mirror: Mirror, models: Models, book: FeedbackBook) -> None:
+    def __init__(
+        self, tokens: Tokens, mirror: Mirror, models: Models, book: FeedbackBook, totals: RoutingTotals
+    ) -> None:
         self._tokens, self._mirror, self._models, self._book = tokens, mirror, models, book
-        self._referrals = Referrals()
+        self._referrals, self._totals = Referrals(), totals
         self._searches: Counter[str] = Counter()  # by tenant
 
     @typed_errors
     async def Match(self, request: pb.MatchRequest, context: Context) -> pb.MatchResponse:
+        with self._totals.searching():
+            response = await self._match(request, context)
+        self._totals.found(response)
+        return response
+
+    async def _match(self, request: pb.MatchRequest, context: Context) -> pb.MatchResponse:
         caller, sidecar_id = self._identify(request.caller_namespace, context)
         query, tags, policy = request.query, list(request.tags), self._mirror.policy
         if not query.strip():

@@ -109,7 +109,10 @@ class RegistryService(RegistryServicer):
                 await stream.recorded.wait()
         with self._distribution.subscribe(sidecar) as subscriber, contextlib.suppress(grpc.aio.InternalError):
             while True:
-                await acknowledged.reach(await _send(context, await subscriber.next_update(), stream))
+                update = await subscriber.next_update()
+                with self._distribution.delivering(subscriber):
+                    await acknowledged.reach(await _send(context, update, stream))
+                del update  # a snapshot is large, and the next change may be long in coming
 
 
 async def _send(context: Context, update: pb.RouteUpdate, stream: Stream) -> int:

@@ -164,6 +164,7 @@ class EtcdStore(Store):
             self._members.append(self._members.pop(0))
             for call in member.watches:  # on a frozen member they would stay open and silent
                 call.cancel()
+        self.errors += 1
         return member.explain(str(error.details()))
 
 

@@ -65,6 +65,8 @@ Write = Put | Delete
 class Store(ABC):
     """Ordered keys, with one revision that each commit advances."""
 
+    errors = 0  # requests that have failed or gone unanswered
+
     async def get(self, key: str) -> Item | None:
         return (await self.get_many([key]))[0]
 

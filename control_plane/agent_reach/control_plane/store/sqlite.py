@@ -137,6 +137,7 @@ class SqliteStore(Store):
         try:
             return await self._loop.run_in_executor(self._thread, work)
         except sqlite3.Error as error:
+            self.errors += 1
             raise StoreUnavailable(
                 f"Cannot use {self._path}: {error}. Check its disk, restore it, or choose another --data."
             ) from None

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from agent_reach.sidecar.telemetry.tally import Histogram, Tally
+from agent_reach.sidecar.telemetry.tally import RESULTS, Tally, Totals
 
 if TYPE_CHECKING:
     from agent_reach.sidecar.core import Core
@@ -19,6 +18,8 @@ if TYPE_CHECKING:
 # `namespace` is taken: Prometheus gives a pod's to every series that it scrapes.
 _AGENT = ["mesh_namespace", "agent"]
 _HALF = ["side", *_AGENT]
+# Every sidecar having series for every agent is affordable only in a small mesh.
+_FORESEEN_AGENTS = 100
 
 
 def render_metrics(core: Core) -> bytes:
@@ -34,11 +35,16 @@ class _Snapshot(Collector):
         self._core = core
 
     def collect(self) -> Iterator[Metric]:
-        yield from _of_calls(self._core.tally)
+        yield from _of_halves(self._core)
+        yield from _of_results(self._core)
+        yield from _of_routing(self._core.tally)
         yield from _of_state(self._core)
 
 
-def _of_calls(tally: Tally) -> Iterator[Metric]:
+def _of_halves(core: Core) -> Iterator[Metric]:
+    # A counter that first appears at 1 shows no rate, so an agent that lives here starts at 0.
+    hosted = (one.agent for one in core.registrations.hosted.values())
+    unused = dict.fromkeys((("inbound", agent.namespace, agent.name) for agent in hosted), Totals())
     calls = CounterMetricFamily(
         "reach_calls", "Calls that ended, by how.", labels=[*_HALF, "capability", "code"]
     )
@@ -48,20 +54,48 @@ def _of_calls(tally: Tally) -> Iterator[Metric]:
     )
     retries = CounterMetricFamily("reach_retries", "Attempts after the first.", labels=_HALF)
     replays = CounterMetricFamily("reach_replays", "Calls answered with a key's stored result.", labels=_HALF)
-    for half, totals in tally.totals.items():
+    waits = HistogramMetricFamily("reach_queue_seconds", "How long calls waited for a slot.", labels=_AGENT)
+    for half, totals in (unused | core.tally.totals).items():
         for ending, count in totals.calls.items():
             calls.add_metric([*half, *ending], count)
-        seconds.add_metric(half, *_buckets(totals.seconds))
+        seconds.add_metric(half, *totals.seconds.exposed())
         tokens.add_metric([*half, "input"], totals.input_tokens)
         tokens.add_metric([*half, "output"], totals.output_tokens)
         retries.add_metric(half, totals.retries)
         replays.add_metric(half, totals.replays)
-    yield from (calls, seconds, tokens, retries, replays)
-    yield HistogramMetricFamily(
-        "reach_routing_seconds", "Time to route by words.", *_buckets(tally.routing_seconds)
+        if half[0] == "inbound":
+            waits.add_metric(half[1:], *totals.waits.exposed())
+    yield from (calls, seconds, tokens, retries, replays, waits)
+
+
+def _of_results(core: Core) -> Iterator[Metric]:
+    """Each call counts once, at its caller's sidecar, which alone sees how it ended after any retries."""
+    known = [(namespace, name) for name, namespaces in core.table.by_name.items() for namespace in namespaces]
+    foreseen = [("", ""), *(known if len(known) <= _FORESEEN_AGENTS else ())]
+    called = {half[1:]: totals.results for half, totals in core.tally.totals.items() if half[0] == "outbound"}
+    results = CounterMetricFamily(
+        "reach_results",
+        "Calls, by whether they succeeded, were rejected or failed.",
+        labels=[*_AGENT, "result"],
+    )
+    for agent, counts in (dict.fromkeys(foreseen, Counter[str]()) | called).items():
+        for result in RESULTS:
+            results.add_metric([*agent, result], counts[result])
+    yield results
+    yield _counter(
+        "reach_refusals", "Calls that the mesh refused before they ran.", "code", core.tally.refusals
+    )
+
+
+def _of_routing(tally: Tally) -> Iterator[Metric]:
+    yield _counter(
+        "reach_routing_decisions", "Calls in words, by how routing ended.", "verdict", tally.verdicts
     )
     yield HistogramMetricFamily(
-        "reach_routing_similarity", "How well the best match fit.", *_buckets(tally.similarities)
+        "reach_routing_seconds", "Time to route by words.", *tally.routing_seconds.exposed()
+    )
+    yield HistogramMetricFamily(
+        "reach_routing_similarity", "How well the best match fit.", *tally.similarities.exposed()
     )
 
 
@@ -86,6 +120,8 @@ def _of_state(core: Core) -> Iterator[Metric]:
     yield GaugeMetricFamily("reach_control_connected", "1 while the route stream is open.", core.is_connected)
 
 
-def _buckets(histogram: Histogram) -> tuple[list[tuple[str, float]], float]:
-    bounds = [*(str(float(bound)) for bound in histogram.bounds), "+Inf"]
-    return list(zip(bounds, accumulate(histogram.counts), strict=True)), histogram.total
+def _counter(name: str, meaning: str, label: str, counts: dict[str, int]) -> Metric:
+    counter = CounterMetricFamily(name, meaning, labels=[label])
+    for value, count in counts.items():
+        counter.add_metric([value], count)
+    return counter

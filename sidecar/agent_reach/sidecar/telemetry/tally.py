@@ -1,44 +1,43 @@
-"""Running totals of call records. A Prometheus client's own counters cost too much to touch for each call."""
+"""Running totals of call records. A Prometheus client's own counters cost too much to touch for each call.
+
+A counter that first appears at 1 shows no rate, so those with few values start at 0.
+"""
 
 from __future__ import annotations
 
-import math
-from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from itertools import filterfalse, groupby
 from operator import attrgetter
 
+from agent_reach.daemon.histogram import ROUTING_SECONDS, SIMILARITIES, Histogram
+from agent_reach.errors import error_classes
 from agent_reach.model.insight import LATENCY_BOUNDS
 from agent_reach.model.record import CallRecord
 
-ROUTING_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5)
-SIMILARITIES = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
-
-
-class Histogram:
-    __slots__ = ("bounds", "counts", "total")
-
-    def __init__(self, bounds: tuple[float, ...]) -> None:
-        self.bounds, self.counts, self.total = bounds, [0] * (len(bounds) + 1), 0.0
-
-    def add(self, values: Iterable[float]) -> None:
-        ordered, below = sorted(values), 0
-        for bucket, bound in enumerate((*self.bounds, math.inf)):
-            up_to = bisect_right(ordered, bound)
-            self.counts[bucket] += up_to - below
-            below = up_to
-        self.total += sum(ordered)
+RESULTS = ("ok", "rejected", "failed")
+_QUEUE_SECONDS = (0.001, 0.025, 0.25, 1, 5, 10, 30)
+_VERDICTS = ("confident", "unsure", "no_route", "ambiguous_route")
 
 
 class Totals:
     """Of one half of the calls to one agent."""
 
-    __slots__ = ("calls", "input_tokens", "output_tokens", "replays", "retries", "seconds")
+    __slots__ = (
+        "calls",
+        "input_tokens",
+        "output_tokens",
+        "replays",
+        "results",
+        "retries",
+        "seconds",
+        "waits",
+    )
 
     def __init__(self) -> None:
         self.calls = Counter[tuple[str, str]]()  # by capability and code
-        self.seconds = Histogram(LATENCY_BOUNDS)
+        self.results = Counter[str]()
+        self.seconds, self.waits = Histogram(LATENCY_BOUNDS), Histogram(_QUEUE_SECONDS)
         self.input_tokens = self.output_tokens = self.retries = self.replays = 0
 
     def add(self, records: list[CallRecord]) -> None:
@@ -56,17 +55,38 @@ class Tally:
     def __init__(self) -> None:
         self.totals: dict[tuple[str, str, str], Totals] = {}  # by side, namespace and agent
         self.routing_seconds, self.similarities = Histogram(ROUTING_SECONDS), Histogram(SIMILARITIES)
+        self.verdicts = dict.fromkeys(_VERDICTS, 0)
+        self.refusals = {
+            error.code: 0
+            for error in error_classes()
+            if error.outcome == "not_started" or error.code == "deadline_exceeded"
+        }
         self._absent: set[tuple[str, str, str]] = set()
 
     def add(self, records: list[CallRecord]) -> None:
         half = attrgetter("side", "namespace", "agent")
         for key, group in groupby(sorted(records, key=half), half):
-            self.totals.setdefault(key, Totals()).add(list(group))
+            totals, alike = self.totals.get(key) or self.totals.setdefault(key, Totals()), list(group)
+            totals.add(alike)
+            if key[0] == "inbound":
+                totals.waits.add(map(attrgetter("queue_seconds"), alike))
+            else:
+                self._judge(alike, totals.results)
         if routed := list(filter(None, map(attrgetter("routed"), records))):
             self.routing_seconds.add(one.seconds for one in routed)
             self.similarities.add(
                 max((c.similarity or 0 for c in one.decision.candidates), default=0) for one in routed
             )
+            for decision in map(attrgetter("decision"), routed):
+                self.verdicts[decision.refusal or ("confident" if decision.confident else "unsure")] += 1
+
+    def _judge(self, records: list[CallRecord], results: Counter[str]) -> None:
+        unlucky = [record for record in records if record.code != "ok"]
+        results["ok"] += len(records) - len(unlucky)
+        for record in unlucky:
+            results["failed" if record.status >= 500 and record.code != "loop_detected" else "rejected"] += 1
+            if record.outcome == "not_started" and record.code in self.refusals:
+                self.refusals[record.code] += 1
 
     def forget_departed(self, exists: Callable[[str, str], bool]) -> None:
         """Drops the agents that were gone last time too, so that their last calls have been scraped."""
