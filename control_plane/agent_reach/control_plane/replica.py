@@ -19,6 +19,10 @@ from agent_reach.control_plane.identity.office import Office
 from agent_reach.control_plane.identity.own_certificate import OwnCertificate
 from agent_reach.control_plane.identity.token_review import TokenReviewer
 from agent_reach.control_plane.indexing.models import Models
+from agent_reach.control_plane.insight.insight import Insight
+from agent_reach.control_plane.insight.replicas import Replicas, dialable
+from agent_reach.control_plane.insight.service import InsightService
+from agent_reach.control_plane.insight.sidecars import Sidecars
 from agent_reach.control_plane.listener import Listener
 from agent_reach.control_plane.policies import Policies, Seed
 from agent_reach.control_plane.policy_copies import PolicyCopies
@@ -52,6 +56,11 @@ from agent_reach.v1.admin_pb2_grpc import add_AdminServicer_to_server
 from agent_reach.v1.claims_pb2_grpc import add_ClaimsServicer_to_server
 from agent_reach.v1.doctor_pb2_grpc import add_DoctorServicer_to_server
 from agent_reach.v1.identity_pb2_grpc import add_IdentityServicer_to_server
+from agent_reach.v1.insight_pb2_grpc import (
+    add_InsightServicer_to_server,
+    add_ReplicasServicer_to_server,
+    add_ReportsServicer_to_server,
+)
 from agent_reach.v1.records_pb2_grpc import add_RecordsServicer_to_server
 from agent_reach.v1.registry_pb2_grpc import add_RegistryServicer_to_server
 from agent_reach.v1.routing_pb2_grpc import add_RoutingServicer_to_server
@@ -104,6 +113,9 @@ async def _serve(settings: Settings, store: Store, authority: Authority, seed: S
     registrar, presence = Registrar(store, mirror), Presence(store, mirror)
     distribution = Distribution(mirror, policy_copies.sealed)
     models = Models(store, mirror, grace=settings.reap_after, on_switch=distribution.outdate_matches)
+    reporting = Sidecars()
+    replicas = Replicas(reporting, office.roll_call, certificate)
+    insight = Insight(replicas, mirror)
 
     async def prepare_store() -> None:
         await office.claim_store()
@@ -137,6 +149,10 @@ async def _serve(settings: Settings, store: Store, authority: Authority, seed: S
         mesh.add("Registry", add_RegistryServicer_to_server, registry)
         ledger = Ledger(store, Quota(store, settings.max_claims), retention)
         mesh.add("Claims", add_ClaimsServicer_to_server, ClaimsService(ledger, mirror))
+        public.add("Insight", add_InsightServicer_to_server, InsightService(tokens, insight))
+        mesh.add("Reports", add_ReportsServicer_to_server, reporting)
+        mesh.add("Replicas", add_ReplicasServicer_to_server, replicas)
+        for_replicas = await asyncio.to_thread(dialable, mesh.address, settings.etcd)
         identity = IdentityService(office, mesh.address, pods)
         routing = RoutingService(tokens, mirror, models, FeedbackBook(store, mirror), searches)
         doctor = DoctorService(tokens, store, mirror, models)
@@ -150,7 +166,7 @@ async def _serve(settings: Settings, store: Store, authority: Authority, seed: S
                 settings.data, listen=str(public.address), mesh_listen=str(mesh.address), **others
             )
             office.write_admin_token()
-            tasks.create_task(office.run(registrar, str(public.address)))
+            tasks.create_task(office.run(registrar, str(public.address), str(for_replicas)))
             log.info("Listening on %s, and for sidecars' mutual TLS on %s", public.address, mesh.address)
             vitals.listening = True
             await models.run()  # only now, since its imports would slow the start

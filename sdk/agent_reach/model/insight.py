@@ -6,6 +6,8 @@ from msgspec import Struct
 
 # Upper bounds in seconds. A list of counts has one more, for the rest.
 LATENCY_BOUNDS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 5, 10, 30, 60, 120)
+DEFAULT_WINDOW, LONGEST_WINDOW = 900, 3600  # seconds
+MOST_CALLS = 2000  # a filter's largest limit
 
 
 class Minute(Struct):
@@ -59,7 +61,7 @@ class CallFilter(Struct, frozen=True, kw_only=True):
     caller: str = ""
     capability: str = ""
     code: str = ""
-    failed: bool = False
+    failed: bool = False  # any code but `ok`
     slower_than: float = 0  # seconds
     text: str = ""  # part of a name, an id or a code
     ended_after: float = 0  # Unix seconds

@@ -112,6 +112,12 @@ class ControlConnection:
                 await self._connected.wait()
         return self.session
 
+    async def next_session(self) -> Session:
+        """The session, however long it takes to have one."""
+        while self.session is None:
+            await self._connected.wait()
+        return self.session
+
     async def join(self, *, once: bool = False) -> None:
         """Gets a first certificate, or raises a refusal. With `once`, each replica gets one try."""
         while self._credentials.identity is None and not (once and self._failures >= self._replica_count):

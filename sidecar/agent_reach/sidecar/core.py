@@ -44,6 +44,7 @@ from agent_reach.sidecar.shelf import Shelf
 from agent_reach.sidecar.state_file import State, load_state, save_state
 from agent_reach.sidecar.tasks import Tasks
 from agent_reach.sidecar.telemetry.recorder import Recorder
+from agent_reach.sidecar.telemetry.reporter import Reporter
 from agent_reach.sidecar.telemetry.tally import Tally
 from agent_reach.sidecar.timer import Timers
 from agent_reach.v1.registry_pb2 import Hello, RouteUpdate
@@ -95,6 +96,7 @@ class Core:
         self._ledger, timers = Ledger(), Timers()
         self.recorder, self.tally = Recorder(), Tally()
         self.recorder.sinks.append(self.tally.add)
+        self._reporter = Reporter(self)
         self._publisher = Publisher(control)
         self.enrolment = Enrolment(identity, rules, config)
         self.registrations = Registrations(
@@ -151,6 +153,7 @@ class Core:
             )
 
         tasks.create_task(self._control.follow(hello, self._apply))
+        tasks.create_task(self._reporter.run(self._control))
         tasks.create_task(self._claims.keep_releasing())
         tasks.create_task(self._publisher.run())
         tasks.create_task(self.routes.keep_saving())

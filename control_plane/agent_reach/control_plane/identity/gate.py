@@ -15,12 +15,15 @@ import grpc
 
 from agent_reach.control_plane.identity.authority import Authority
 from agent_reach.control_plane.identity.badges import Badge
+from agent_reach.control_plane.identity.own_certificate import SPIFFE_ID
 from agent_reach.control_plane.identity.revocations import Revocations
 from agent_reach.control_plane.services.calls import Context, calling_badge, calling_sidecar
 from agent_reach.errors import Forbidden, ReachError, Unavailable
 from agent_reach.rpc.status import abort
 
 Behaviour = Callable[[Any, Context], Awaitable[Any]]
+
+_FOR_REPLICAS = "/agent_reach.v1.Replicas/"
 
 
 class Gate(grpc.aio.ServerInterceptor):
@@ -51,9 +54,22 @@ class Gate(grpc.aio.ServerInterceptor):
             kind = "_".join(
                 "stream" if s else "unary" for s in (handler.request_streaming, handler.response_streaming)
             )
-            guarded = self._guard(getattr(handler, kind), is_stream=handler.response_streaming)
+            if method.startswith(_FOR_REPLICAS):
+                guarded = self._only_replicas(getattr(handler, kind))
+            else:
+                guarded = self._guard(getattr(handler, kind), is_stream=handler.response_streaming)
             self._guarded[method] = handler._replace(**{kind: guarded})
         return self._guarded[method]
+
+    def _only_replicas(self, behaviour: Behaviour) -> Behaviour:
+        async def guarded(request: Any, context: Context) -> Any:
+            if SPIFFE_ID.encode() not in context.auth_context().get("x509_subject_alternative_name", ()):
+                await abort(context, Forbidden("Only a replica of the control plane may make this call."))
+            if refusal := self._refusal("", calling_badge(context)):
+                await abort(context, refusal)
+            return await behaviour(request, context)
+
+        return guarded
 
     def _guard(self, behaviour: Behaviour, *, is_stream: bool) -> Behaviour:
         async def guarded(request: Any, context: Context) -> Any:

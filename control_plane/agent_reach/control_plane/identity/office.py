@@ -54,7 +54,7 @@ class Office:
     def write_admin_token(self) -> None:
         write_private(self._data / TOKEN_FILE, f"{self.tokens.admin().reveal()}\n".encode())
 
-    async def run(self, registrar: Registrar, address: str) -> None:
+    async def run(self, registrar: Registrar, address: str, mesh_address: str) -> None:
         self.authority.listeners.append(self._rewrite_admin_token)
         self.revocations.listeners.append(self._rewrite_admin_token)
         claimed_with = self.authority.roots.dropped
@@ -73,7 +73,7 @@ class Office:
             self.authority.follow_file(),
             self.revocations.run(),
             self.book.run(),
-            self.roll_call.run(address),
+            self.roll_call.run(address, mesh_address),
             repeat("remove the routes of revoked sidecars", tidy, every=0.5),
         )
 

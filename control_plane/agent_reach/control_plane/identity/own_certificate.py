@@ -20,12 +20,13 @@ from agent_reach.control_plane.identity.authority import Authority
 from agent_reach.control_plane.identity.certificates import key_pem, new_key
 from agent_reach.rpc.channel import CONTROL_DNS_NAME, dns_name_under
 
-_SPIFFE_ID = "spiffe://agent-reach/control"
+SPIFFE_ID = "spiffe://agent-reach/control"
 
 
 class _Issued(NamedTuple):
     server: grpc.ServerCertificateConfiguration
     client: ssl.SSLContext
+    channel: grpc.ChannelCredentials
     renew_at: float
     roots_tag: str
 
@@ -49,6 +50,9 @@ class OwnCertificate:
     def client_context(self) -> ssl.SSLContext:
         return self._current().client
 
+    def channel_credentials(self) -> grpc.ChannelCredentials:
+        return self._current().channel
+
     def _current(self) -> _Issued:
         with self._lock:
             if self._clock() >= self._issued.renew_at or self._issued.roots_tag != self._authority.roots.tag:
@@ -61,7 +65,7 @@ class OwnCertificate:
         for root in roots.trusted:
             names = [*([CONTROL_DNS_NAME] if root is roots.signer else []), dns_name_under(root.fingerprint)]
             leaf = self._authority.issue(
-                root, key.public_key(), names, _SPIFFE_ID, datetime.fromtimestamp(now, UTC)
+                root, key.public_key(), names, SPIFFE_ID, datetime.fromtimestamp(now, UTC)
             )
             # The roots are in the chain because a newcomer has only a fingerprint.
             chains.append(leaf.public_bytes(Encoding.PEM) + roots.certificates_pem)
@@ -73,4 +77,5 @@ class OwnCertificate:
         server = grpc.ssl_server_certificate_configuration(
             [(key_pem(key), chain) for chain in chains], roots.certificates_pem
         )
-        return _Issued(server, client, now + self._authority.lifetime.total_seconds() / 2, roots.tag)
+        channel = grpc.ssl_channel_credentials(roots.certificates_pem, key_pem(key), chains[0])
+        return _Issued(server, client, channel, now + self._authority.lifetime.total_seconds() / 2, roots.tag)

@@ -1,4 +1,7 @@
-"""Each running replica says in the store which roots it has read, so that a rotation can wait for all."""
+"""Each running replica says in the store which roots it has read, so that a rotation can wait for all.
+
+It also says where the others can reach it.
+"""
 
 from __future__ import annotations
 
@@ -30,21 +33,26 @@ class RollCall:
             layout.decode(item, ReplicaRecord) for item in (await self._store.scan(layout.REPLICAS)).items
         ]
 
-    async def run(self, address: str) -> None:
+    async def others(self) -> list[ReplicaRecord]:
+        items = (await self._store.scan(layout.REPLICAS)).items
+        return [layout.decode(item, ReplicaRecord) for item in items if item.key != self._key]
+
+    async def run(self, address: str, mesh_address: str) -> None:
         name = f"{socket.gethostname()} ({address})"
         while True:
             self._changed.clear()
-            await persist("say which roots this replica has", lambda: self._answer(name))
+            await persist("say which roots this replica has", lambda: self._answer(name, mesh_address))
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(LEASE_SECONDS / 5):
                     await self._changed.wait()
 
-    async def _answer(self, name: str) -> None:
+    async def _answer(self, name: str, mesh_address: str) -> None:
         await self._mirror.following()
         if not self._lease or not await self._store.refresh(self._lease):
             self._lease = await self._store.grant(LEASE_SECONDS)
         roots = self._authority.roots
-        value, stored = layout.encode(ReplicaRecord(name, roots.tag)), await self._store.get(self._key)
+        value = layout.encode(ReplicaRecord(name, roots.tag, mesh_address))
+        stored = await self._store.get(self._key)
         if not stored or stored.value != value:
             await self._store.put(self._key, value, self._lease)
         if roots.tag != self._audited:

@@ -76,6 +76,7 @@ class RevocationsRecord(Record, frozen=True):
 class ReplicaRecord(Record, frozen=True):
     name: str
     roots_tag: str
+    mesh_address: str = ""  # where other replicas reach its mutual-TLS port
 
 
 class EpochRecord(Record, frozen=True):

@@ -1,0 +1,128 @@
+"""The whole mesh's traffic and recent calls, whichever replica is asked."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from msgspec import DecodeError, json, msgpack
+from msgspec.structs import replace
+
+from agent_reach.control_plane.insight.belief import is_witness, with_visible_candidates
+from agent_reach.control_plane.insight.replicas import Replicas
+from agent_reach.control_plane.insight.sidecars import may_know_of
+from agent_reach.control_plane.insight.totals import TrafficSum
+from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.errors import InvalidRequest
+from agent_reach.model.insight import DEFAULT_WINDOW, LONGEST_WINDOW, MOST_CALLS, CallFilter, Traffic
+from agent_reach.model.names import SidecarIdentity, within
+from agent_reach.model.record import CallRecord
+from agent_reach.model.reports import Flow, Load, ended_at, select
+from agent_reach.v1.insight_pb2 import Answer, Cursor, Question
+
+_LONGEST_FILTER = 4096
+_MOST_NAMED = 5
+_LAST_MOMENT = 1e11  # Unix seconds; a later one could not be shown as a date
+
+
+class Page(NamedTuple):
+    calls: list[CallRecord]  # newest first
+    notes: list[str]
+    cursor: Cursor
+
+
+class Insight:
+    """Each method shows only what `scope` may see. The empty scope sees everything."""
+
+    def __init__(self, replicas: Replicas, mirror: Mirror) -> None:
+        self._replicas, self._mirror = replicas, mirror
+
+    async def traffic(self, scope: str, window: int = DEFAULT_WINDOW) -> Traffic:
+        if not 0 < window <= LONGEST_WINDOW:
+            raise InvalidRequest(f"The window must be from 1 to {LONGEST_WINDOW} seconds, got {window}.")
+        total = TrafficSum(self._mirror.policy, scope)
+
+        def take(sidecar: SidecarIdentity, answer: Answer) -> None:
+            flows = [flow for batch in answer.batches for flow in msgpack.decode(batch, type=list[Flow])]
+            total.add(sidecar, flows, msgpack.decode(answer.load, type=Load))
+
+        question = Question(scope=scope, window=window)
+        notes = await self._gather(question, take, "The oldest minutes no longer fit in the memory of")
+        return total.traffic(window, notes)
+
+    async def calls(self, scope: str, wanted: CallFilter) -> tuple[list[CallRecord], list[str]]:
+        """Newest first, and notes."""
+        page = await self.page(scope, wanted)
+        return page.calls, page.notes
+
+    async def page(self, scope: str, wanted: CallFilter, after: Cursor | None = None) -> Page:
+        """With the cursor of an earlier page, all that fit and have ended since, whatever the limit.
+
+        With `both_halves`, a task's id stands for its whole trace.
+        """
+        page = await self._page(scope, wanted, after)
+        if wanted.both_halves and wanted.trace_id:
+            for record in page.calls:
+                if record.task_id == wanted.trace_id != record.trace_id:
+                    return await self._page(scope, replace(wanted, trace_id=record.trace_id), after)
+        return page
+
+    async def _page(self, scope: str, wanted: CallFilter, after: Cursor | None) -> Page:
+        if not 0 <= wanted.limit <= MOST_CALLS:
+            raise InvalidRequest(f"The limit must be from 0 to {MOST_CALLS}, got {wanted.limit}.")
+        if len(filter_ := json.encode(wanted).decode()) > _LONGEST_FILTER:
+            raise InvalidRequest(f"A filter may have {_LONGEST_FILTER} characters. Shorten it.")
+        cursor = Cursor(began=after.began, places=after.places) if after else Cursor(began=time.time_ns())
+        policy = self._mirror.policy
+        calls: list[CallRecord] = []
+
+        def take(sidecar: SidecarIdentity, answer: Answer) -> None:
+            told = [r for batch in answer.batches for r in msgpack.decode(batch, type=list[CallRecord])]
+            believed = [
+                r for r in told if is_witness(sidecar, r) and 0 <= r.started <= ended_at(r) < _LAST_MOMENT
+            ]
+            calls.extend(with_visible_candidates(r, policy, scope) for r in select(believed, scope, wanted))
+            cursor.places[sidecar.id] = answer.place
+
+        question = Question(scope=scope, filter=filter_, after=after)
+        notes = await self._gather(question, take, "Calls were dropped before they could be read, at")
+        calls.sort(key=ended_at, reverse=True)
+        return Page(calls if after else calls[: wanted.limit], notes, cursor)
+
+    async def _gather(
+        self, question: Question, take: Callable[[SidecarIdentity, Answer], None], if_incomplete: str
+    ) -> list[str]:
+        """Hands each answer to `take`, and returns notes on what is missing."""
+        mirror, scope = self._mirror, question.scope
+        unheard = {
+            id_
+            for id_, record in mirror.sidecars.items()
+            if may_know_of(record.scope, scope) and (mirror.leases_of(id_) or mirror.hosted_by(id_))
+        }
+        answers, silent_replicas = await self._replicas.ask(question)
+        incomplete = set()
+        for name, answer in answers.items():
+            sidecar = SidecarIdentity.from_spiffe_id(name)
+            with contextlib.suppress(DecodeError, UnicodeDecodeError):
+                take(sidecar, answer)
+                unheard.discard(sidecar.id)
+            if answer.incomplete:
+                incomplete.add(sidecar.id)
+            await asyncio.sleep(0)  # routes and claims go on meanwhile
+        notes = []
+        if silent_replicas:
+            notes.append(f"{silent_replicas} of the control plane's replicas did not answer.")
+        if unheard:
+            notes.append(f"Calls may be missing: no answer from {self._named(unheard, scope)}.")
+        if incomplete:
+            notes.append(f"{if_incomplete} {self._named(incomplete, scope)}.")
+        return notes
+
+    def _named(self, ids: set[str], scope: str) -> str:
+        records = ((id_, self._mirror.sidecars.get(id_)) for id_ in sorted(ids))
+        names = [f"{id_} on {r.hostname}" for id_, r in records if r and within(r.scope, scope)][:_MOST_NAMED]
+        count = "1 sidecar" if len(ids) == 1 else f"{len(ids)} sidecars"
+        return f"{count} ({', '.join(names)}{', …' if len(names) < len(ids) else ''})" if names else count

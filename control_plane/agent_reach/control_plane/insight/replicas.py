@@ -1,0 +1,74 @@
+"""The Replicas service, and its client: reaches the sidecars whose streams other replicas hold."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import Sequence
+
+import grpc
+
+from agent_reach.control_plane.identity.own_certificate import OwnCertificate
+from agent_reach.control_plane.identity.roll_call import RollCall
+from agent_reach.control_plane.insight.sidecars import ANSWER_SECONDS, Sidecars
+from agent_reach.control_plane.services.calls import Context
+from agent_reach.control_plane.store.interface import StoreUnavailable
+from agent_reach.control_plane.store.layout import ReplicaRecord
+from agent_reach.daemon.address import Address, is_loopback
+from agent_reach.rpc.channel import CHANNEL_OPTIONS
+from agent_reach.v1.insight_pb2 import Answer, Answers, Question
+from agent_reach.v1.insight_pb2_grpc import ReplicasServicer, ReplicasStub
+
+_RELAY_SECONDS = ANSWER_SECONDS + 0.5
+_STORE_SECONDS = 0.5
+
+
+class Replicas(ReplicasServicer):
+    def __init__(self, sidecars: Sidecars, roll_call: RollCall, certificate: OwnCertificate) -> None:
+        self._sidecars, self._roll_call, self._certificate = sidecars, roll_call, certificate
+        self._others: list[ReplicaRecord] = []
+
+    async def Relay(self, request: Question, context: Context) -> Answers:
+        """The gate lets only replicas in here."""
+        return Answers(by_sidecar=await self._sidecars.ask(request))
+
+    async def ask(self, question: Question) -> tuple[dict[str, Answer], int]:
+        """Every sidecar's answer by its SPIFFE id, and how many replicas were silent."""
+        own, relayed = await asyncio.gather(self._sidecars.ask(question), self._ask_others(question))
+        heard = {name: answer for one in relayed if one for name, answer in one.by_sidecar.items()}
+        return heard | own, sum(one is None for one in relayed)
+
+    async def _ask_others(self, question: Question) -> list[Answers | None]:
+        # With the store down, the replicas that were there last time are asked.
+        with contextlib.suppress(StoreUnavailable, TimeoutError):
+            async with asyncio.timeout(_STORE_SECONDS):
+                self._others = await self._roll_call.others()
+        addresses = {other.mesh_address for other in self._others}
+        return await asyncio.gather(*(self._relay(address, question) for address in addresses))
+
+    async def _relay(self, address: str, question: Question) -> Answers | None:
+        if not address:
+            return None
+        # A connection for each question: none is held while nobody looks, or outlives a certificate.
+        credentials = self._certificate.channel_credentials()
+        async with grpc.aio.secure_channel(address, credentials, CHANNEL_OPTIONS) as channel:
+            try:
+                answers: Answers = await ReplicasStub(channel).Relay(question, timeout=_RELAY_SECONDS)
+            except grpc.aio.AioRpcError:
+                return None
+        return answers
+
+
+def dialable(listening: Address, etcd: Sequence[Address]) -> Address:
+    """Where other replicas reach this one. For a wildcard, that is where etcd sees it come from. Blocks."""
+    if not listening.is_wildcard:
+        return listening
+    for member in etcd:
+        with contextlib.suppress(OSError):
+            family, kind, _, _, target = socket.getaddrinfo(*member, type=socket.SOCK_DGRAM)[0]
+            with socket.socket(family, kind) as probe:
+                probe.connect(target)  # chooses a route, and sends nothing
+                if not is_loopback(host := probe.getsockname()[0]):
+                    return Address(host, listening.port)
+    return Address(socket.gethostname(), listening.port)

@@ -1,0 +1,74 @@
+"""Answers the control plane's questions about this sidecar's calls. It sends nothing unasked."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import time
+from typing import TYPE_CHECKING
+
+import grpc
+from msgspec import json, msgpack
+
+from agent_reach.errors import ReachError
+from agent_reach.model.insight import CallFilter
+from agent_reach.model.reports import Load
+from agent_reach.sidecar.control import ControlConnection, Session, call
+from agent_reach.sidecar.telemetry.minutes import Minutes
+from agent_reach.sidecar.telemetry.recent import RecentCalls
+from agent_reach.v1.insight_pb2 import Answer, Question
+from agent_reach.v1.insight_pb2_grpc import ReportsStub
+
+if TYPE_CHECKING:
+    from agent_reach.sidecar.core import Core
+
+log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_STREAMS = 1
+
+
+class Reporter:
+    def __init__(self, core: Core) -> None:
+        self._core, self._recent, self._minutes = core, RecentCalls(), Minutes()
+        core.recorder.sinks += [self._recent.add, self._minutes.add]
+
+    async def run(self, control: ControlConnection) -> None:
+        while True:
+            session, began = await control.next_session(), time.monotonic()
+            try:
+                with contextlib.suppress(ReachError, grpc.aio.UsageError, asyncio.InvalidStateError):
+                    await call(self._attend(session))
+            except Exception:
+                log.exception("Cannot report on calls; they are not affected")
+            await asyncio.sleep(max(0, began + _SECONDS_BETWEEN_STREAMS - time.monotonic()))
+
+    async def _attend(self, session: Session) -> None:
+        stream = ReportsStub(session.channel).Attend()
+        try:
+            async for question in stream:
+                await stream.write(self._answer(question))
+        finally:
+            stream.cancel()
+
+    def _answer(self, question: Question) -> Answer:
+        self._core.recorder.flush()
+        if question.HasField("window"):
+            batches, incomplete = self._minutes.within(question.window)
+            load = msgpack.encode(self._load())
+            return Answer(id=question.id, batches=batches, load=load, incomplete=incomplete)
+        after = question.after.began if question.HasField("after") else None
+        found = self._recent.find(question.scope, json.decode(question.filter, type=CallFilter), after)
+        batches = [msgpack.encode(found.records)]
+        return Answer(id=question.id, batches=batches, place=found.place, incomplete=found.incomplete)
+
+    def _load(self) -> Load:
+        hosted, instances = self._core.registrations.hosted.values(), self._core.table.instances.values()
+        return Load(
+            [
+                (h.agent.namespace, h.agent.name, h.inflight, h.queued)
+                for h in hosted
+                if h.inflight or h.queued
+            ],
+            [(i.agent.namespace, i.agent.name, i.agent.agent_id) for i in instances if i.breaker.open_until],
+        )
