@@ -1,3 +1,4 @@
+import threading
 import uuid
 
 import httpx
@@ -72,6 +73,20 @@ def test_a_call_has_one_result_which_tells_slips_and_business_errors_from_failur
     assert not any(results(pair.far, name).values())
     assert total(pair.near, "reach_refusals_total") == refused + 1
     assert total(pair.far, "reach_queue_seconds_count", agent=name) == 4
+
+
+def test_a_timeout_is_a_failure_unless_the_caller_gave_too_little_time(pair):
+    release = threading.Event()
+    pair.host("hurried", lambda _: release.wait(30), capability={"effects": "read_only"})
+    pair.host("hung", lambda _: release.wait(30), capability={"timeout": "100ms"})
+    statuses = (
+        pair.near.send(agent="hurried", timeout=0.05).status_code,
+        pair.near.send(agent="hung").status_code,
+    )
+    release.set()
+    assert statuses == (504, 504)
+    assert results(pair.near, "hurried") == {"ok": 0, "rejected": 1, "failed": 0}
+    assert results(pair.near, "hung") == {"ok": 0, "rejected": 0, "failed": 1}
 
 
 def test_a_caller_cannot_add_labels_to_an_agent_that_exists(pair):

@@ -94,7 +94,7 @@ class Core:
         self.folder, self._credentials, self._control = folder, credentials, control
         self.table = table = RouteTable()
         self._ledger, timers = Ledger(), Timers()
-        self.recorder, self.tally = Recorder(), Tally()
+        self.recorder, self.tally = Recorder(), Tally(table)
         self.recorder.sinks.append(self.tally.add)
         self._reporter = Reporter(self)
         self._publisher = Publisher(control)

@@ -78,7 +78,7 @@ def _of_results(core: Core) -> Iterator[Metric]:
         "Calls, by whether they succeeded, were rejected or failed.",
         labels=[*_AGENT, "result"],
     )
-    for agent, counts in (dict.fromkeys(foreseen, Counter[str]()) | called).items():
+    for agent, counts in ({agent: Counter[str]() for agent in foreseen} | called).items():
         for result in RESULTS:
             results.add_metric([*agent, result], counts[result])
     yield results

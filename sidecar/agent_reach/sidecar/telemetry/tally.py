@@ -14,10 +14,21 @@ from agent_reach.daemon.histogram import ROUTING_SECONDS, SIMILARITIES, Histogra
 from agent_reach.errors import error_classes
 from agent_reach.model.insight import LATENCY_BOUNDS
 from agent_reach.model.record import CallRecord
+from agent_reach.sidecar.routes import RouteTable
 
 RESULTS = ("ok", "rejected", "failed")
 _QUEUE_SECONDS = (0.001, 0.025, 0.25, 1, 5, 10, 30)
 _VERDICTS = ("confident", "unsure", "no_route", "ambiguous_route")
+
+
+def is_failure(record: CallRecord, table: RouteTable) -> bool:
+    """Whether the agent or the mesh is to blame, and not the caller or the business at hand."""
+    if record.code == "deadline_exceeded":
+        replicas = table.by_name.get(record.agent, {}).get(record.namespace)
+        if replicas and (not record.capability or replicas.offers(record.capability)):
+            # A caller's short deadline says nothing about the agent.
+            return record.seconds >= table.target(replicas, record.capability).process_timeout / 2
+    return record.status >= 500 and record.code != "loop_detected"
 
 
 class Totals:
@@ -52,7 +63,8 @@ class Totals:
 
 
 class Tally:
-    def __init__(self) -> None:
+    def __init__(self, table: RouteTable) -> None:
+        self._table = table
         self.totals: dict[tuple[str, str, str], Totals] = {}  # by side, namespace and agent
         self.routing_seconds, self.similarities = Histogram(ROUTING_SECONDS), Histogram(SIMILARITIES)
         self.verdicts = dict.fromkeys(_VERDICTS, 0)
@@ -84,7 +96,7 @@ class Tally:
         unlucky = [record for record in records if record.code != "ok"]
         results["ok"] += len(records) - len(unlucky)
         for record in unlucky:
-            results["failed" if record.status >= 500 and record.code != "loop_detected" else "rejected"] += 1
+            results["failed" if is_failure(record, self._table) else "rejected"] += 1
             if record.outcome == "not_started" and record.code in self.refusals:
                 self.refusals[record.code] += 1
 
