@@ -165,6 +165,7 @@ services:
     ports: ["127.0.0.1:9090:9090"]
     volumes:
       - ./deploy/compose/prometheus.yaml:/etc/prometheus/prometheus.yaml:ro
+      - ./deploy/helm/agent-reach/files/rules.yaml:/etc/prometheus/rules.yaml:ro
       - prometheus:/prometheus
     networks: [mesh, dashboards]
 
@@ -188,6 +189,8 @@ services:
     ports: ["127.0.0.1:3000:3000"]
     volumes:
       - ./deploy/compose/grafana-data-source.yaml:/etc/grafana/provisioning/datasources/prometheus.yaml:ro
+      - ./deploy/compose/grafana-dashboards.yaml:/etc/grafana/provisioning/dashboards/agent-reach.yaml:ro
+      - ./deploy/helm/agent-reach/files/dashboard.json:/etc/grafana/dashboards/agent-reach.json:ro
       - grafana:/var/lib/grafana
     networks: [dashboards]
 

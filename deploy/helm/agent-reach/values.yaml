@@ -86,3 +86,11 @@ jaeger:
 serviceMonitor:
   enabled: false           # needs the Prometheus Operator; with sidecar.metrics, it scrapes the sidecars too
   labels: {}
+
+prometheusRule:
+  enabled: false           # the alerts; needs the Prometheus Operator
+  labels: {}
+
+grafanaDashboard:
+  enabled: false           # a ConfigMap, which Grafana's dashboard sidecar finds by these labels
+  labels: {grafana_dashboard: "1"}
