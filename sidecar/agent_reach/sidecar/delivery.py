@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import asyncio
-import copy
 import math
 import time
 from collections.abc import Awaitable, Callable
+
+import msgspec
 
 from agent_reach.errors import CircuitOpen, OutcomeUnknown, ReachError
 from agent_reach.model.record import Attempt
 from agent_reach.sidecar import balancer
 from agent_reach.sidecar.accounts import Accounts
 from agent_reach.sidecar.deadline import Deadline, timed_out
+from agent_reach.sidecar.ids import new_id
 from agent_reach.sidecar.instance import Instance
 from agent_reach.sidecar.link.caller import LinkLost, TimedOutDelegating
 from agent_reach.sidecar.link.messages import Again, Call, Reply
@@ -29,7 +31,7 @@ class Delivery:
 
     __slots__ = (
         "_accounts", "_last", "_peers", "call", "deadline", "failed_attempts", "instance",
-        "may_be_running", "payloads", "target", "tokens",
+        "last_attempt", "may_be_running", "payloads", "sent_at", "target", "tokens",
     )  # fmt: skip
 
     instance: Instance
@@ -42,6 +44,8 @@ class Delivery:
         self.payloads: dict[Instance, Payload] | None = None  # where replicas may get different ones
         self.tokens = 0
         self.failed_attempts: list[Attempt] | None = None
+        self.last_attempt: Attempt | None = None  # if there was more than one
+        self.sent_at = 0.0
         self.may_be_running = False
 
     def first_attempt(self, instances: list[Instance]) -> Awaitable[Reply]:
@@ -49,7 +53,7 @@ class Delivery:
         instance = balancer.pick(instances, (), now)
         if instance is None:
             raise self._all_open(instances, now)
-        self.instance = instance
+        self.instance, self.sent_at = instance, now
         self.target.retries.calls += 1
         return self._attempt(instance, self.call, now)
 
@@ -58,7 +62,7 @@ class Delivery:
     ) -> Reply:
         """The first success, or else the failure that says most about whether the work ran."""
         target, settings, verdict = self.target, self.target.policy.retry_policy, reply
-        tried = [self.instance]
+        tried, call = [self.instance], self.call
         while len(tried) < settings.max_attempts and may_retry(
             reply, repeatable=target.repeatable, settings=settings
         ):
@@ -75,10 +79,16 @@ class Delivery:
                 if instance is None:
                     break
             started, ended = self._last
-            failed = Attempt(tried[-1].agent.agent_id, started - began, ended - started, code_of(reply))
+            failed = Attempt(
+                tried[-1].agent.agent_id, started - began, ended - started, code_of(reply), call.attempt_id
+            )
             self.failed_attempts = [*(self.failed_attempts or ()), failed]
             tried.append(instance)
-            reply = await self._attempt(instance, copy.copy(self.call), now)
+            call = msgspec.structs.replace(self.call, attempt_id=new_id())
+            self.last_attempt = Attempt(instance.agent.agent_id, now - began, 0, "", call.attempt_id)
+            reply = await self._attempt(instance, call, now)
+            if not reply.stream:
+                self.last_attempt.code = code_of(reply)
             if reply.outcome != "not_started" or verdict.outcome == "not_started":
                 verdict, self.instance = reply, instance
             if reply.ok:

@@ -160,7 +160,8 @@ class Inbound:
         leaving = self.draining and not (call.path and peer.id == self._own_id)
         if hosted is None or offer is None or leaving:
             raise Unavailable(f"`{call.instance}` is shutting down, or no longer offers this. Try again.")
-        if not (call.message_id + call.trace_id + call.trace_flags + call.idempotency_key).isprintable():
+        ids = f"{call.message_id}{call.attempt_id}{call.trace_id}{call.trace_flags}{call.idempotency_key}"
+        if not ids.isprintable():
             raise InvalidRequest("The call's ids cannot be written into headers.")
         return hosted, offer
 

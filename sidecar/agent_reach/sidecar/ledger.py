@@ -27,11 +27,12 @@ class Ledger:
 
     def open(
         self, account_id: str, *, token_budget: int, max_calls: int, expires: float, calls: int = 1
-    ) -> None:
+    ) -> Account:
         """Opens an account, with `calls` already charged."""
         if token_budget <= 0:
             raise _out_of_tokens(0, token_budget)
-        self.accounts[account_id] = Account(token_budget, max_calls, expires, calls=calls)
+        account = self.accounts[account_id] = Account(token_budget, max_calls, expires, calls=calls)
+        return account
 
     def get(self, account_id: str) -> Account:
         if account_id not in self.accounts:

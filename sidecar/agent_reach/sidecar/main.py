@@ -13,8 +13,9 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from agent_reach.daemon.address import Address, is_loopback
+from agent_reach.daemon.address import Address, is_loopback, web_url
 from agent_reach.daemon.data_folder import open_folder, write_addresses
+from agent_reach.daemon.logs import logging_in_background
 from agent_reach.daemon.probes import serving_probes
 from agent_reach.daemon.program import Program
 from agent_reach.errors import InvalidRequest, ReachError
@@ -32,6 +33,8 @@ from agent_reach.sidecar.endpoints import EndpointRules
 from agent_reach.sidecar.hold import serve_hold
 from agent_reach.sidecar.registrations import Registrations
 from agent_reach.sidecar.service_account import ServiceAccountToken
+from agent_reach.sidecar.telemetry.outputs import add_output_flags, logs_and_traces
+from agent_reach.sidecar.telemetry.recorder import Sink
 
 if TYPE_CHECKING:
     from agent_reach.sidecar.grpc_api.server import GrpcServer
@@ -65,6 +68,7 @@ def main() -> None:
     )
     flag("--http", "HOST:PORT", "serves only /healthz, /readyz and /metrics", parse=Address.parse)
     flag("--probes", "HOST:PORT", "serves only /healthz and /readyz", parse=Address.parse)
+    flag("--console-url", "URL", "the console, to which /dashboard redirects", parse=web_url)
     flag("--hold", "HOST:PORT", "answers once a drain has ended, for an app's preStop", parse=Address.parse)
     flag(
         "--grpc-port",
@@ -98,10 +102,16 @@ def main() -> None:
         parse=Duration.parse,
         default="120s",
     )
-    program.run(_serve)
+    add_output_flags(program)
+    program.run(_run)
 
 
-async def _serve(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
+async def _run(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
+    with logging_in_background(), logs_and_traces(flags) as sinks:
+        await _serve(flags, stopping, sinks)
+
+
+async def _serve(flags: argparse.Namespace, stopping: asyncio.Event, sinks: list[Sink]) -> None:
     agents = [agent for file in flags.agent for agent in read_agents(file)]
     static = [agent for file in flags.bypass for agent in read_agents(file)]
     config = read_config(flags.config) if flags.config else Config()
@@ -113,7 +123,9 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
     open_folder(flags.data, exclusive=True)
     credentials = Credentials(flags.data, token)
     control = ControlConnection(flags.control, credentials)
-    gateway = Gateway(control, drain_seconds=flags.drain, exposed=not is_loopback(flags.host))
+    gateway = Gateway(
+        control, drain_seconds=flags.drain, exposed=not is_loopback(flags.host), console_url=flags.console_url
+    )
     server = HttpServer(gateway.handle)
     try:
         await server.start(flags.host, flags.port)
@@ -142,6 +154,8 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
         joined = Core(
             flags.data, credentials, control, EndpointRules(flags.allow_endpoint, server.port), config
         )
+        joined.recorder.sinks += sinks
+        closing.callback(joined.recorder.flush)
         await joined.start(flags.peer, flags.advertise, tasks)
         core = joined
         for agent in agents:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Awaitable, Callable
+from typing import ClassVar
 
 from agent_reach.errors import Forbidden, InvalidRequest, ReachError
 from agent_reach.http.message import EVENT_STREAM, Headers
@@ -13,7 +14,7 @@ from agent_reach.sidecar.link.messages import Call, Proxied
 from agent_reach.sidecar.target import Target
 from agent_reach.sidecar.visit import Visit
 
-_TRACEPARENT = re.compile(rb"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-([0-9a-f]{2})")
+_TRACEPARENT = re.compile(rb"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})")
 _IN_BAGGAGE = re.compile(rb"(?:^|,)\s*reach-context\s*=\s*([^,;\s]*)", re.IGNORECASE)
 _KEY = re.compile(rb"[ -~]{1,255}")
 
@@ -27,8 +28,11 @@ class Origin:
 
     __slots__ = (
         "conversation", "detach", "idempotency_key", "name", "namespace", "native", "parent",
-        "proxied", "succeeded", "trace_flags", "trace_id", "untouched", "wants_stream",
+        "parent_span", "proxied", "succeeded", "trace_flags", "trace_id", "untouched", "wants_stream",
     )  # fmt: skip
+
+    # Says by its id whether a new trace is sampled. It is set once, by a sidecar that exports spans.
+    sampler: ClassVar[Callable[[str], bool] | None] = None
 
     def __init__(self, headers: Headers, identity: SidecarIdentity, visits: dict[str, Visit]) -> None:
         self.untouched = False  # the agent's reply is to be passed on as it is
@@ -46,15 +50,29 @@ class Origin:
         if not handle and b"baggage" in headers and (found := _IN_BAGGAGE.search(headers[b"baggage"])):
             handle = found[1]
         self.parent = parent = _visit(handle, visits) if handle else None
+        trace = _TRACEPARENT.match(headers[b"traceparent"]) if b"traceparent" in headers else None
         if parent:
             self.namespace, self.name = parent.offer.agent.namespace, parent.offer.agent.name
             self.trace_id, self.trace_flags = parent.call.trace_id, parent.call.trace_flags
+            if trace and trace[1].decode() == self.trace_id:
+                self.parent_span = trace[2].decode()
+            else:
+                self.parent_span = (parent.call.attempt_id or parent.call.message_id)[:16]
             return
         self.namespace, self.name = identity.scope, identity.agent
-        if b"traceparent" in headers and (trace := _TRACEPARENT.match(headers[b"traceparent"])):
-            self.trace_id, self.trace_flags = trace[1].decode(), trace[2].decode()
+        if trace:
+            self.trace_id, self.parent_span, self.trace_flags = map(bytes.decode, trace.groups())
         else:
-            self.trace_id, self.trace_flags = new_id(), "01"
+            self.trace_id, self.parent_span, self.trace_flags = new_id(), "", "01"
+            if Origin.sampler and not Origin.sampler(self.trace_id):
+                self.trace_flags = "00"
+
+    @classmethod
+    def of_earlier(cls, call: Call, parent_span: str) -> Origin:
+        """Who made a call that an earlier process sent."""
+        origin = cls({}, SidecarIdentity("", call.caller_namespace, call.caller), {})
+        origin.trace_id, origin.parent_span, origin.trace_flags = call.trace_id, parent_span, call.trace_flags
+        return origin
 
     def __enter__(self) -> Origin:
         self.succeeded = False

@@ -18,6 +18,7 @@ from agent_reach.sidecar.chain import new_call
 from agent_reach.sidecar.conversation import continued
 from agent_reach.sidecar.deadline import Deadline
 from agent_reach.sidecar.delivery import Delivery
+from agent_reach.sidecar.ids import new_id
 from agent_reach.sidecar.instance import Instance
 from agent_reach.sidecar.keys.pins import Pins
 from agent_reach.sidecar.link.messages import Call, Reply
@@ -54,20 +55,25 @@ class Outbound:
             Outgoing(origin, request, content_type, body, time.monotonic(), target), self._route
         )
 
-    async def resume(
-        self, call: Call, namespace: str, agent: str, seconds_left: float
-    ) -> tuple[Delivery, Reply]:
+    def resume(
+        self, call: Call, namespace: str, agent: str, seconds_left: float, parent_span: str
+    ) -> Awaitable[tuple[Delivery, Reply]]:
         """Makes one more attempt at a keyed call that an earlier process sent."""
         names = ReachRequest(agent=agent, capability=call.capability, namespace=namespace)
         target, now = self._resolver.named(call.caller_namespace, names)[0], time.monotonic()
-        call.only_replay = seconds_left <= 0
+        call.only_replay, call.attempt_id = seconds_left <= 0, new_id()
         deadline = Deadline(target, None, now + max(seconds_left, target.policy.timeout.connect), now)
         delivery = Delivery(self._peers, self._accounts, call, target, deadline)
-        with self._accounts.reopened(call, target.policy, deadline.at):
-            reply = await delivery.first_attempt(target.instances)
-        if reply.code:
-            raise reply.error()
-        return delivery, reply
+
+        async def attempt(_: Outgoing) -> tuple[Delivery, Reply]:
+            with self._accounts.reopened(call, target.policy, deadline.at):
+                reply = await delivery.first_attempt(target.instances)
+            if reply.code:
+                raise reply.error()
+            return delivery, reply
+
+        origin = Origin.of_earlier(call, parent_span)
+        return self._recorded(Outgoing(origin, names, b"", b"", now, target, delivery=delivery), attempt)
 
     async def _recorded(
         self, outgoing: Outgoing, work: Callable[[Outgoing], Awaitable[tuple[Delivery, Reply]]]
@@ -121,15 +127,25 @@ class Outbound:
         origin, request, first = outgoing.origin, outgoing.request, choices[0].target
         trunk = new_call(origin, request, first, None, b"", b"")
         inherited, own = trunk.accounts, not trunk.accounts or request.token_budget is not None
+        account, running = None, len(choices)
         if own:
             expires = time.monotonic() + first.policy.timeout.chain_total
-            self._accounts.open(trunk, first.policy, request.token_budget, expires, calls=0)
+            account = self._accounts.open(trunk, first.policy, request.token_budget, expires, calls=0)
+
+        async def deliver(one: Outgoing, choice: Choice) -> tuple[Delivery, Reply]:
+            nonlocal running
+            try:
+                return await self._deliver_and_learn(one, choice, trunk)
+            finally:
+                running -= 1
+                if not running:  # the last to end speaks for the chain
+                    one.account = account
 
         def branch(choice: Choice) -> Awaitable[tuple[Delivery, Reply]]:
             one = msgspec.structs.replace(
                 outgoing, branched=False, routed=outgoing.routed if choice is choices[0] else None
             )
-            return self._recorded(one, functools.partial(self._deliver_and_learn, choice=choice, trunk=trunk))
+            return self._recorded(one, functools.partial(deliver, choice=choice))
 
         outgoing.branched = True
         try:
@@ -174,7 +190,7 @@ class Outbound:
         delivery.payloads, reply = payloads, None
         try:
             if not call.accounts or (request.token_budget is not None and not trunk):
-                self._accounts.open(call, target.policy, request.token_budget, deadline.at)
+                outgoing.account = self._accounts.open(call, target.policy, request.token_budget, deadline.at)
             if origin.detach:
                 await origin.detach(call, target, deadline.at - time.monotonic())
             reply = await delivery.first_attempt(instances)

@@ -7,6 +7,7 @@ import msgspec
 from agent_reach.model.call import ReachRequest
 from agent_reach.model.record import Routed
 from agent_reach.sidecar.delivery import Delivery
+from agent_reach.sidecar.ledger import Account
 from agent_reach.sidecar.origin import Origin
 from agent_reach.sidecar.target import Target
 
@@ -21,3 +22,4 @@ class Outgoing(msgspec.Struct, gc=False):
     routed: Routed | None = None
     delivery: Delivery | None = None
     branched: bool = False  # it became a broadcast, whose branches have their own records
+    account: Account | None = None  # the one that this call opened

@@ -18,6 +18,7 @@ from agent_reach.sidecar.link.messages import Reply
 from agent_reach.sidecar.redact import redact_body, redact_events
 from agent_reach.sidecar.schemas import Mismatch, Validator, find_mismatch
 from agent_reach.sidecar.stream_endings import whole_events, with_true_errors
+from agent_reach.sidecar.telemetry.call_log import log_raw_reply
 from agent_reach.sidecar.usage import usage_in_json
 from agent_reach.sidecar.visit import Visit
 
@@ -42,6 +43,7 @@ async def read_reply(visit: Visit, reply: Reply) -> Reply:
             )
             # Redaction cannot find fields in text.
             raw = "" if offer.result_redactions else reply.body[:1_000_000].decode(errors="replace")
+            log_raw_reply(offer.agent.name, visit.call, raw)
             return _instead(reply, InvalidResponse(detail, field=mismatch.field, raw=raw))
         reply.content_type = JSON
     return await redacted(offer, reply) if offer.result_redactions else reply

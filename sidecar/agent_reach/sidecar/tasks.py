@@ -48,6 +48,7 @@ class _Sent(msgspec.Struct):
     namespace: str
     agent: str
     deadline: float  # Unix seconds
+    parent_span: str = ""
 
 
 class Tasks:
@@ -73,7 +74,8 @@ class Tasks:
             origin.idempotency_key = f"task-{task_id}"
 
         async def keep(call: Call, target: Target, seconds_left: float) -> None:
-            sent = _Sent(origin.namespace, call, target.namespace, target.agent, time.time() + seconds_left)
+            deadline = time.time() + seconds_left
+            sent = _Sent(origin.namespace, call, target.namespace, target.agent, deadline, origin.parent_span)
             if not await self._shelf.put(_RUNNING + task_id, sent):
                 raise Unavailable("The task cannot be written to disk. See the sidecar's log.")
             if not accepted.done():
@@ -158,7 +160,9 @@ class Tasks:
             seconds_left = sent.deadline - time.time()
             try:
                 return await _finish(
-                    self._outbound.resume(sent.call, sent.namespace, sent.agent, seconds_left)
+                    self._outbound.resume(
+                        sent.call, sent.namespace, sent.agent, seconds_left, sent.parent_span
+                    )
                 )
             except ReachError as error:
                 if error.outcome != "not_started" and not isinstance(error, InProgress):

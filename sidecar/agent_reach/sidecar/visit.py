@@ -69,9 +69,9 @@ class Visit:
         milliseconds = (self.deadline - time.monotonic()) * 1000
         key = call.idempotency_key or call.message_id
         names = _name_lines(call.capability, self.caller, call.caller_namespace)
+        attempt = call.attempt_id or call.message_id
         return (
-            _HEADERS
-            % (names, key, handle, handle, milliseconds, call.trace_id, call.message_id, call.trace_flags)
+            _HEADERS % (names, key, handle, handle, milliseconds, call.trace_id, attempt, call.trace_flags)
         ).encode()
 
     def headers(self) -> dict[str, str]:

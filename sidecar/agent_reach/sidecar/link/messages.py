@@ -63,6 +63,7 @@ class Call(Message, tag=1):
     chain_left: float = 0  # until unsafe work is no longer waited for
 
     native: bytes = b""  # the rest of the caller's request, for an agent that speaks the same protocol
+    attempt_id: str = ""  # span ids are cut from it; empty on the first attempt, which uses `message_id`
 
 
 class Again(Message, tag=2):

@@ -51,7 +51,10 @@ class Recorder:
             reply.output_tokens,
             bool(reply.replayed),
         )
-        record.routed = outgoing.routed
+        record.routed, record.parent_span = outgoing.routed, origin.parent_span
+        record.trace_flags = origin.trace_flags
+        if (account := outgoing.account) and not origin.parent:
+            record.chain_calls, record.chain_tokens = account.calls, account.tokens
         if delivery:
             call = delivery.call
             record.task_id, record.parent_task_id, record.lifecycle_id = (
@@ -61,6 +64,9 @@ class Recorder:
             )
             record.score, record.failed_attempts = call.score, delivery.failed_attempts
             record.instance = delivery.instance.agent.agent_id if call.instance else ""
+            if delivery.sent_at:
+                record.sent, record.attempt_id = delivery.sent_at - outgoing.began, call.attempt_id
+                record.last_attempt = delivery.last_attempt
         elif origin.parent:
             record.parent_task_id, record.lifecycle_id = (
                 origin.parent.call.message_id,
@@ -94,6 +100,10 @@ class Recorder:
                 call.lifecycle_id,
                 call.score,
                 visit.queue_seconds,
+                None,
+                None,
+                call.trace_flags,
+                call.attempt_id,
             )
         )
 
