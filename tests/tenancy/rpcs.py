@@ -8,8 +8,10 @@ from agent_reach.sidecar.keygen import signing_request
 from agent_reach.v1 import access_pb2 as access
 from agent_reach.v1 import admin_pb2 as admin
 from agent_reach.v1 import claims_pb2 as claims
+from agent_reach.v1 import console_pb2 as console
 from agent_reach.v1 import doctor_pb2 as doctor
 from agent_reach.v1 import identity_pb2 as identity
+from agent_reach.v1 import insight_pb2 as insight
 from agent_reach.v1 import records_pb2 as records
 from agent_reach.v1 import registry_pb2 as registry
 from agent_reach.v1 import routing_pb2 as routing
@@ -65,10 +67,13 @@ RPCS = {
     "Claims.Acquire": Rpc(CERTIFICATE, REFUSED, claims.AcquireRequest(id=CLAIM, only_look=True)),
     "Claims.Finish": Rpc(CERTIFICATE, REFUSED, CLAIM),
     "Claims.Release": Rpc(CERTIFICATE, REFUSED, CLAIM),
+    "Console.IssueTicket": Rpc(TOKEN, NO_EFFECT, console.IssueTicketRequest()),
     "Doctor.Check": Rpc(EITHER, NO_EFFECT, doctor.CheckRequest()),
     "Identity.Join": Rpc(TOKEN, NO_EFFECT, _joining),
     "Identity.FollowTrust": Rpc(CERTIFICATE, NO_EFFECT, identity.Revoked()),
     "Identity.Renew": Rpc(CERTIFICATE, NO_EFFECT, identity.RenewRequest()),
+    "Insight.GetTraffic": Rpc(TOKEN, ITS_OWN, insight.GetTrafficRequest()),
+    "Insight.ListCalls": Rpc(TOKEN, ITS_OWN, insight.ListCallsRequest(filter='{"both_halves": true}')),
     "Records.ListAudit": Rpc(TOKEN, ITS_OWN, records.ListAuditRequest(limit=1000)),
     "Records.Backup": Rpc(TOKEN, REFUSED, records.BackupRequest()),
     "Records.Restore": Rpc(TOKEN, REFUSED, records.RestorePiece(force=True)),
@@ -76,6 +81,8 @@ RPCS = {
     "Registry.ReportHealth": Rpc(CERTIFICATE, NO_EFFECT, registry.HealthReport(key=KEY, healthy=False)),
     "Registry.Deregister": Rpc(CERTIFICATE, NO_EFFECT, registry.DeregisterRequest(key=KEY)),
     "Registry.Watch": Rpc(CERTIFICATE, ITS_OWN, _hello),
+    "Replicas.Relay": Rpc(CERTIFICATE, REFUSED, insight.Question(filter="{}")),
+    "Reports.Attend": Rpc(CERTIFICATE, NO_EFFECT, insight.Answer(id=1)),
     "Routing.Match": Rpc(EITHER, ITS_OWN, routing.MatchRequest(query=WORDS)),
     "Routing.ListFeedback": Rpc(EITHER, ITS_OWN, routing.ListFeedbackRequest()),
     "Routing.AddFeedback": Rpc(

@@ -28,6 +28,7 @@ ABOUT_THE_SIDECAR = ["GET /v1/doctor", "GET /metrics", "GET /v1/status", "GET /h
 TRIED_ALONE = {"PUT /v1/agents", "GET /v1/context/{handle}", "POST /v1/drain"}
 NOTHING_TO_HIDE = {
     "GET /openapi.json",  # the same at every sidecar
+    "GET /dashboard",  # where the console is, which asks for a token
     "Identity.Locate",  # a port, which a sidecar needs before it can show a certificate
     *("Agent.Invoke", "Agent.InvokeStream"),  # served by agents, not by the mesh
 }
@@ -197,6 +198,7 @@ def test_a_read_only_token_reads_only_its_tenant_and_changes_nothing(tenants, ke
     assert {name for name, (status, _) in answers.items() if status == StatusCode.OK} == {
         *("Admin.ListInstances", "Admin.ListSidecars", "Admin.GetPolicy", "Records.ListAudit"),
         *("Doctor.Check", "Routing.Match", "Routing.ListFeedback"),
+        *("Insight.GetTraffic", "Insight.ListCalls"),
     }
     assert leaks(b"".join(answer for _, answer in answers.values())) == []
 

@@ -15,7 +15,7 @@ from agent_reach.control_plane.claims.quota import DEFAULT_MAX_CLAIMS
 from agent_reach.control_plane.identity.authority import LIFETIME, LONGEST_LIFETIME
 from agent_reach.control_plane.replica import Settings, run_replica
 from agent_reach.control_plane.store.etcd_access import add_etcd_flags, read_etcd_flags
-from agent_reach.daemon.address import Address
+from agent_reach.daemon.address import Address, web_url
 from agent_reach.daemon.program import Program
 from agent_reach.errors import InvalidRequest, ReachError
 from agent_reach.model.duration import Duration
@@ -41,7 +41,11 @@ def main() -> None:
         parse=Address.parse,
         default="127.0.0.1:0",
     )
-    program.flag("--http", "HOST:PORT", "serves only /healthz, /readyz and /metrics", parse=Address.parse)
+    program.flag(
+        "--http", "HOST:PORT", "serves the console, /healthz, /readyz and /metrics", parse=Address.parse
+    )
+    program.flag("--console-url", "URL", "where browsers reach the console, if not at --http", parse=web_url)
+    program.flag("--jaeger-url", "URL", "Jaeger's web page, for the console's links", parse=web_url)
     program.flag("--root", "FILE", "the root key and certificate, if not root.pem in --data", parse=Path)
     program.flag(
         "--certificate-lifetime",
@@ -85,6 +89,8 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
         listen=flags.listen,
         mesh_listen=flags.mesh_listen,
         http=flags.http,
+        console_url=flags.console_url,
+        jaeger_url=flags.jaeger_url,
         data=flags.data,
         etcd=etcd,
         etcd_access=etcd_access,

@@ -78,6 +78,8 @@ class Settings:
     etcd: Sequence[Address]
     policy: Path | None
     http: Address | None = None
+    console_url: str | None = None
+    jaeger_url: str | None = None
     reap_after: float
     root: Path | None = None
     certificate_lifetime: timedelta = LIFETIME

@@ -2,16 +2,21 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 import grpc
+from msgspec import json
 
 from agent_reach.daemon.address import Address
 from agent_reach.errors import Forbidden, Unavailable
-from agent_reach.model.agent import AGENT, ListedAgent
+from agent_reach.model.agent import ListedAgent
+from agent_reach.model.insight import CallFilter, Traffic
 from agent_reach.model.policy import POLICY, Policy
+from agent_reach.model.record import CallRecord
 from agent_reach.reachctl.output import remark
 from agent_reach.rpc.channel import CHANNEL_OPTIONS, fetch_root
 from agent_reach.rpc.checkup import CHECK_SECONDS
+from agent_reach.rpc.instances import listed_agents
 from agent_reach.rpc.status import from_rpc_error
 from agent_reach.rpc.token import Token
 from agent_reach.v1 import (
@@ -19,8 +24,12 @@ from agent_reach.v1 import (
     access_pb2_grpc,
     admin_pb2,
     admin_pb2_grpc,
+    console_pb2,
+    console_pb2_grpc,
     doctor_pb2,
     doctor_pb2_grpc,
+    insight_pb2,
+    insight_pb2_grpc,
     records_pb2,
     records_pb2_grpc,
     routing_pb2,
@@ -40,23 +49,25 @@ class ControlClient:
 
     def __init__(self, replicas: Sequence[Address], token: Token) -> None:
         self._token = token
-        self._channel = _connect(replicas, token)
+        self._replica, self._channel = _connect(replicas, token)
         self._access = access_pb2_grpc.AccessStub(self._channel)
         self._admin = admin_pb2_grpc.AdminStub(self._channel)
+        self._insight = insight_pb2_grpc.InsightStub(self._channel)
         self._records = records_pb2_grpc.RecordsStub(self._channel)
         self._routing = routing_pb2_grpc.RoutingStub(self._channel)
 
     def agents(self, **filters: str) -> list[ListedAgent]:
         reply = self._call(self._admin.ListInstances, admin_pb2.ListInstancesRequest(**filters))
-        return [
-            ListedAgent.of(
-                AGENT.from_json(instance.document.encode()),
-                healthy=instance.healthy,
-                suspect=instance.suspect,
-                sidecar=instance.sidecar_id,
-            )
-            for instance in reply.instances
-        ]
+        return listed_agents(reply.instances)
+
+    def console_ticket(self) -> tuple[str, str]:
+        """Where the console is, and what signs a browser in there."""
+        issue = console_pb2_grpc.ConsoleStub(self._channel).IssueTicket
+        reply = self._call(issue, console_pb2.IssueTicketRequest())
+        url = urlsplit(reply.url)
+        if (address := Address(url.hostname or "", url.port or 0)).is_wildcard:
+            url = url._replace(netloc=str(address._replace(host=self._replica.host)))
+        return url.geturl(), reply.ticket
 
     def sidecars(self) -> Sequence[admin_pb2.Sidecar]:
         return self._call(self._admin.ListSidecars, admin_pb2.ListSidecarsRequest()).sidecars
@@ -123,6 +134,18 @@ class ControlClient:
         request = records_pb2.ListAuditRequest(namespace=namespace, action=action, limit=limit)
         return self._call(self._records.ListAudit, request).entries
 
+    def traffic(self, window: int) -> Traffic:
+        reply = self._call(self._insight.GetTraffic, insight_pb2.GetTrafficRequest(window=window))
+        return json.decode(reply.traffic, type=Traffic)
+
+    def calls(
+        self, wanted: CallFilter, after: insight_pb2.Cursor | None = None
+    ) -> tuple[list[CallRecord], insight_pb2.ListCallsResponse]:
+        """Newest first, and the reply with its notes and cursor."""
+        request = insight_pb2.ListCallsRequest(filter=json.encode(wanted).decode(), after=after)
+        reply = self._call(self._insight.ListCalls, request)
+        return json.decode(reply.calls, type=list[CallRecord]), reply
+
     def backup(self) -> bytes:
         def download(request: records_pb2.BackupRequest, **options: Any) -> bytes:
             return b"".join(piece.content for piece in self._records.Backup(request, **options))
@@ -145,11 +168,12 @@ class ControlClient:
             raise from_rpc_error(error) from None
 
 
-def _connect(replicas: Sequence[Address], token: Token) -> grpc.Channel:
+def _connect(replicas: Sequence[Address], token: Token) -> tuple[Address, grpc.Channel]:
     try:
         root = fetch_root(replicas[0], token)
     except Unavailable:
         if len(replicas) == 1:
             raise
         return _connect(replicas[1:], token)
-    return grpc.secure_channel(str(replicas[0]), grpc.ssl_channel_credentials(root), CHANNEL_OPTIONS)
+    credentials = grpc.ssl_channel_credentials(root)
+    return replicas[0], grpc.secure_channel(str(replicas[0]), credentials, CHANNEL_OPTIONS)

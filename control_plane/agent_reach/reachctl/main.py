@@ -12,6 +12,7 @@ from agent_reach.errors import InvalidRequest, ReachError
 from agent_reach.reachctl import exit_codes
 from agent_reach.reachctl.commands import (
     calls,
+    dashboard,
     doctor,
     feedback,
     injection,
@@ -23,6 +24,7 @@ from agent_reach.reachctl.commands import (
     registration,
     root,
     tokens,
+    traffic,
 )
 from agent_reach.reachctl.options import Options, with_options
 
@@ -69,7 +71,8 @@ _add(app, listings.agents, listings.describe, listings.routes, panel="Look")
 _sidecars = typer.Typer(callback=with_options(listings.sidecars), invoke_without_command=True)
 _sidecars.command("revoke")(with_options(tokens.revoke_sidecar))
 app.add_typer(_sidecars, name="sidecars", rich_help_panel="Look")
-_add(app, doctor.doctor, panel="Look")
+_add(app, dashboard.dashboard, doctor.doctor, panel="Look")
+_add(app, traffic.trace, traffic.tail, traffic.top, panel="Look")
 _add(app, calls.route, calls.call, calls.task, panel="Call")
 _add(app, feedback.feedback, quality.lint, panel="Improve routing")
 app.command("eval", rich_help_panel="Improve routing")(with_options(quality.evaluate))

@@ -1,14 +1,11 @@
 """Routes with no sidecar at hand: the control plane matches, and the ranking is done here."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
-from statistics import fmean
 
-from agent_reach.model.agent import AgentCapability, ListedAgent
+from agent_reach.control_plane.routing.untried import untried_options
 from agent_reach.model.call import Decision, Feedback, ReachRequest, StoredFeedback
-from agent_reach.model.policy import Policy
-from agent_reach.model.ranking import UNKNOWN_QUALITY, Option
+from agent_reach.model.ranking import Option
 from agent_reach.reachctl.control_client import WAIT_FOR_MODEL, ControlClient
 from agent_reach.rpc.feedback import from_messages, to_messages
 from agent_reach.rpc.matches import decide_from
@@ -40,29 +37,6 @@ class RemoteRouter:
     def undo_feedback(self, *ids: str) -> list[StoredFeedback]:
         return from_messages(self._control.remove_feedback(ids).feedback)
 
-    def _option(self, match: pb.CapabilityMatch) -> Option:
-        target = match.namespace, match.agent, match.capability
-        offers = self._offers[target]
-        priors = [UNKNOWN_QUALITY if a.quality_score is None else a.quality_score for a, _ in offers]
-        return Option(
-            *target,
-            similarity=match.similarity,
-            parts=dict(match.parts),
-            settings=self._policy.for_target(*target).routing,
-            unsafe=any(capability.effects == "unsafe" for _, capability in offers),
-            priority=max((capability.priority for _, capability in offers), default=0),
-            success=fmean(priors or [UNKNOWN_QUALITY]),
-            available=any(agent.status != "unhealthy" for agent, _ in offers),
-        )
-
     @cached_property
-    def _policy(self) -> Policy:
-        return self._control.policy_or_defaults()
-
-    @cached_property
-    def _offers(self) -> dict[tuple[str, str, str], list[tuple[ListedAgent, AgentCapability]]]:
-        offers = defaultdict(list)
-        for agent in self.agents():
-            for capability in agent.capabilities:
-                offers[agent.namespace, agent.name, capability.name].append((agent, capability))
-        return offers
+    def _option(self) -> Callable[[pb.CapabilityMatch], Option]:
+        return untried_options(self.agents(), self._control.policy_or_defaults())

@@ -20,6 +20,7 @@ class RunningMesh(msgspec.Struct, frozen=True):
     token_file: str
     urls: list[str]  # of its sidecars
     grpc: list[str] = []  # their gRPC addresses
+    console: str = ""
 
 
 def xdg_folder(variable: str, default: str) -> Path:

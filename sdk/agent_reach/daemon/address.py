@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ipaddress
 import os
+import re
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -45,3 +46,10 @@ class Address(NamedTuple):
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def web_url(text: str) -> str:
+    """A flag's value that browsers are sent to."""
+    if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w./~%-]*)?", text, re.ASCII):
+        raise InvalidRequest(f"Give a URL with no query, such as http://127.0.0.1:9464, not {text!r}.")
+    return text.rstrip("/")

@@ -1,4 +1,4 @@
-"""The `--http` and `--probes` ports: what probes and Prometheus ask, and nothing that changes anything."""
+"""The `--http` and `--probes` ports: what probes and Prometheus ask, with no credential."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from agent_reach.daemon.address import Address
 from agent_reach.errors import InvalidRequest, NotFound
 from agent_reach.http.message import Request, Response
-from agent_reach.http.server import HttpServer
+from agent_reach.http.server import Handler, HttpServer
 from agent_reach.model.codec import to_json
 
 _METRICS_HEADER = b"content-type: text/plain; version=0.0.4; charset=utf-8\r\n"
@@ -20,6 +20,7 @@ async def serving_probes(
     *,
     readiness: Callable[[], Awaitable[object]],
     metrics: Callable[[], Awaitable[bytes]] | None = None,
+    other_paths: Handler | None = None,
 ) -> AsyncIterator[dict[str, str]]:
     """Yields its entry for `write_addresses`. `readiness` raises a `ReachError` that says why not."""
     if address is None:
@@ -31,6 +32,8 @@ async def serving_probes(
     async def handle(request: Request) -> Response:
         path = request.target.partition(b"?")[0]
         if path not in paths:
+            if other_paths:
+                return await other_paths(request)
             raise NotFound(
                 f"This port serves only {b', '.join(paths[:-1]).decode()} and {paths[-1].decode()}."
             )

@@ -311,9 +311,12 @@ POLICY = Reader(Policy, "policy")
 def read_policy_file(path: Path) -> Policy:
     from agent_reach.model.yaml_file import read_documents  # the SDK alone has no YAML library
 
-    policies = read_documents(path, POLICY)
+    return only_policy(read_documents(path, POLICY), str(path))
+
+
+def only_policy(policies: list[Policy], source: str) -> Policy:
     if len(policies) != 1:
         raise InvalidRequest(
-            f"{path} holds {len(policies)} documents, not one. For all defaults, write {{}}."
+            f"{source} holds {len(policies)} documents, not one. For all defaults, write {{}}."
         )
     return policies[0]

@@ -61,34 +61,39 @@ def to_yaml(value: Any) -> str:
 
 def read_documents(path: Path, reader: Reader[T]) -> list[T]:
     """Every document in a file, or on standard input for `-`. A top-level list counts as several."""
-    is_json = path.suffix.lower() == ".json"
-    language = "JSON" if is_json else "YAML"
-    place = str(path)
     try:
         with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
             text = file.read(MAX_BODY + 1)
+    except OSError as error:
+        raise InvalidRequest(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    return parse_documents(text, str(path), reader, is_json=path.suffix.lower() == ".json")
+
+
+def parse_documents(text: bytes, source: str, reader: Reader[T], *, is_json: bool = False) -> list[T]:
+    """`source` names the text in errors."""
+    language = "JSON" if is_json else "YAML"
+    place = source
+    try:
         if len(text) > MAX_BODY:
             raise body_too_large()
         found = [value for value in (_load_json if is_json else _load_yaml)(text) if value is not None]
         items = [item for value in found for item in (value if isinstance(value, list) else [value])]
         documents = []
         for number, item in enumerate(items, 1):
-            place = f"{path}, document {number}" if len(items) > 1 else place
+            place = f"{source}, document {number}" if len(items) > 1 else place
             documents.append(reader.from_builtins(item))
         return documents
-    except OSError as error:
-        raise InvalidRequest(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = _STRAY_CHARACTER_HINT if isinstance(error, yaml.scanner.ScannerError) else ""
-        raise InvalidRequest(f"{path}{line}: not valid YAML: {error.problem}.{hint}") from None
+        raise InvalidRequest(f"{source}{line}: not valid YAML: {error.problem}.{hint}") from None
     except json.JSONDecodeError as error:
-        raise InvalidRequest(f"{path}, line {error.lineno}: not valid JSON: {error.msg}.") from None
+        raise InvalidRequest(f"{source}, line {error.lineno}: not valid JSON: {error.msg}.") from None
     except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:  # PyYAML's tags raise all four
         reason = str(error).partition("\n")[0]
-        raise InvalidRequest(f"{path} is not valid {language} in UTF-8: {reason}.") from None
+        raise InvalidRequest(f"{source} is not valid {language} in UTF-8: {reason}.") from None
     except RecursionError:
-        raise TooLarge(f"{path}: {too_deep().detail}") from None
+        raise TooLarge(f"{source}: {too_deep().detail}") from None
     except ReachError as error:
         raise type(error)(f"{place}: {error.detail}", **error.extra) from None
 

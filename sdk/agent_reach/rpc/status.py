@@ -66,11 +66,17 @@ def _start_of(text: str) -> str:
     return text.encode()[:_LONGEST_TEXT].decode(errors="ignore")
 
 
-def from_rpc_error(error: Any) -> ReachError:
-    """The typed error behind a failed call to the control plane, blocking or async."""
-    for name, value in error.trailing_metadata() or ():
+def problem_in(trailers: Any) -> ReachError | None:
+    for name, value in trailers or ():
         if name == _PROBLEM:
             return ReachError.from_problem(msgspec.json.decode(value))
+    return None
+
+
+def from_rpc_error(error: Any) -> ReachError:
+    """The typed error behind a failed call to the control plane, blocking or async."""
+    if problem := problem_in(error.trailing_metadata()):
+        return problem
     if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
         return DeadlineExceeded(
             "The control plane did not answer in time. Check that it and its store are up."

@@ -1,7 +1,6 @@
 """Commands that read and change the policy."""
 
 import getpass
-from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -41,10 +40,11 @@ def diff(
     exit_code: Annotated[bool, typer.Option("--exit-code", help="Exit with 1 if anything differs.")] = False,
 ) -> None:
     """Show what applying a file would change, with the keys that return to their defaults."""
+    from agent_reach.control_plane.policy_changes import policy_changes
     from agent_reach.reachctl.output import show
 
     wanted = _read(file)
-    changes = _changes(_control(options).policy(revision).document, wanted)
+    changes = policy_changes(_control(options).policy(revision).document, wanted)
     show(options, {"changes": changes}, lambda: _print_changes(changes))
     if changes and exit_code:
         raise typer.Exit(exit_codes.FAILED)
@@ -127,11 +127,12 @@ def _parsed(document: str) -> Any:
 def _replace(
     options: Options, control: "ControlClient", document: str, note: str, based_on: int | None
 ) -> None:
+    from agent_reach.control_plane.policy_changes import policy_changes
     from agent_reach.reachctl.output import remark, show
 
     before = control.policy()
     after = control.apply_policy(document, note=f"{_user()}: {note}", based_on=based_on)
-    changes = _changes(before.document, after.document)
+    changes = policy_changes(before.document, after.document)
 
     def for_people() -> None:
         _print_changes(changes)
@@ -151,17 +152,6 @@ def _user() -> str:
         return getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
         return "reachctl"
-
-
-def _changes(before: str, after: str) -> list[dict[str, Any]]:
-    def walk(path: list[str], old: Any, new: Any) -> Iterator[dict[str, Any]]:
-        if isinstance(old, dict) and isinstance(new, dict):
-            for key in old | new:
-                yield from walk([*path, key], old.get(key), new.get(key))
-        elif old != new:
-            yield {"key": ".".join(path), "from": old, "to": new}
-
-    return list(walk([], _parsed(before), _parsed(after)))
 
 
 def _print_changes(changes: list[dict[str, Any]]) -> None:

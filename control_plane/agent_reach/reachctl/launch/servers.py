@@ -26,7 +26,8 @@ def start_mesh(
     control = children.start(
         "agent_reach.control_plane.main",
         "reach-control",
-        *("--data", data, "--listen", _ANY_PORT, "--mesh-listen", _ANY_PORT, *control_flags),
+        *("--data", data, "--listen", _ANY_PORT, "--mesh-listen", _ANY_PORT),
+        *("--http", _ANY_PORT, *control_flags),
     )
     with explain_if_slow(_waiting_for_etcd(etcd)) if etcd else contextlib.nullcontext():
         listening = _addresses(children, control, data, needing=f"etcd at {etcd}" if etcd else "")
@@ -40,11 +41,16 @@ def start_mesh(
             "reach-sidecar",
             *("--data", folder, "--port", port, "--grpc-port", 0, "--peer", _ANY_PORT),
             *("--control", address, "--token-file", token_file, *sidecar_flags),
+            *("--console-url", listening["http"]),
             log_as=folder.name,
         )
     doors = [_addresses(children, sidecar, folder) for folder, sidecar in sidecars.items()]
     return RunningMesh(
-        address, str(token_file), [one["url"] for one in doors], [one["grpc"] for one in doors]
+        address,
+        str(token_file),
+        [one["url"] for one in doors],
+        [one["grpc"] for one in doors],
+        listening["http"],
     )
 
 

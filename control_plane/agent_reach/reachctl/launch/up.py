@@ -58,9 +58,11 @@ def stay_up(children: Children, mesh: RunningMesh, data: Path, things_to_try: li
             *(("sidecar", url) for url in mesh.urls),
             *(("gRPC", address) for address in mesh.grpc),
             ("control plane", mesh.control),
+            ("console", mesh.console),
         ]
         print_table([], [*places, ("data", data), ("admin token", mesh.token_file)], indent=2, wrap=False)
         print("\nIn another terminal:")
+        things_to_try = [*things_to_try, ("reachctl dashboard", "open the console, signed in")]
         if not SidecarClient(mesh.urls[0]).is_default:
             things_to_try = [(f"export REACH_URL={mesh.urls[0]}", "point the SDK here"), *things_to_try]
         print_table([], [(command, f"# {why}") for command, why in things_to_try], indent=2, wrap=False)

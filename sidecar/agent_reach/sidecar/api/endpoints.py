@@ -167,5 +167,6 @@ ENDPOINTS = (
         None,
         gives=Readiness,
     ),
+    Endpoint("GET", "/dashboard", "Redirects a browser to the console, if `--console-url` names it.", None),
     Endpoint("GET", "/openapi.json", "This API, in OpenAPI 3.1.", None),
 )

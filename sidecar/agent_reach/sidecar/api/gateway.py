@@ -28,9 +28,12 @@ _ABOUT_ALL_ITS_AGENTS = frozenset({"/v1/doctor", "/v1/drain", "/metrics"})
 class Gateway:
     """It listens from the start, so that it can say why the sidecar is not ready."""
 
-    def __init__(self, control: ControlConnection, *, drain_seconds: float, exposed: bool) -> None:
+    def __init__(
+        self, control: ControlConnection, *, drain_seconds: float, exposed: bool, console_url: str | None
+    ) -> None:
         """`exposed` says that other hosts can reach it."""
         self._control, self._drain_seconds, self._exposed = control, drain_seconds, exposed
+        self._console_url = console_url
         self._core: Core | None = None
         self._opened = asyncio.Event()
 
@@ -60,6 +63,10 @@ class Gateway:
             return Response(200, b'{"ok":true}')
         if endpoint.path == "/openapi.json":
             return Response(200, to_json(openapi_document()))
+        if endpoint.path == "/dashboard":
+            if not self._console_url:
+                raise NotFound("This sidecar was given no --console-url. Run `reachctl dashboard`.")
+            return Response(302, head=b"location: %b/\r\n" % self._console_url.encode())
         if endpoint.path == "/v1/doctor":
             from agent_reach.sidecar.doctor.legs import examine
 

@@ -1,0 +1,1 @@
+"""The console: a web page, and the HTTP API behind it."""

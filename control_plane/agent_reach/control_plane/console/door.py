@@ -1,0 +1,62 @@
+"""The ways into the console: tickets over gRPC, and the paths of `--http` that are not probes."""
+
+from __future__ import annotations
+
+import asyncio
+import importlib
+from typing import TYPE_CHECKING, NamedTuple
+
+from agent_reach.control_plane.console.passes import Passes
+from agent_reach.control_plane.identity.tokens import Tokens
+from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.routing.service import RoutingService
+from agent_reach.control_plane.services.admin import AdminService
+from agent_reach.control_plane.services.calls import Context, bearer_token, token_claims, typed_errors
+from agent_reach.errors import NotFound, Unavailable
+from agent_reach.http.message import Request, Response
+from agent_reach.http.server import Handler
+from agent_reach.v1 import console_pb2 as pb
+from agent_reach.v1.console_pb2_grpc import ConsoleServicer
+
+if TYPE_CHECKING:
+    from agent_reach.control_plane.insight.service import Insight
+
+
+class Backend(NamedTuple):
+    """What the console asks of its replica."""
+
+    passes: Passes
+    tokens: Tokens
+    mirror: Mirror
+    admin: AdminService
+    routing: RoutingService
+    insight: Insight
+    jaeger_url: str | None
+
+
+class ConsoleDoor(ConsoleServicer):
+    _backend: Backend | None = None
+    _url: str | None = None
+    _site: Handler | None = None
+
+    def open(self, backend: Backend, url: str | None) -> None:
+        self._backend, self._url = backend, url
+
+    @typed_errors
+    async def IssueTicket(self, request: pb.IssueTicketRequest, context: Context) -> pb.Ticket:
+        backend = self._opened()
+        token_claims(context, backend.tokens)
+        if not self._url:
+            raise NotFound("This control plane serves no console. Start it with --http HOST:PORT.")
+        return pb.Ticket(url=self._url, ticket=backend.passes.ticket(bearer_token(context)))
+
+    async def handle(self, request: Request) -> Response:
+        if self._site is None:  # only a replica whose console is visited pays for the web framework
+            site = await asyncio.to_thread(importlib.import_module, f"{__package__}.site")
+            self._site = site.build_site(self._opened())
+        return await self._site(request)
+
+    def _opened(self) -> Backend:
+        if self._backend is None:
+            raise Unavailable("The control plane has not read its store yet. Its log says why.")
+        return self._backend

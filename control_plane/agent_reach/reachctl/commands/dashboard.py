@@ -1,0 +1,26 @@
+"""The command that opens the console."""
+
+from typing import Annotated
+
+import typer
+
+from agent_reach.reachctl.options import Options
+
+
+def dashboard(
+    options: Options,
+    only_print: Annotated[bool, typer.Option("--print", help="Print the link, and open no browser.")] = False,
+) -> None:
+    """Open the console in a browser, signed in with this token's scope and role."""
+    import webbrowser
+
+    from agent_reach.reachctl.output import remark, show
+    from agent_reach.reachctl.target import Target
+
+    url, ticket = Target(options).control.console_ticket()
+    link = f"{url}/#/sign-in?ticket={ticket}"  # a browser sends no fragment, so no server can log it
+    if not (only_print or options.output) and webbrowser.open(link):
+        remark(f"Opened {url} in your browser.")
+    else:
+        show(options, {"url": link}, lambda: print(link))
+        remark("Open this link within two minutes. It signs one browser in.")
