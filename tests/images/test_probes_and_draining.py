@@ -32,7 +32,7 @@ def ask(server, path, method="GET"):
 
 def gauges(control):
     families = text_string_to_metric_families(ask(control, "/metrics").text)
-    return {family.name.removeprefix("reach_control_"): family.samples[0].value for family in families}
+    return {f.name.removeprefix("reach_control_"): f.samples[0].value for f in families if f.type == "gauge"}
 
 
 def drain(port):
