@@ -42,8 +42,8 @@ def show(options: Options, document: Any, for_people: Callable[[], None]) -> Non
         for_people()
 
 
-def as_json(document: Any) -> str:
-    text = msgspec.json.format(to_json(document)).decode()
+def as_json(document: Any, indent: int = 2) -> str:
+    text = msgspec.json.format(to_json(document), indent=indent).decode()
     return _LEFT_RAW_BY_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 

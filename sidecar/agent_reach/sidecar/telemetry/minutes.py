@@ -14,8 +14,9 @@ from msgspec import msgpack
 from agent_reach.model.insight import LONGEST_WINDOW
 from agent_reach.model.record import CallRecord
 from agent_reach.model.reports import Flow
+from agent_reach.sidecar.routes import RouteTable
 from agent_reach.sidecar.telemetry.spool import Spool
-from agent_reach.sidecar.telemetry.tally import Totals
+from agent_reach.sidecar.telemetry.tally import Totals, is_failure
 
 _ROOM = 2 << 20
 _MOST_OPEN = 1000  # flows; an open one takes several times the memory of an encoded one
@@ -25,8 +26,8 @@ _key_of: Callable[[CallRecord], _Key] = attrgetter("side", "caller_namespace", "
 
 
 class Minutes:
-    def __init__(self, clock: Callable[[], float] = time.time) -> None:
-        self._clock, self._minute = clock, 0
+    def __init__(self, table: RouteTable, clock: Callable[[], float] = time.time) -> None:
+        self._table, self._clock, self._minute = table, clock, 0
         self._totals: defaultdict[_Key, Totals] = defaultdict(Totals)
         self._failures = Counter[_Key]()
         self._closed = Spool(_ROOM)
@@ -43,7 +44,7 @@ class Minutes:
         ]
         for key, group in groupby(sorted(counted, key=_key_of), _key_of):
             self._totals[key].add(list(group))
-        self._failures.update([_key_of(r) for r in counted if r.status >= 500])
+        self._failures.update([_key_of(r) for r in counted if r.code != "ok" and is_failure(r, self._table)])
 
     def within(self, window: int) -> tuple[list[bytes], bool]:
         """Encoded lists of `Flow` for each minute that reaches into the window, and whether any was lost."""

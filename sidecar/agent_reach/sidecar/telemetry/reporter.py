@@ -30,7 +30,7 @@ _SECONDS_BETWEEN_STREAMS = 1
 
 class Reporter:
     def __init__(self, core: Core) -> None:
-        self._core, self._recent, self._minutes = core, RecentCalls(), Minutes()
+        self._core, self._recent, self._minutes = core, RecentCalls(), Minutes(core.table)
         core.recorder.sinks += [self._recent.add, self._minutes.add]
 
     async def run(self, control: ControlConnection) -> None:
