@@ -47,10 +47,15 @@ spec:
         - {{ toJson . }}
         {{- end }}
       ports: [{port: 7700}, {port: 7701}]
+    - from: [{{ $control }}]
+      ports: [{port: 7701}]
     - from: {{ $monitoring }}
       ports: [{port: 7702}]
   egress:
     - {{ include "reach.dnsRule" . }}
+    # Replicas ask each other about their sidecars' calls.
+    - to: [{{ $control }}]
+      ports: [{port: 7701}]
     # The control plane checks the address that each sidecar advertises.
     - to: [{{ $sidecars }}]
       {{ include "reach.peerPorts" $ }}
