@@ -19,6 +19,7 @@ import pytest
 from benchmarks.cases import CASES
 from benchmarks.load import BenchmarkFailed
 from benchmarks.paths import TITLES
+from tests.harness.otlp import OTLP_PROTOCOLS
 
 USUAL = ("calls", "registry", "overload")
 PROTOCOLS = ("rest", "grpc", "queues", "a2a", "mcp")
@@ -40,6 +41,7 @@ def parse_options() -> argparse.Namespace:
     add("--cases", nargs="+", choices=CASES, default=list(CASES), help="which loads to send")
     add("--rounds", type=positive, default=5, help="turns that each path gets in each case (default: 5)")
     add("--seconds", type=positive, default=2, help="the length of a turn (default: 2)")
+    add("--traces", choices=OTLP_PROTOCOLS, help="in `calls`, the sidecars export every span this way")
     return parser.parse_args()
 
 

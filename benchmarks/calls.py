@@ -13,6 +13,7 @@ A figure is the median of its rounds. A ratio is to whichever Envoy did better i
 import sys
 from argparse import Namespace
 from collections import defaultdict
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
@@ -20,11 +21,16 @@ from benchmarks.cases import CASES, THROUGHPUT, Figures
 from benchmarks.envoy import VERSION
 from benchmarks.paths import ENVOY_PATHS, SIDECAR_PATHS, TITLES, ProxyPair, proxy_pairs
 from benchmarks.table import print_table
+from tests.harness.otlp import Receiver
 
 
 def run(folder: Path, options: Namespace) -> None:
     samples: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    with proxy_pairs(folder, options.paths) as pairs:
+    with ExitStack() as stack:
+        receiver = stack.enter_context(Receiver(options.traces, keep=False)) if options.traces else None
+        # Sent soon, so that a turn pays for its own spans.
+        environment = receiver and receiver.environment | {"OTEL_BSP_SCHEDULE_DELAY": "200"}
+        pairs = stack.enter_context(proxy_pairs(folder, options.paths, environment))
         for pair in pairs:
             print(f"{TITLES[pair.name]}: port {pair.port}, process ids {pair.pids}", file=sys.stderr)
         for name in options.cases:
@@ -36,6 +42,8 @@ def run(folder: Path, options: Namespace) -> None:
             for pair in _turns(pairs, options.rounds):
                 for figure, value in case.take_turn(pair, options.seconds).items():
                     samples[figure][pair.name].append(value)
+    if receiver:
+        _report_spans(receiver, folder)
 
     title = f"1 KB unless stated, mTLS, Envoy {VERSION}: medians of {options.rounds} × {options.seconds} s"
     rows = {
@@ -43,6 +51,14 @@ def run(folder: Path, options: Namespace) -> None:
         for figure, by_path in samples.items()
     }
     print_table(title, rows)
+
+
+def _report_spans(receiver: Receiver, folder: Path) -> None:
+    """A sidecar that drops spans looks cheaper than it is."""
+    logs = "".join(file.read_text() for file in folder.glob("sidecar*.log"))
+    dropped = "Queue full" in logs or "faster than their spans" in logs
+    verdict = "Some were dropped, so the figures are too low." if dropped else "None was dropped."
+    print(f"{receiver.count:,} spans were received over {receiver.protocol}. {verdict}")
 
 
 def _turns(pairs: list[ProxyPair], rounds: int) -> list[ProxyPair]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from statistics import quantiles
 
 from benchmarks.load import Post
@@ -13,6 +14,7 @@ from benchmarks.wrk import run_wrk
 
 CONNECTIONS = 32
 RATE = 2000
+LIGHT_RATE = 300  # low enough for every span to be exported
 THROUGHPUT = f"calls/s on {CONNECTIONS} connections"
 
 Figures = dict[str, float]
@@ -42,14 +44,14 @@ def _one_connection(post: Post, _pair: ProxyPair, seconds: int) -> Figures:
     return {"median latency, 1 connection (µs)": run_wrk(post, connections=1, seconds=seconds).median_us}
 
 
-def _fixed_rate(post: Post, pair: ProxyPair, seconds: int) -> Figures:
+def _fixed_rate(post: Post, pair: ProxyPair, seconds: int, rate: int = RATE) -> Figures:
     """At this rate calls come one at a time, so the CPU figure has no gain from batching in it."""
     before = sum(map(cpu_seconds, pair.pids))
-    latencies = run_paced(post, rate=RATE, connections=CONNECTIONS, seconds=seconds)
+    latencies = run_paced(post, rate=rate, connections=CONNECTIONS, seconds=seconds)
     used = sum(map(cpu_seconds, pair.pids)) - before
     return {
-        f"p99 at {RATE:,} calls/s (µs)": quantiles(latencies, n=100)[98] * 1e6,
-        f"CPU a call at {RATE:,} calls/s (µs)": used / len(latencies) * 1e6,
+        f"p99 at {rate:,} calls/s (µs)": quantiles(latencies, n=100)[98] * 1e6,
+        f"CPU a call at {rate:,} calls/s (µs)": used / len(latencies) * 1e6,
     }
 
 
@@ -73,6 +75,7 @@ CASES = {
     "cpu": Case(SMALL, _saturate),
     "latency": Case(SMALL, _one_connection),
     "p99": Case(SMALL, _fixed_rate),
+    "light": Case(SMALL, partial(_fixed_rate, rate=LIGHT_RATE)),
     "large-text": _large(LARGE_TEXT, "text"),
     "large-records": _large(LARGE_RECORDS, "records"),
 }

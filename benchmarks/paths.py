@@ -44,13 +44,15 @@ class ProxyPair:
 
 
 @contextmanager
-def proxy_pairs(folder: Path, names: list[str]) -> Iterator[list[ProxyPair]]:
+def proxy_pairs(
+    folder: Path, names: list[str], environment: dict[str, str] | None = None
+) -> Iterator[list[ProxyPair]]:
     """Starts what the named paths need. Both sidecar paths use the same two sidecars."""
     with ExitStack() as stack:
         backend_port = stack.enter_context(echo_backend())
         pairs = []
         if by_sidecar := [name for name in SIDECAR_PATHS if name in names]:
-            port, pids = _join_sidecars(stack.enter_context(Mesh(folder)), backend_port)
+            port, pids = _join_sidecars(stack.enter_context(Mesh(folder)), backend_port, environment)
             pairs += [ProxyPair(name, port, pids) for name in by_sidecar]
         for name in (name for name in ENVOY_PATHS if name in names):
             port, pids = stack.enter_context(envoy_pair(folder, backend_port, http2=name == "envoy-h2"))
@@ -58,8 +60,10 @@ def proxy_pairs(folder: Path, names: list[str]) -> Iterator[list[ProxyPair]]:
         yield pairs
 
 
-def _join_sidecars(mesh: Mesh, backend_port: int) -> tuple[int, tuple[int, int]]:
-    caller, target = mesh.add_sidecar(namespace="shop"), mesh.add_sidecar(namespace="shop")
+def _join_sidecars(
+    mesh: Mesh, backend_port: int, environment: dict[str, str] | None
+) -> tuple[int, tuple[int, int]]:
+    caller, target = (mesh.add_sidecar(namespace="shop", environment=environment) for _ in range(2))
     target.register(**agent_document(f"http://127.0.0.1:{backend_port}/invoke"))
     caller.wait_for_agent(AGENT)
     if caller.send(agent=AGENT, capability=CAPABILITY, payload={}).status_code != 422:

@@ -95,8 +95,8 @@ def _log(record: CallRecord) -> None:
     for event, offset, text, fields in _outbound(record) if record.side == "outbound" else _inbound(record):
         level = logging.INFO if fields.get("code", "ok") in ("ok", "cancelled") else logging.WARNING
         if log.isEnabledFor(level):
-            suffix = f"  task={record.task_id[:8]}" if record.task_id else ""
-            if event in ("REQUEST", "SERVED"):
+            suffix = f"  task={record.task_id[:8]}" if record.task_id else " "
+            if event in ("REQUEST", "SERVED") or level == logging.WARNING:
                 suffix += f" trace={record.trace_id}"
             if event == "CHAIN":
                 suffix += f" context={record.lifecycle_id}"

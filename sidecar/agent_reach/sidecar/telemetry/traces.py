@@ -17,6 +17,7 @@ from opentelemetry.sdk.resources import SERVICE_NAME, OTELResourceDetector, Reso
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.sdk.trace.sampling import Decision
 
 from agent_reach.daemon.backlog import Backlog
 from agent_reach.errors import InvalidRequest
@@ -59,7 +60,8 @@ class Traces:
 
     def samples(self, trace_id: str) -> bool:
         """Whether a trace that begins here is sampled."""
-        return self._provider.sampler.should_sample(Context(), int(trace_id, 16), "").decision.is_sampled()
+        result = self._provider.sampler.should_sample(Context(), int(trace_id, 16), "")
+        return result.decision is Decision.RECORD_AND_SAMPLE
 
     def add(self, records: list[CallRecord]) -> None:
         self._backlog.add([record for record in records if record.trace_flags[-1:] in _ODD])
