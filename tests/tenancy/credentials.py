@@ -73,7 +73,7 @@ def call_rpc(control, credential, name, request, *, held_open=False):
     with grpc.secure_channel(control.addresses[credential.port], tls, CHANNEL_OPTIONS) as channel:
         method = channel.stream_stream(f"/agent_reach.v1.{name.replace('.', '/')}")
         try:
-            return grpc.StatusCode.OK, next(method(requests(), metadata=metadata, timeout=30))
+            return grpc.StatusCode.OK, next(method(requests(), metadata=metadata, timeout=30), b"")
         except grpc.RpcError as error:
             return error.code(), f"{error.details()} {error.trailing_metadata()}".encode()
         finally:
