@@ -197,3 +197,14 @@ def test_an_unknown_protocol_is_named(tmp_path):
     ended = subprocess.run(command, env=clean_environment(**variables), capture_output=True, text=True)
     assert (ended.returncode, len(ended.stderr.splitlines())) == (2, 1)
     assert "grpc or http/protobuf" in ended.stderr
+
+
+def test_a_broadcast_is_logged_as_one_chain(traced):
+    offered = [{"name": "guess", "description": "Guess", "effects": "read_only"}]
+    with HttpAgent() as agent:
+        for name in ("left", "right"):
+            traced.far.register(name=name, endpoint=agent.endpoint, capabilities=offered)
+        trace_id = traced.far.send(capability="guess", payload={}, broadcast=True).json()["trace_id"]
+    wait_for(lambda: len(logged(traced.far, trace_id=trace_id, event="RESPONSE")) == 2)
+    (total,) = wait_for(lambda: logged(traced.far, trace_id=trace_id, event="CHAIN"))
+    assert total["calls"] == 2
