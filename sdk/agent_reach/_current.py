@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -121,11 +122,17 @@ def continue_call(headers: Mapping[str, str]) -> Iterator[Call]:
 
 
 def inherited_header_lines() -> bytes:
-    """What makes an outgoing call a child of the one being served."""
-    if (call := CURRENT.get()) is None:
-        return b""
-    lines = b""
-    for name in (b"reach-context", b"traceparent", b"tracestate"):
-        if value := call._headers.get(name):
-            lines += b"%b: %b\r\n" % (name, value)
+    """What makes an outgoing call a child of the one being served, and of the current span."""
+    headers = call._headers if (call := CURRENT.get()) else {}
+    lines = b"reach-context: %b\r\n" % headers[b"reach-context"] if b"reach-context" in headers else b""
+    if traceparent := _current_span() or headers.get(b"traceparent"):
+        lines += b"traceparent: %b\r\n" % traceparent
     return lines
+
+
+def _current_span() -> bytes | None:
+    """Only a program that has imported OpenTelemetry itself can have one."""
+    if (trace := sys.modules.get("opentelemetry.trace")) is None:
+        return None
+    span = trace.get_current_span().get_span_context()
+    return b"00-%032x-%016x-%02x" % (span.trace_id, span.span_id, span.trace_flags) if span.is_valid else None
