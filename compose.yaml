@@ -97,6 +97,9 @@ services:
       REACH_HTTP: 0.0.0.0:9464
       REACH_DATA: /data
       REACH_ETCD: http://etcd:2379
+      REACH_CONSOLE_URL: http://127.0.0.1:9464
+      REACH_JAEGER_URL: http://127.0.0.1:16686
+    ports: ["127.0.0.1:9464:9464"]
     volumes: ["control:/data", "models:/models"]
     networks: [mesh, store]
     healthcheck: *ready
@@ -108,6 +111,7 @@ services:
     environment:
       <<: *sidecar-settings
       REACH_HOST: 0.0.0.0
+      REACH_CONSOLE_URL: http://127.0.0.1:9464
       REACH_ALLOW_ENDPOINT: host.docker.internal,${DOCKER_BRIDGE_ADDRESS:-172.17.0.1}
     ports: ["127.0.0.1:8899:8899"]
     extra_hosts: ["host.docker.internal:host-gateway"]

@@ -13,6 +13,8 @@ from agent_reach.control_plane.audit import Audit
 from agent_reach.control_plane.claims.ledger import Ledger
 from agent_reach.control_plane.claims.quota import DEFAULT_MAX_CLAIMS, Quota
 from agent_reach.control_plane.claims.retention import Retention
+from agent_reach.control_plane.console.door import Backend, ConsoleDoor
+from agent_reach.control_plane.console.passes import Passes
 from agent_reach.control_plane.feedback.book import FeedbackBook
 from agent_reach.control_plane.identity.authority import LIFETIME, Authority
 from agent_reach.control_plane.identity.office import Office
@@ -54,6 +56,7 @@ from agent_reach.rpc.serving import check_free
 from agent_reach.v1.access_pb2_grpc import add_AccessServicer_to_server
 from agent_reach.v1.admin_pb2_grpc import add_AdminServicer_to_server
 from agent_reach.v1.claims_pb2_grpc import add_ClaimsServicer_to_server
+from agent_reach.v1.console_pb2_grpc import add_ConsoleServicer_to_server
 from agent_reach.v1.doctor_pb2_grpc import add_DoctorServicer_to_server
 from agent_reach.v1.identity_pb2_grpc import add_IdentityServicer_to_server
 from agent_reach.v1.insight_pb2_grpc import (
@@ -129,7 +132,10 @@ async def _serve(settings: Settings, store: Store, authority: Authority, seed: S
 
     searches = RoutingTotals()
     vitals = Vitals(mirror, models, store, searches, distribution.lag)
-    probes = serving_probes(settings.http, readiness=vitals.readiness, metrics=vitals.metrics)
+    console = ConsoleDoor()
+    probes = serving_probes(
+        settings.http, readiness=vitals.readiness, metrics=vitals.metrics, other_paths=console.handle
+    )
     async with probes as others, asyncio.TaskGroup() as tasks:
         tasks.create_task(mirror.follow(store, prepare_store))
         # Nothing listens before the mirror has loaded, so no caller can be shown an empty mesh.
@@ -158,6 +164,9 @@ async def _serve(settings: Settings, store: Store, authority: Authority, seed: S
         identity = IdentityService(office, mesh.address, pods)
         routing = RoutingService(tokens, mirror, models, FeedbackBook(store, mirror), searches)
         doctor = DoctorService(tokens, store, mirror, models)
+        backend = Backend(Passes(authority), tokens, mirror, admin, routing, insight, settings.jaeger_url)
+        console.open(backend, settings.console_url or others.get("http"))
+        public.add("Console", add_ConsoleServicer_to_server, console)
         try:
             for listener in (mesh, public):
                 listener.add("Doctor", add_DoctorServicer_to_server, doctor)

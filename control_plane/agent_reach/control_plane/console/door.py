@@ -19,7 +19,7 @@ from agent_reach.v1 import console_pb2 as pb
 from agent_reach.v1.console_pb2_grpc import ConsoleServicer
 
 if TYPE_CHECKING:
-    from agent_reach.control_plane.insight.service import Insight
+    from agent_reach.control_plane.insight.insight import Insight
 
 
 class Backend(NamedTuple):
