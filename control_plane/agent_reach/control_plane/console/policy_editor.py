@@ -20,7 +20,7 @@ from agent_reach.v1.registry_pb2 import PolicyRevision
 
 class _Edit(Document, frozen=True):
     text: str
-    based_on: Annotated[int, msgspec.Meta(ge=0, lt=2**63)]
+    based_on: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
     note: str = ""
 
 

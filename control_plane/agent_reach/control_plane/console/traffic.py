@@ -5,10 +5,9 @@ from __future__ import annotations
 import time
 from collections import Counter, defaultdict
 
-from agent_reach.model.chain_tree import chain_tree
-
 from agent_reach.control_plane.console.visits import Visit
 from agent_reach.errors import InvalidRequest, NotFound
+from agent_reach.model.chain_tree import chain_tree
 from agent_reach.model.codec import Reader
 from agent_reach.model.insight import LATENCY_BOUNDS, CallFilter, Traffic
 
