@@ -6,7 +6,7 @@ import { agentLink, badge, bar, notes, notice, table } from "./widgets.js";
 
 export function decisionView({ selected, candidates, threshold, refusal, notes: remarks }, ...moreColumns) {
   const won = (one) => ["namespace", "agent", "capability"].every((key) => one[key] === selected?.[key]);
-  const parts = (one) => Object.entries(one.parts ?? {}).map(([name, value]) => `${name} ${+value.toFixed(2)}`);
+  const parts = (one) => Object.entries(one.parts ?? {}).filter(([, value]) => value).sort().map(([name, value]) => `${name} ${+value.toFixed(2)}`);
   const columns = [
     [t("Agent"), (one) => agentLink(one.namespace, one.agent)],
     [t("Capability"), (one) => one.capability],

@@ -36,7 +36,7 @@ export function drawMap(chart, edges, agents) {
       hovertemplate: "%{label}<extra></extra>",
       line: { width: 0 },
       thickness: 10,
-      pad: 16,
+      pad: 12,
     },
   };
   return chart.draw([trace], { height: heightFor(edges.length) });
@@ -73,4 +73,4 @@ export function drawHeat(chart, agents, now, seconds) {
   });
 }
 
-const heightFor = (rows) => Math.max(340, rows * 26);
+const heightFor = (rows) => Math.max(340, rows * 21);
