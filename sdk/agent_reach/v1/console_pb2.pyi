@@ -38,7 +38,7 @@ class Ticket(_message.Message):
     URL_FIELD_NUMBER: _builtins.int
     TICKET_FIELD_NUMBER: _builtins.int
     url: _builtins.str
-    """of the console; a wildcard host stands for the host that answered"""
+    """empty if it serves no console; a wildcard host stands for the host that answered"""
     ticket: _builtins.str
     """signs one browser in, within two minutes"""
     def __init__(

@@ -12,7 +12,7 @@ from agent_reach.control_plane.registry.mirror import Mirror
 from agent_reach.control_plane.routing.service import RoutingService
 from agent_reach.control_plane.services.admin import AdminService
 from agent_reach.control_plane.services.calls import Context, bearer_token, token_claims, typed_errors
-from agent_reach.errors import NotFound, Unavailable
+from agent_reach.errors import Unavailable
 from agent_reach.http.message import Request, Response
 from agent_reach.http.server import Handler
 from agent_reach.v1 import console_pb2 as pb
@@ -47,7 +47,7 @@ class ConsoleDoor(ConsoleServicer):
         backend = self._opened()
         token_claims(context, backend.tokens)
         if not self._url:
-            raise NotFound("This control plane serves no console. Start it with --http HOST:PORT.")
+            return pb.Ticket()
         return pb.Ticket(url=self._url, ticket=backend.passes.ticket(bearer_token(context)))
 
     async def handle(self, request: Request) -> Response:

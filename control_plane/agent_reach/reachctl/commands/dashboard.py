@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from agent_reach.errors import NotFound
 from agent_reach.reachctl.options import Options
 
 
@@ -18,6 +19,8 @@ def dashboard(
     from agent_reach.reachctl.target import Target
 
     url, ticket = Target(options).control.console_ticket()
+    if not url:
+        raise NotFound("This control plane serves no console. Start it with --http HOST:PORT.")
     link = f"{url}/#/sign-in?ticket={ticket}"  # a browser sends no fragment, so no server can log it
     if not (only_print or options.output) and webbrowser.open(link):
         remark(f"Opened {url} in your browser.")
