@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 Sink = Callable[[list[CallRecord]], None]
 
 _FLUSH_SECONDS = 0.25
-_FLUSH_AT = 256  # while the records are still in the processor's cache
+_FLUSH_AT = 512  # while the records are still in the processor's cache
 _CANCELLED = 499
 
 
@@ -29,6 +29,7 @@ class Recorder:
     def __init__(self) -> None:
         self.sinks: list[Sink] = []
         self._records: list[CallRecord] = []
+        self._timer: asyncio.TimerHandle | None = None
         self._loop = asyncio.get_running_loop()
 
     def outbound(self, outgoing: Outgoing, reply: Reply) -> None:
@@ -109,7 +110,9 @@ class Recorder:
 
     def flush(self) -> None:
         """Whoever reads a sink calls this first, to see every call that has ended."""
-        records, self._records = self._records, []
+        if self._timer:
+            self._timer.cancel()
+        records, self._records, self._timer = self._records, [], None
         for sink in self.sinks if records else ():
             try:
                 sink(records)
@@ -118,8 +121,10 @@ class Recorder:
 
     def _add(self, record: CallRecord) -> None:
         self._records.append(record)
-        if (count := len(self._records)) in (1, _FLUSH_AT):
-            self._loop.call_later(_FLUSH_SECONDS if count == 1 else 0, self.flush)
+        if not self._timer:
+            self._timer = self._loop.call_later(_FLUSH_SECONDS, self.flush)
+        elif len(self._records) == _FLUSH_AT:
+            self._loop.call_soon(self.flush)
 
 
 def code_of(reply: Reply) -> str:
