@@ -37,6 +37,19 @@ def test_lookup_is_exact(pair):
     assert pair.near.agents(name="a")[0]["metadata"] == {"n": 2**53 + 1}
 
 
+def test_a_key_in_an_endpoints_query_reaches_only_the_agent(pair):
+    agent = pair.serve()
+    for key in ("first-secret", "second-secret"):
+        endpoint = f"{agent.endpoint}?key={key}"
+        pair.far.register(name="a", agent_id="a1", endpoint=endpoint, capabilities=capabilities("x"))
+        wait_for(lambda: pair.near.send(capability="x").is_success)
+        assert agent.requests[-1].path.endswith(f"?key={key}")
+    assert [one["endpoint"] for one in pair.near.agents() + pair.far.agents()] == [agent.endpoint] * 2
+    agent.stop()
+    failure = pair.near.send(capability="x")
+    assert (failure.is_error, "secret" in failure.text) == (True, False)
+
+
 def test_capabilities_change_while_running(pair):
     agent = pair.host("a", capabilities=capabilities("old"))
     assert pair.near.send(capability="old").status_code == 200

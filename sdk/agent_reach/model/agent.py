@@ -91,7 +91,12 @@ class Agent(Document, kw_only=True, frozen=True):
     """One instance of an agent."""
 
     name: Annotated[str, Meta(description="Shared by replicas; any script.")]
-    endpoint: Annotated[str, Meta(description="Where its sidecar reaches it. The scheme picks the protocol.")]
+    endpoint: Annotated[
+        str,
+        Meta(
+            description="Where its sidecar reaches it. The scheme picks the protocol. Listings omit its query."
+        ),
+    ]
     agent_id: Annotated[
         str,
         Meta(description="This instance. Left out, it derives from sidecar, namespace, name and endpoint."),
@@ -133,6 +138,12 @@ class Agent(Document, kw_only=True, frozen=True):
     def key(self) -> str:
         """Names this instance across the mesh."""
         return f"{self.namespace}/{self.agent_id}"
+
+    @property
+    def public(self) -> Agent:
+        """What leaves its sidecar. An endpoint's query may hold a key, and nobody else needs it."""
+        bare, asks, _ = self.endpoint.partition("?")
+        return structs.replace(self, endpoint=bare) if asks else self
 
     def schema(self, declared: Schema | str | None) -> Schema | None:
         return self.schemas[declared] if isinstance(declared, str) else declared

@@ -85,10 +85,10 @@ class Registrations:
         agent_id = f"bypass-{digest(agent.name, agent.endpoint)[:10]}"
         agent = replace(agent, namespace=agent.namespace or self._identity.home, agent_id=agent_id)
         self.hosted[agent.key] = Hosted(self._enrolment.backend(agent), self._policy)
-        instance = Instance(agent, self._identity.id, "", healthy=True)
+        instance = Instance(agent.public, self._identity.id, "", healthy=True)
         instance.static = True
         self._table.put(agent.key, instance, own=True)
-        log.warning("Bypassing the mesh: calls to `%s` go straight to %s", agent.name, agent.endpoint)
+        log.warning("Bypassing the mesh: calls to `%s` go straight to %s", agent.name, agent.public.endpoint)
 
     async def deregister(self, agent_id: str, namespace: str | None, caller: str) -> Agent:
         agents = [
@@ -173,8 +173,8 @@ class Registrations:
         if self._withdrawn:
             return
         if changed:
-            self._table.put(agent.key, Instance(agent, self._identity.id, "", healthy=True), own=True)
-            self._publisher.want(agent.key, Listing(agent, True))
+            self._table.put(agent.key, Instance(agent.public, self._identity.id, "", healthy=True), own=True)
+            self._publisher.want(agent.key, Listing(agent.public, True))
         hosted.stop_watching()
         hosted.health.watch(functools.partial(self._report_health, hosted))
         if backend.discovers:
@@ -204,7 +204,7 @@ class Registrations:
                 health.problem or f"`{agent.name}` is healthy again",
             )
             instance.set_status("", healthy=healthy, suspect=False)
-            self._publisher.want(agent.key, Listing(agent, healthy))
+            self._publisher.want(agent.key, Listing(agent.public, healthy))
         if health.load != instance.load:
             self.on_load(agent.key, health.load)
 

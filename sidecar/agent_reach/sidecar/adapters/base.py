@@ -77,7 +77,7 @@ class Adapter(ABC):
         await self.aclose()
 
     def cannot_connect(self, error: BaseException) -> ReachError:
-        name, endpoint = self.agent.name, self.agent.endpoint
+        name, endpoint = self.agent.name, self.agent.public.endpoint
         if isinstance(error, TimeoutError):
             return DeadlineExceeded(
                 f"`{name}` did not accept a connection at {endpoint} within `timeout.connect`. "
