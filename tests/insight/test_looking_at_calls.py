@@ -229,6 +229,7 @@ def test_tail_filters(ask, town):
         (["trace", "x" * 5000], 2, "Shorten"),
         (["top", "--window", "2h"], 2, "1h"),
         (["tail", "--slower-than", "soon"], 2, "500ms"),
+        (["tail", "--no-follow", "--code", "no_rout"], 2, "no_route"),
     ],
 )
 def test_a_slip_is_explained(ask, arguments, status, advice):

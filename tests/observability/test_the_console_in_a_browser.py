@@ -83,6 +83,14 @@ def press(page, name):
     page.get_by_role("button", name=name, exact=True).press("Enter")
 
 
+def test_signing_out_forgets_the_policy_draft(visit):
+    page = visit("policy")
+    page.locator("textarea").fill("# not for the next person")
+    assert "next person" in page.evaluate("sessionStorage.draft")
+    press(page, "Sign out")
+    assert page.evaluate("'draft' in sessionStorage") is False
+
+
 def review(page, text):
     expect(page.locator("textarea")).to_have_value(re.compile("routing:"))
     page.locator("textarea").fill(text)

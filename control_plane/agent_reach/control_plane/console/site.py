@@ -43,6 +43,7 @@ SIGNED_IN: dict[str, Callable[[Visit], Awaitable[object]]] = {
 _HEADERS = (
     b"content-security-policy: default-src 'none'; script-src 'self'; "
     # The hash is that of no text: Plotly adds an empty style element, and fills it by script.
+    # Browsers log that they block one more style of Plotly's. The charts here do without it.
     b"style-src 'self' 'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='; "
     b"img-src 'self' data:; connect-src 'self'; base-uri 'none'; form-action 'none'; "
     b"frame-ancestors 'none'\r\n"

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from agent_reach.errors import InvalidRequest, NotFound
+from agent_reach.errors import InvalidRequest, NotFound, error_classes
 from agent_reach.model.duration import Duration
 from agent_reach.model.insight import LONGEST_WINDOW, MOST_CALLS, CallFilter, Traffic
 from agent_reach.model.names import within
@@ -65,6 +65,9 @@ def tail(
     """Show each call as it ends."""
     from agent_reach.reachctl.call_feed import CallFeed, print_call
 
+    codes = ["ok", "cancelled", *sorted(error.code for error in error_classes())]
+    if code and code not in codes:
+        raise InvalidRequest(f"--code takes one of {', '.join(codes)}; got {code!r:.80}.")
     wanted = CallFilter(
         namespace=namespace,
         agent=agent,

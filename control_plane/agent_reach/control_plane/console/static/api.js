@@ -22,7 +22,13 @@ export async function signIn(credential) {
   sessionStorage.session = (await api("POST", "session", credential)).session;
 }
 
-export function signOut() {
+// A session that merely ran out keeps the policy draft. One that is left must not show it to the next person.
+export function leave() {
+  delete sessionStorage.draft;
+  signOut();
+}
+
+function signOut() {
   delete sessionStorage.session;
   dispatchEvent(new Event("signedout"));
 }

@@ -1,6 +1,6 @@
 // The bar at the top: pages, who is signed in, language and theme.
 
-import { signOut } from "./api.js";
+import { leave } from "./api.js";
 import { fill, h } from "./dom.js";
 import { language, t } from "./language.js";
 import { button } from "./widgets.js";
@@ -35,6 +35,6 @@ export function drawHeader(section, viewer, redraw) {
     viewer && h("span.muted", {}, `${roles[viewer.role]} · ${viewer.scope || t("whole mesh")}`),
     language() === "zh" ? toggle("language", "en", "English") : toggle("language", "zh", "中文"),
     theme() === "dark" ? toggle("theme", "light", t("Light")) : toggle("theme", "dark", t("Dark")),
-    viewer && button(t("Sign out"), signOut),
+    viewer && button(t("Sign out"), leave),
   );
 }

@@ -32,7 +32,7 @@ export default function calls(page) {
 }
 
 const columns = () => [
-  [t("Trace"), (call) => h("a", { href: w.address("chain", { id: call.trace_id }) }, h("code", {}, call.trace_id.slice(-10)))],
+  [t("Trace"), (call) => h("a", { href: w.address("chain", { id: call.trace_id }), title: call.trace_id }, h("code", {}, `…${call.trace_id.slice(-10)}`))],
   [t("Time"), (call) => moment(call.started)],
   [t("Caller"), (call) => (call.caller ? fullName(call.caller_namespace, call.caller) : "–")],
   [t("Agent"), (call) => (call.agent ? fullName(call.namespace, call.agent) : "–")],
