@@ -94,7 +94,7 @@ class Agent(Document, kw_only=True, frozen=True):
     endpoint: Annotated[
         str,
         Meta(
-            description="Where its sidecar reaches it. The scheme picks the protocol. Listings omit its query."
+            description="Where its sidecar reaches it. The scheme picks the protocol. Listings omit a query."
         ),
     ]
     agent_id: Annotated[
