@@ -91,7 +91,8 @@ async def test_the_deadline_is_the_calls_timeout(pair, gateway):
         await asyncio.to_thread(pair.far.register, **document)
         request = SendRequest(agent="worker", capability="work", payload='{"do": "echo", "text": ""}')
         await gateway.Send(request, timeout=100)
-        assert 80_000 < int(work.runs[0][1]["reach-timeout-ms"]) < 100_000
+        # A gRPC client rounds the time left up to three digits, so 100 s may arrive as 101.
+        assert 80_000 < int(work.runs[0][1]["reach-timeout-ms"]) < 101_000
 
 
 async def test_sigterm_lets_calls_finish_but_waits_for_no_health_watch(mesh):
