@@ -1,3 +1,4 @@
+import asyncio
 import logging
 import subprocess
 import sys
@@ -40,11 +41,21 @@ async def test_a_flood_hides_no_failure_and_is_counted_in_one_line(caplog):
     caplog.set_level(logging.INFO, "agent_reach.calls")
     call_log = CallLog(1)
     call_log.add([record("ok")] * 100 + [record("timeout")] * 2)
-    call_log.report_left_out()
-    call_log.report_left_out()
+    call_log.close()
+    call_log.close()
     *lines, summary = (line.fields for line in caplog.records)
     assert [line["code"] for line in lines if line["event"] == "RESPONSE"] == ["ok"] * 4 + ["timeout"] * 2
     assert summary == {"left_out": 96, "failed": 0}
+
+
+async def test_other_work_runs_between_the_calls_of_a_batch(caplog):
+    caplog.set_level(logging.INFO, "agent_reach.calls")
+    CallLog(50).add([record("ok")] * 3)
+    written = []
+    for _ in range(4):
+        await asyncio.sleep(0)
+        written.append(sum(line.fields["event"] == "RESPONSE" for line in caplog.records))
+    assert written == [1, 2, 3, 3]
 
 
 def test_a_backlog_keeps_only_so_much_while_its_thread_is_stuck():

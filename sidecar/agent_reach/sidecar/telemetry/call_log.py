@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
+from collections import deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ raw_log = logging.getLogger("agent_reach.raw_replies")
 
 _BURST_SECONDS = 4
 _REPORT_SECONDS = 10
+_MOST_UNWRITTEN = 1000
 _MOST_RAW_CHARACTERS = 4000
 
 
@@ -39,6 +41,7 @@ class CallLog:
     def __init__(self, per_second: int) -> None:
         self._successes, self._failures = (Allowance(per_second, time.monotonic()) for _ in range(2))
         self._left_out = self._failures_left_out = 0
+        self._unwritten: deque[CallRecord] = deque()
 
     def add(self, records: list[CallRecord]) -> None:
         now, failed = time.monotonic(), [record for record in records if record.code != "ok"]
@@ -47,14 +50,30 @@ class CallLog:
         fine = [record for record in records if record.code == "ok"] if failed else records
         failures = failed[: self._failures.take(len(failed), now)]
         shown = fine[: self._successes.take(len(fine), now)] + failures
-        for record in sorted(shown, key=lambda record: record.started):
-            _log(record)
+        if shown and not self._unwritten:
+            asyncio.get_running_loop().call_soon(self._write_next)
+        self._unwritten += sorted(shown, key=lambda record: record.started)
+        self._write_down_to(_MOST_UNWRITTEN)
         if len(shown) < len(records) and not self._left_out:
-            asyncio.get_running_loop().call_later(_REPORT_SECONDS, self.report_left_out)
+            asyncio.get_running_loop().call_later(_REPORT_SECONDS, self._report_left_out)
         self._left_out += len(records) - len(shown)
         self._failures_left_out += len(failed) - len(failures)
 
-    def report_left_out(self) -> None:
+    def close(self) -> None:
+        self._write_down_to(0)
+        self._report_left_out()
+
+    def _write_next(self) -> None:
+        """One call a turn of the loop: a whole batch at once would hold up every call in flight."""
+        self._write_down_to(max(len(self._unwritten) - 1, 0))
+        if self._unwritten:
+            asyncio.get_running_loop().call_soon(self._write_next)
+
+    def _write_down_to(self, left: int) -> None:
+        while len(self._unwritten) > left:
+            _log(self._unwritten.popleft())
+
+    def _report_left_out(self) -> None:
         if self._left_out:
             log.log(
                 logging.WARNING if self._failures_left_out else logging.INFO,

@@ -39,7 +39,7 @@ def logs_and_traces(flags: argparse.Namespace) -> Iterator[list[Sink]]:
     with contextlib.ExitStack() as closing:
         if flags.log_calls:
             call_log = CallLog(flags.log_calls)
-            closing.callback(call_log.report_left_out)
+            closing.callback(call_log.close)
             sinks.append(call_log.add)
         if _wants_traces():
             from agent_reach.sidecar.telemetry.traces import Traces  # only then is the SDK loaded

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 Sink = Callable[[list[CallRecord]], None]
 
 _FLUSH_SECONDS = 0.25
-_FLUSH_AT = 512  # while the records are still in the processor's cache
+_FLUSH_AT = 128  # a larger batch shows in the p99 of the calls that wait for it
 _CANCELLED = 499
 
 
