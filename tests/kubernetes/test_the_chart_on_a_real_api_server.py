@@ -176,7 +176,7 @@ def test_doctor_names_a_blocked_path(release, front, invoices):
 
 def test_the_notes_give_a_working_reachctl(release, invoices, tmp_path):
     listing, reading = re.findall(r"exec deploy/reach-control -- ([\w/. ]+)", release.installed.stdout)
-    [own_copy] = re.findall(r"reachctl --control .*", release.installed.stdout)
+    [own_copy] = re.findall(r"reachctl --control .* agents", release.installed.stdout)
     (tmp_path / "admin.token").write_text(release.control.exec(*shlex.split(reading)).stdout)
 
     inside = release.control.exec(*shlex.split(listing))
