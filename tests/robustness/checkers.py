@@ -81,11 +81,11 @@ def no_server_logged_a_traceback(history):
 
 
 def memory_levels_off(history):
-    """For long runs only: from the middle of the run to its end, no process grows by over 5%."""
+    """For long runs only: no process grows by over 5% in half the run, and still at that pace at its end."""
     for name, samples in history.memory.items():
-        middle, end = memory_at(samples, 0.5), memory_at(samples, 1)
-        if end > middle * (1 + MOST_GROWTH):
-            yield f"{name} grew from {middle:.1f} to {end:.1f} MB in the second half"
+        second, third, last = (memory_in(samples, quarter) for quarter in (2, 3, 4))
+        if last > second * (1 + MOST_GROWTH) and last > third * (1 + MOST_GROWTH / 2):
+            yield f"{name} held {second:.1f}, {third:.1f} and {last:.1f} MB in the last three quarters"
 
 
 def no_call_failed(history):
@@ -95,10 +95,9 @@ def no_call_failed(history):
             yield f"{call} failed"
 
 
-def memory_at(samples, share):
-    """The median of the tenth of the run that ends at `share`."""
-    end = max(round(len(samples) * share), 1)
-    return median(samples[max(end - len(samples) // 10 - 1, 0) : end])
+def memory_in(samples, quarter):
+    """The median of a whole quarter, since a sidecar's memory rises and falls between garbage collections."""
+    return median(samples[len(samples) * (quarter - 1) // 4 : len(samples) * quarter // 4 + 1])
 
 
 AT_REST = (no_acknowledged_registration_is_lost, routes_converge, all_counters_return_to_zero)

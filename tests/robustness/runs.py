@@ -60,10 +60,10 @@ def summary(history, seed):
         f"{len(history.faults)} faults",
         *_tally(fault.kind for fault in history.faults),
         f"{acknowledged} of {len(history.changes)} registrations and removals acknowledged",
-        "Resident MB at each quarter of the run",
+        "Resident MB in each quarter of the run",
     ]
     for name, samples in history.memory.items():
-        quarters = "".join(f"{checkers.memory_at(samples, quarter / 4):7.1f}" for quarter in (1, 2, 3, 4))
+        quarters = "".join(f"{checkers.memory_in(samples, quarter):7.1f}" for quarter in (1, 2, 3, 4))
         lines.append(f"  {name:10}{quarters}")
     return "\n".join([*lines, f"Seed {seed}; SOAK_SEED={seed} repeats it"])
 

@@ -34,7 +34,10 @@ def sound_history():
         faults=[Fault("freeze_sidecar", "host1", 0, 8), Fault("partition_sidecar", "host0", 0, 8)],
         routes={"edge": {"stays": "healthy"}, "host0": {"stays": "healthy"}},
         counters={"edge": {"queued_calls": 0}},
-        memory={"warms up, with one spike": [40 + n for n in range(20)] + [60] * 77 + [90, 60, 60]},
+        memory={
+            "warms up, with one spike": [40 + n for n in range(20)] + [60] * 77 + [90, 60, 60],
+            "fills its caches late": [60] * 55 + [64] * 45,
+        },
     )
 
 
@@ -56,7 +59,7 @@ DOCTORINGS = [
     ("routes_converge", lambda h: [routes.update(stays="suspect") for routes in h.routes.values()]),
     ("all_counters_return_to_zero", lambda h: h.counters["edge"].update(queued_calls=1)),
     ("no_server_logged_a_traceback", lambda h: h.tracebacks.update(control0="Traceback")),
-    ("memory_levels_off", lambda h: h.memory.update(edge=[60 + n / 10 for n in range(100)])),
+    ("memory_levels_off", lambda h: h.memory.update(edge=[60 + n / 14 for n in range(100)])),
 ]
 
 
