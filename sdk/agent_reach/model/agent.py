@@ -93,9 +93,7 @@ class Agent(Document, kw_only=True, frozen=True):
     name: Annotated[str, Meta(description="Shared by replicas; any script.")]
     endpoint: Annotated[
         str,
-        Meta(
-            description="Where its sidecar reaches it. The scheme picks the protocol. Listings omit a query."
-        ),
+        Meta(description="Where its sidecar reaches it. The scheme picks the protocol."),
     ]
     agent_id: Annotated[
         str,
@@ -141,9 +139,9 @@ class Agent(Document, kw_only=True, frozen=True):
 
     @property
     def public(self) -> Agent:
-        """What leaves its sidecar. An endpoint's query may hold a key, and nobody else needs it."""
+        """What leaves its sidecar. An endpoint's query may hold a key, but that of NATS only names a stream."""
         bare, asks, _ = self.endpoint.partition("?")
-        return structs.replace(self, endpoint=bare) if asks else self
+        return structs.replace(self, endpoint=bare) if asks and urlsplit(bare).scheme != "nats" else self
 
     def schema(self, declared: Schema | str | None) -> Schema | None:
         return self.schemas[declared] if isinstance(declared, str) else declared
