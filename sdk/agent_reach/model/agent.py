@@ -139,7 +139,7 @@ class Agent(Document, kw_only=True, frozen=True):
 
     @property
     def public(self) -> Agent:
-        """What leaves its sidecar. An endpoint's query may hold a key, but that of NATS only names a stream."""
+        """What leaves its sidecar. An endpoint's query may hold a key; NATS's only names a stream."""
         bare, asks, _ = self.endpoint.partition("?")
         return structs.replace(self, endpoint=bare) if asks and urlsplit(bare).scheme != "nats" else self
 
