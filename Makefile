@@ -48,7 +48,7 @@ test-observability: $(VENV)/.has-dev-tools ## Slow: watch a mesh with real Prome
 test-mcp: $(VENV)/.has-dev-tools ## Slow: run the MCP conformance suite against /mcp
 	$(BIN)/pytest -m slow tests/protocols/test_mcp_conformance.py $(ARGS)
 
-soak: $(VENV)/.has-dev-tools ## Slow: 100,000 calls under 320 faults, and outages; SOAK_SEED repeats a run
+soak: $(VENV)/.has-dev-tools ## Slow: over 100,000 calls under 680 faults, and outages; SOAK_SEED repeats a run
 	$(BIN)/pytest -m slow tests/robustness $(ARGS)
 
 lint: $(VENV)/.has-dev-tools ## Check style and types
