@@ -14,27 +14,18 @@ from pathlib import Path
 import pytest
 
 from tests.harness.etcd import free_ports
+from tests.harness.lifecycle import RunsInBlock
 from tests.harness.programs import TOOLS, program
 from tests.harness.waiting import wait_for
 
 
-class Broker:
+class Broker(RunsInBlock):
     """Keeps its folder and its port across restarts."""
 
     def __init__(self, folder):
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.processes = folder, []
         self.port, *self.other_ports = free_ports(3)
-
-    def __enter__(self):
-        try:
-            return self.start()
-        except BaseException:
-            self.kill()
-            raise
-
-    def __exit__(self, *_):
-        self.kill()
 
     def start(self):
         self.launch()

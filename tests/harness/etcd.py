@@ -2,7 +2,6 @@
 
 import contextlib
 import shutil
-import signal
 import socket
 import subprocess
 
@@ -10,6 +9,7 @@ import httpx
 import pytest
 
 from agent_reach.daemon.address import Address
+from tests.harness.lifecycle import OneProcess, RunsInBlock
 from tests.harness.programs import program
 from tests.harness.waiting import wait_for
 
@@ -20,7 +20,7 @@ def free_ports(count):
         return [listener.getsockname()[1] for listener in held]
 
 
-class Member:
+class Member(OneProcess):
     def __init__(self, data, client_port, peer_port, flags, tls):
         self.data, self.address = data, Address("127.0.0.1", client_port)
         self.url, self.peer_url = (
@@ -52,17 +52,6 @@ class Member:
     def is_leader(self):
         return "\netcd_server_is_leader 1" in self._get("/metrics")
 
-    def kill(self):
-        if self.process:
-            self.process.kill()
-            self.process.wait()
-
-    def freeze(self):
-        self.process.send_signal(signal.SIGSTOP)
-
-    def thaw(self):
-        self.process.send_signal(signal.SIGCONT)
-
     def _get(self, path):
         try:
             return httpx.get(self.url + path, timeout=1, trust_env=False, verify=self._tls or False).text
@@ -70,7 +59,7 @@ class Member:
             return ""
 
 
-class Etcd:
+class Etcd(RunsInBlock):
     """`with Etcd(folder, 3) as etcd:` gives a running cluster; `etcd.urls` is a value for --etcd."""
 
     def __init__(self, folder, size=1, *, flags=None, tls=None):
@@ -82,16 +71,6 @@ class Etcd:
         ]
         self.addresses = [member.address for member in self.members]
         self.urls = ",".join(member.url for member in self.members)
-
-    def __enter__(self):
-        try:
-            return self.start()
-        except BaseException:
-            self.kill()
-            raise
-
-    def __exit__(self, *_):
-        self.kill()
 
     def start(self):
         """Starts every member that is not running, on its old ports and data."""

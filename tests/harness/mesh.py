@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +14,7 @@ from agent_reach.daemon.data_folder import read_addresses
 from agent_reach.rpc.channel import CHANNEL_OPTIONS, fetch_root
 from agent_reach.rpc.token import Token
 from agent_reach.v1 import admin_pb2, admin_pb2_grpc
+from tests.harness.lifecycle import OneProcess
 from tests.harness.waiting import wait_for
 
 BIN = Path(sys.executable).parent
@@ -24,7 +24,7 @@ def clean_environment(**variables):
     return {name: value for name, value in os.environ.items() if not name.startswith("REACH_")} | variables
 
 
-class Server:
+class Server(OneProcess):
     """One of the two server programs. It keeps its folder and its ports across restarts."""
 
     program = ""
@@ -57,16 +57,6 @@ class Server:
     def stop(self):
         self.process.terminate()
         return self.process.wait(30)
-
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
-
-    def freeze(self):
-        self.process.send_signal(signal.SIGSTOP)
-
-    def thaw(self):
-        self.process.send_signal(signal.SIGCONT)
 
 
 class Control(Server):
