@@ -26,7 +26,9 @@ _PHRASES = {status.value: status.phrase.encode() for status in HTTPStatus}
 _STATUS_LINES = {
     status: b"HTTP/1.1 %d %b\r\n" % (status, _PHRASES.get(status, b"")) for status in range(1000)
 }
+_START_OF_ANY_REPLY = b"HTTP/1.1 "
 _MAX_PIPELINED = 16
+_MAX_PIPELINED_BYTES = 1 << 20
 _SWEEP_SECONDS = 5
 _IDLE_SWEEPS = 120
 _SLOW_REQUEST_SWEEPS = 12
@@ -81,8 +83,9 @@ class _Connection(MessageReader):
         self._request_headers: Headers = {}
         self._waiting: deque[tuple[Request | ReachError, bool]] = deque()
         self._writable: asyncio.Future[None] | None = None
-        self._refused = False
-        self._quiet_sweeps = 0
+        self._for_tunnel = b""
+        self._refused = self._half_closed = self._replying = False
+        self._waiting_bytes = self._sent_early = self._unsent = self._quiet_sweeps = 0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -101,27 +104,53 @@ class _Connection(MessageReader):
     def resume_writing(self) -> None:
         if self._writable and not self._writable.done():
             self._writable.set_result(None)
-        self._writable = None
+        self._writable, self._quiet_sweeps = None, 0
+
+    def eof_received(self) -> bool:
+        """A client may close its sending side and wait for its reply, as `nc` does. True stays open."""
+        if self._half_closed:
+            return True
+        if not self.transport.can_write_eof() or (self._replying and not self._waiting):
+            return False
+        if self._target and not self._refused:
+            self._refuse(InvalidRequest("The request ended before it was complete. Check its length."))
+        if self.task:
+            self._half_closed = True
+            self._probe(0.001)
+        return self._half_closed
+
+    def _probe(self, pause: float) -> None:
+        """Only a failed write tells a client that left from one that waits. So the reply begins early."""
+        if not self.transport.is_closing():
+            self._server.loop.call_later(pause, self._probe, min(4 * pause, _SWEEP_SECONDS))
+            if not self._replying and self._sent_early < len(_START_OF_ANY_REPLY):
+                self._sent_early += 1
+                self.transport.write(_START_OF_ANY_REPLY[self._sent_early - 1 : self._sent_early])
 
     def close_if_stalled(self) -> None:
-        if not self.task:
-            self._quiet_sweeps += 1
-            if self._quiet_sweeps > (_SLOW_REQUEST_SWEEPS if self.on_wire else _IDLE_SWEEPS):
-                self.transport.abort()
+        """Counts the time spent waiting for the client, either to send or to read."""
+        before, self._unsent = self._unsent, self.transport.get_write_buffer_size() if self._writable else 0
+        moving = self._unsent < before or (self.task and not self._writable)
+        self._quiet_sweeps = 0 if moving else self._quiet_sweeps + 1
+        arriving = (self.on_wire or self._target) and not (self.task or self._refused)
+        if self._quiet_sweeps > _IDLE_SWEEPS:
+            self.transport.abort()
+        elif arriving and self._quiet_sweeps > _SLOW_REQUEST_SWEEPS:
+            self._refuse(InvalidRequest("The request took over the limit of a minute to arrive.", status=408))
 
     def data_received(self, data: bytes) -> None:
-        if self._refused:
-            return
-        if not self.on_wire:
+        if not (self.on_wire or self._refused):
             self._quiet_sweeps = 0
-        try:
-            self.feed(data)
-        except httptools.HttpParserUpgrade as upgrade:
-            self._decline_upgrade(data[upgrade.args[0] :])
-        except httptools.HttpParserError as error:
-            self._refuse(InvalidRequest(f"The request is not valid HTTP/1.1: {error}."))
-        except ReachError as error:
-            self._refuse(error)
+        while not self._refused:
+            try:
+                self.feed(data)
+                return
+            except httptools.HttpParserUpgrade as upgrade:
+                data = self._decline_upgrade(data[upgrade.args[0] :])
+            except httptools.HttpParserError as error:
+                self._refuse(InvalidRequest(f"The request is not valid HTTP/1.1: {error}."))
+            except ReachError as error:
+                self._refuse(error)
 
     def on_url(self, piece: bytes) -> None:
         self._target += piece
@@ -143,24 +172,23 @@ class _Connection(MessageReader):
             and (b"connection" not in request.headers or parser.get_http_version() == "1.1"),
         )
 
-    def _decline_upgrade(self, rest: bytes) -> None:
+    def _decline_upgrade(self, rest: bytes) -> bytes:
         """Java's client offers HTTP/2 on every request, and llhttp then skips the body. So parse it again."""
         method, headers = self.parser.get_method(), self._request_headers
         if method == b"CONNECT":
-            self._refused = True  # whatever follows is not HTTP
+            self._refused, self._for_tunnel = True, rest  # whatever follows is not HTTP
+            self.transport.pause_reading()
             self._enqueue(Request(method, self._target, headers, b""), False)
-            return
-        lines = b"".join(b"%b: %b\r\n" % header for header in headers.items() if header[0] != b"upgrade")
-        head, self._target = b"%b %b HTTP/1.1\r\n%b\r\n" % (method, self._target, lines), b""
-        self.parser = httptools.HttpRequestParser(self)
-        self.data_received(head)
-        self._server.loop.call_soon(self._resume_after_upgrade, rest)
-        self.transport.pause_reading()
-
-    def _resume_after_upgrade(self, rest: bytes) -> None:
-        if not self.transport.is_closing():
-            self.transport.resume_reading()
-            self.data_received(rest)
+            return b""
+        lines = b"".join(
+            b"%b: %b\r\n" % (name, value)
+            for name, joined in headers.items()
+            if name not in (b"upgrade", b"expect")
+            for value in joined.split(b"\n")
+        )
+        start = b"%b %b HTTP/%b" % (method, self._target, self.parser.get_http_version().encode())
+        self.parser, self._target = httptools.HttpRequestParser(self), b""
+        return b"%b\r\n%b\r\n%b" % (start, lines, rest)
 
     def _refuse(self, error: ReachError) -> None:
         self._refused = True
@@ -172,8 +200,16 @@ class _Connection(MessageReader):
             self.task = self._server.loop.create_task(self._answer(request, keep_alive))
         else:
             self._waiting.append((request, keep_alive))
-            if len(self._waiting) >= _MAX_PIPELINED:
+            self._waiting_bytes += len(request.body) if isinstance(request, Request) else 0
+            if len(self._waiting) >= _MAX_PIPELINED or self._waiting_bytes > _MAX_PIPELINED_BYTES:
                 self.transport.pause_reading()
+
+    def _answer_next(self) -> None:
+        self._enqueue(*self._waiting.popleft())
+        if not self._waiting:
+            self._waiting_bytes = 0
+            if not (self._refused or self.transport.is_closing()):
+                self.transport.resume_reading()
 
     async def _answer(self, request: Request | ReachError, keep_alive: bool) -> None:
         try:
@@ -192,32 +228,44 @@ class _Connection(MessageReader):
             )
 
         if response.tunnel:
-            self.task = None
-            self.connection_lost(None)
-            response.tunnel(self.transport)
+            self._hand_over(response.tunnel)
             return
         keep_alive = keep_alive and not self._server.draining
         head = _STATUS_LINES[response.status] + response.head
         if not keep_alive:
             head += b"connection: close\r\n"
+        if self._sent_early:
+            head, self._sent_early = head[self._sent_early :], 0
+        self._replying = True
         head_only = isinstance(request, Request) and request.method == b"HEAD"
         if response.stream is None:
             self._send(head, response, head_only)
         elif head_only:
-            self.transport.write(head + b"\r\n")
             await response.stream.aclose()
+            if not self.transport.is_closing():
+                self.transport.write(head + b"\r\n")
         else:
             await self._send_stream(head, response.stream, chunked=keep_alive)
         if self._writable:
             await self._writable
 
-        self.task = None
-        if not keep_alive:
+        self.task, self._replying = None, False
+        if keep_alive and self._waiting:
+            self._answer_next()
+        elif not keep_alive or self._half_closed:
             self._hang_up()
-        elif self._waiting:
-            self._enqueue(*self._waiting.popleft())
-            if len(self._waiting) == _MAX_PIPELINED - 1:
-                self.transport.resume_reading()
+
+    def _hand_over(self, tunnel: Callable[[asyncio.Transport], None]) -> None:
+        transport, self.task = self.transport, None
+        if self in self._server.connections:
+            self.connection_lost(None)
+        if self._half_closed:
+            transport.close()  # the reply has begun here, so another server cannot give it
+        if not transport.is_closing():
+            transport.resume_reading()
+        tunnel(transport)
+        if self._for_tunnel and not transport.is_closing():
+            cast(asyncio.Protocol, transport.get_protocol()).data_received(self._for_tunnel)
 
     def _send(self, head: bytes, response: Response, head_only: bool) -> None:
         if self.transport.is_closing():
@@ -254,9 +302,10 @@ class _Connection(MessageReader):
             await stream.aclose()
 
     def _hang_up(self) -> None:
-        if self._refused and not self.transport.is_closing():
+        if self._refused and not (self._half_closed or self.transport.is_closing()):
             # Closing on a client that is still sending would reset it before it reads the refusal.
-            self.transport.write_eof()
+            if self.transport.can_write_eof():
+                self.transport.write_eof()
             self.transport.resume_reading()
             self._server.loop.call_later(_LINGER_SECONDS, self.transport.close)
         else:

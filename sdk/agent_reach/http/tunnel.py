@@ -76,7 +76,7 @@ async def open_tunnel(
         client.connection_made(transport)
         transport.set_protocol(client)
         if not request:
-            transport.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
+            client.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
         client.join(server)
         server.join(client)
         server.write(request)
