@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import inspect
 import logging
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, Callable, Generator, Mapping
+from contextlib import aclosing, closing
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from agent_reach._signature import Signature
 from agent_reach._values import encode
 from agent_reach._workers import Workers
 from agent_reach.errors import AgentError, Forbidden, InvalidRequest, NotFound, ReachError
-from agent_reach.http.events import USAGE_EVENT, Event
+from agent_reach.http.events import ERROR_EVENT, USAGE_EVENT, Event
 from agent_reach.http.message import EVENT_STREAM_HEADERS, PROBLEM_JSON, Request, Response
 from agent_reach.model.limits import MAX_BODY
 
@@ -21,7 +22,6 @@ log = logging.getLogger("agent_reach")
 
 _TEXT_HEADER = b"content-type: text/plain; charset=utf-8\r\n"
 _PROBLEM_HEADER = b"content-type: %b\r\n" % PROBLEM_JSON
-_NOTHING = object()
 
 
 class Handler:
@@ -76,26 +76,41 @@ class Dispatcher:
             if inspect.isawaitable(result):
                 result = await result
             if inspect.isgenerator(result):
-                result = self._workers.iterate(result)
+                return await _stream(self._workers.iterate(_encoded(result)), call)
             if inspect.isasyncgen(result):
-                events = _Events(result, call)
-                await events.begin()
-                return Response(200, head=EVENT_STREAM_HEADERS, stream=events)
+                return await _stream(_encoded_async(result), call)
             if isinstance(result, str) and result:  # an empty body would arrive as null
                 return Response(200, _within_limit(result.encode()), _TEXT_HEADER)
         return Response(200, _within_limit(encode(result)))
 
 
+def _encoded(items: Generator[Any, Any, Any]) -> Generator[bytes, None, None]:
+    with closing(items):
+        for item in items:
+            yield _event(item)
+
+
+async def _encoded_async(items: AsyncGenerator[Any, Any]) -> AsyncGenerator[bytes, None]:
+    async with aclosing(items):
+        async for item in items:
+            yield _event(item)
+
+
+def _event(item: object) -> bytes:
+    return Event(_within_limit(encode(item))).encode()
+
+
+async def _stream(events: AsyncGenerator[bytes, None], call: Call) -> Response:
+    """Runs up to the first event, so that a failure before it can still choose the status."""
+    return Response(200, head=EVENT_STREAM_HEADERS, stream=_Events(await anext(events, b""), events, call))
+
+
 class _Events:
-    """A generator's items as server-sent events."""
+    """A generator's events, and then those that tell of its tokens and its failure."""
 
-    def __init__(self, items: AsyncGenerator[Any, Any], call: Call) -> None:
-        self._items, self._call = items, call
-        self._first, self._ended = b"", False
-
-    async def begin(self) -> None:
-        """Runs up to the first item, so that a failure before it can still choose the status."""
-        self._first = await self._next_event()
+    def __init__(self, first: bytes, rest: AsyncGenerator[bytes, None], call: Call) -> None:
+        self._first, self._rest, self._call = first, rest, call
+        self._ended = False
 
     def __aiter__(self) -> _Events:
         return self
@@ -105,29 +120,20 @@ class _Events:
             raise StopAsyncIteration
         first, self._first, last = self._first, b"", b""
         try:
-            if event := first or await self._next_event():
+            if event := first or await anext(self._rest, b""):
                 return event
         except (Exception, SystemExit) as error:
             status, reply = _explain(error, self._call)
             detail = f"The stream failed: {reply.get('error') or reply.get('detail')}"
-            last = Event(
-                encode(AgentError(detail, status=status, reply=reply).to_problem()), b"error"
-            ).encode()
+            problem = AgentError(detail, status=status, reply=reply).to_problem()
+            last = Event(encode(problem), ERROR_EVENT).encode()
         self._ended = True
         # The headers are long gone when a stream's tokens are known.
         usage = self._call.usage
         return Event(encode({"usage": usage}), USAGE_EVENT).encode() + last if usage else last
 
     async def aclose(self) -> None:
-        await self._items.aclose()
-
-    async def _next_event(self) -> bytes:
-        item = await anext(self._items, _NOTHING)
-        try:
-            return b"" if item is _NOTHING else Event(_within_limit(encode(item))).encode()
-        except Exception:
-            await self.aclose()
-            raise
+        await self._rest.aclose()
 
 
 def _within_limit(body: bytes) -> bytes:

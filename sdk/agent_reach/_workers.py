@@ -17,12 +17,14 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
-Job = Callable[[], None]
+from agent_reach.http.chunks import Chunks
+
 Outcome = tuple[Any, BaseException | None]
+Job = tuple[Callable[[], Any], Callable[[Outcome], None]]  # the work, and who is told of its outcome
 
 _MAX_THREADS = 1024
 _MAX_IDLE = 64
-_END = object()
+_MAX_AHEAD = 64 * 1024
 
 
 class Workers(ThreadPoolExecutor):
@@ -34,6 +36,7 @@ class Workers(ThreadPoolExecutor):
         self._lock = threading.Lock()
         self._all_done = threading.Condition(self._lock)
         self._started = self._unfinished = 0
+        self._closing = False
         # These releases cannot start a thread once the main one has ended.
         if (3, 12) <= sys.version_info < (3, 12, 3):
             for _ in range(_MAX_IDLE):
@@ -41,48 +44,63 @@ class Workers(ThreadPoolExecutor):
 
     async def run(self, function: Callable[[], Any]) -> Any:
         """Like `asyncio.to_thread`, at about half the cost."""
-        outcome = asyncio.get_running_loop().create_future()
-        self._put(partial(contextvars.copy_context().run, _settle, outcome, function))
-        return _unwrap(await outcome)
+        return _unwrap(await self._begin(function))
 
-    async def iterate(self, generator: Generator[Any, Any, Any]) -> AsyncGenerator[Any, None]:
-        """Steps `generator` on demand, and on one thread, since what it holds open may be tied to that."""
-        wanted: SimpleQueue[asyncio.Future[Outcome] | None] = SimpleQueue()
+    async def iterate(self, pieces: Generator[bytes, None, None]) -> AsyncGenerator[bytes, None]:
+        """Steps `pieces` on one thread, since what it holds open may be tied to that.
 
-        def serve() -> None:
-            with contextlib.closing(generator):
-                while outcome := wanted.get():
-                    _settle(outcome, partial(next, generator, _END))
+        The thread runs a little ahead of the reader, so pieces that come fast are sent together.
+        """
+        loop = asyncio.get_running_loop()
+        taken: SimpleQueue[int | None] = SimpleQueue()  # sizes; None once the reader has left
+        chunks = Chunks(on_taken=taken.put, on_abandoned=partial(taken.put, None))
 
-        self.submit(contextvars.copy_context().run, serve)
-        try:
-            while True:
-                wanted.put(outcome := asyncio.get_running_loop().create_future())
-                if (item := _unwrap(await outcome)) is _END:
-                    return
-                yield item
-        finally:
-            wanted.put(None)
+        def produce() -> None:
+            ahead = 0
+            with contextlib.closing(pieces):
+                for piece in pieces:
+                    loop.call_soon_threadsafe(chunks.feed, piece)
+                    ahead += len(piece)
+                    while ahead > _MAX_AHEAD or not taken.empty():
+                        if (size := taken.get()) is None:
+                            return
+                        ahead -= size
+
+        produced = self._begin(produce)
+        produced.add_done_callback(lambda _: chunks.finish())
+        async with contextlib.aclosing(chunks):
+            async for piece in chunks:
+                yield piece
+        _unwrap(produced.result())
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         future: Future[Any] = Future()
 
-        def job() -> None:
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(function(*args, **kwargs))
-                except BaseException as error:
-                    future.set_exception(error)
+        def work() -> Any:
+            return function(*args, **kwargs) if future.set_running_or_notify_cancel() else None
 
-        self._put(job)
+        def report(outcome: Outcome) -> None:
+            value, error = outcome
+            if error is not None:
+                future.set_exception(error)
+            elif not future.cancelled():
+                future.set_result(value)
+
+        self._put((work, report))
         return future
 
     def close(self, grace: float) -> None:
         """Waits up to `grace` seconds for running jobs, then lets every thread go."""
         with self._lock:
+            self._closing = True
             self._all_done.wait_for(lambda: not self._unfinished, grace)
             for _ in range(self._started):
                 self._jobs.put(None)
+
+    def _begin(self, function: Callable[[], Any]) -> asyncio.Future[Outcome]:
+        outcome = asyncio.get_running_loop().create_future()
+        self._put((partial(contextvars.copy_context().run, function), partial(_report_to_loop, outcome)))
+        return outcome
 
     def _put(self, job: Job) -> None:
         with self._lock:
@@ -98,24 +116,31 @@ class Workers(ThreadPoolExecutor):
         self._started += 1
 
     def _work(self) -> None:
-        while job := self._jobs.get():
-            job()
-            del job  # or an idle thread would hold its last payload
-            with self._lock:
-                self._unfinished -= 1
-                if not self._unfinished:
-                    self._all_done.notify_all()
-                if self._started - self._unfinished > _MAX_IDLE:
-                    self._started -= 1
-                    return
+        # Each job is a call of its own, or an idle thread would hold its last payload.
+        while self._do(self._jobs.get()):
+            pass
+
+    def _do(self, job: Job | None) -> bool:
+        """Returns whether this thread is still wanted."""
+        if job is None:
+            return False
+        work, report = job
+        outcome: Outcome
+        try:
+            outcome = work(), None
+        except BaseException as error:
+            outcome = None, error
+        with self._lock:
+            self._unfinished -= 1
+            if self._closing:
+                self._all_done.notify_all()
+            if not (wanted := self._started - self._unfinished <= _MAX_IDLE):
+                self._started -= 1
+        report(outcome)  # last, or the loop that it wakes would wait for this thread to give up the GIL
+        return wanted
 
 
-def _settle(future: asyncio.Future[Outcome], function: Callable[[], Any]) -> None:
-    outcome: Outcome
-    try:
-        outcome = function(), None
-    except BaseException as error:
-        outcome = None, error
+def _report_to_loop(future: asyncio.Future[Outcome], outcome: Outcome) -> None:
     with contextlib.suppress(RuntimeError):  # the node has stopped, and its loop is closed
         future.get_loop().call_soon_threadsafe(_deliver, future, outcome)
 

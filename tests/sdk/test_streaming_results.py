@@ -1,10 +1,12 @@
 import asyncio
+import contextlib
 import itertools
 import threading
 
 import pytest
 
 from agent_reach import AgentError, AsyncReachClient, NotFound, ReachRequest, Refusal, current_call
+from agent_reach._workers import Workers
 from tests.harness.waiting import until, wait_for
 
 VALUES = ["两\n\n行", "123", {"id": 2**53 + 1}, None, ""]
@@ -66,6 +68,35 @@ def test_a_failure_is_raised_after_the_values_before_it(offer, node, client, sen
         with pytest.raises(AgentError) as failed:
             finish()
         assert failed.value.status == status
+
+
+def test_a_value_is_sent_as_it_was_when_it_was_yielded(offer, node, client):
+    def handler():
+        progress = {}
+        for progress["done"] in range(20_000):
+            yield progress
+
+    offer(handler)
+    assert [value["done"] for value in client.stream(node.name, "it")] == list(range(20_000))
+
+
+async def test_a_generator_runs_only_a_little_ahead_of_its_reader():
+    made, closed, workers = [], threading.Event(), Workers()
+
+    def pieces():
+        try:
+            while True:
+                made.append(piece := bytes(10_000))
+                yield piece
+        finally:
+            closed.set()
+
+    async with contextlib.aclosing(workers.iterate(pieces())) as stream:
+        taken = len(await anext(stream)) // 10_000
+        await until(lambda: len(made) >= taken + 7)
+    await until(closed.is_set)
+    assert len(made) == taken + 7
+    workers.close(0)
 
 
 def test_leaving_a_stream_closes_the_generator(offer, node, client):
