@@ -23,7 +23,7 @@ from tests.harness.otlp import OTLP_PROTOCOLS
 
 USUAL = ("calls", "registry", "overload")
 PROTOCOLS = ("rest", "grpc", "queues", "a2a", "mcp")
-CLIENTS = ("sdk",)
+CLIENTS = ("sdk", "operator")
 
 
 def positive(text: str) -> int:
@@ -43,6 +43,9 @@ def parse_options() -> argparse.Namespace:
     add("--rounds", type=positive, default=5, help="turns that each path gets in each case (default: 5)")
     add("--seconds", type=positive, default=2, help="the length of a turn (default: 2)")
     add("--traces", choices=OTLP_PROTOCOLS, help="in `calls`, the sidecars export every span this way")
+    add("--sizes", nargs="+", type=int, default=[1, 100, 1000], help="a protocol's payloads, in KB")
+    add("--content", choices=("text", "chinese", "records"), default="text", help="what fills them")
+    add("--rows", default="", help="only a protocol's rows with this in their name")
     return parser.parse_args()
 
 
