@@ -7,21 +7,23 @@ import sys
 import uuid
 from argparse import Namespace
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-import httpx
 import uvicorn
 from a2a.helpers import new_text_part
+from msgspec import Raw
+from msgspec.json import encode
 
 from benchmarks.processes import let_settle, listening
-from benchmarks.protocols.turns import Way, compare
+from benchmarks.protocols.rest_agent import rest_agent
+from benchmarks.protocols.turns import MARK, Client, Way, compare, envelope
 from tests.harness.etcd import free_ports
 from tests.harness.mesh import Mesh
 from tests.harness.programs import TOOLS
 from tests.protocols.a2a_peer import Executor, application
 
-TEXT = "refund invoice INV-7 " * 48
+_STREAM = "SendStreamingMessage"
 LITELLM = ("litellm[proxy]==1.108.22", "a2a-sdk==1.4.1")
 # With these it reads its own copies, and fetches nothing.
 LOCAL = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
@@ -32,33 +34,41 @@ def run(folder: Path, options: Namespace) -> None:
     direct, key = f"http://127.0.0.1:{agent_port}", f"sk-{secrets.token_hex()}"
     with ExitStack() as stack:
         stack.enter_context(listening([sys.executable, "-m", __spec__.name, str(agent_port)], agent_port))
-        mesh = stack.enter_context(Mesh(folder))
+        rest, mesh = (
+            f"http://127.0.0.1:{stack.enter_context(rest_agent())}",
+            stack.enter_context(Mesh(folder)),
+        )
         near, far = mesh.add_sidecar(), mesh.add_sidecar()
-        far.register(name="echo", endpoint=f"a2a+{direct}")
+        for name, endpoint in {"rest": rest, "streaming": f"{rest}/stream", "echo": f"a2a+{direct}"}.items():
+            far.register(name=name, endpoint=endpoint)
         near.wait_for_agent("echo")
-        gateway = stack.enter_context(_litellm(folder, gateway_port, direct, key))
-        for pid in (mesh.controls[0].process.pid, gateway):
-            let_settle(pid)
-        headers = {"a2a-version": "1.0", "authorization": f"Bearer {key}"}
-        http = stack.enter_context(httpx.Client(headers=headers, trust_env=False, timeout=60))
-        sidecars = (near.process.pid, far.process.pid)
+        let_settle(mesh.controls[0].process.pid)
+        ports, pids = (agent_port, near.http.base_url.port, gateway_port), (near.process.pid, far.process.pid)
+        agent, local, litellm = (stack.enter_context(closing(Client(port))) for port in ports)
 
-        def posts(url: str, body: Callable[[], dict] = _message) -> Callable[[], str]:
-            return lambda: http.post(url, json=body()).text
+        def sends(client: Client, path: str, method: str = "SendMessage") -> Callable[[bytes], bytes]:
+            headers = {"a2a-version": "1.0", "authorization": f"Bearer {key}"}
+            return lambda order: client.ask(path, _request(method, order), headers)
 
         ways = {
-            "direct": Way(posts(f"{direct}/rpc")),
-            "/v1/send": Way(posts(f"{near.url}/v1/send", lambda: {"agent": "echo", "query": TEXT}), sidecars),
-            "/a2a": Way(posts(f"{near.url}/a2a/echo"), sidecars),
-            "LiteLLM": Way(posts(f"http://127.0.0.1:{gateway_port}/a2a/echo"), [gateway]),
+            "direct": Way(sends(agent, "/rpc")),
+            "/v1/send": Way(lambda order: local.ask("/v1/send", envelope(order, agent="echo")), pids),
+            "/a2a": Way(sends(local, "/a2a/echo"), pids),
+            "REST agent, /a2a": Way(sends(local, "/a2a/rest"), pids),
+            "ten events, direct": Way(sends(agent, "/rpc", _STREAM)),
+            "ten events, /a2a": Way(sends(local, "/a2a/echo", _STREAM), pids),
+            "stream, REST agent, /a2a": Way(sends(local, "/a2a/streaming", _STREAM), pids),
         }
-        cpu = compare("A2A 1.0", ways, TEXT.upper(), options)
-    print(f"/a2a costs {cpu['/a2a'] / cpu['LiteLLM']:.3f} of LiteLLM's CPU.")
+        if options.rows in "LiteLLM":
+            let_settle(gateway := stack.enter_context(_litellm(folder, gateway_port, direct, key)))
+            ways["LiteLLM"] = Way(sends(litellm, "/a2a/echo"), [gateway])
+        compare("A2A 1.0", ways, options)
 
 
-def _message() -> dict:
-    message = {"messageId": uuid.uuid4().hex, "role": "ROLE_USER", "parts": [{"text": TEXT}]}
-    return {"jsonrpc": "2.0", "id": "1", "method": "SendMessage", "params": {"message": message}}
+def _request(method: str, order: bytes) -> bytes:
+    message = {"messageId": uuid.uuid4().hex, "role": "ROLE_USER", "parts": [{"data": Raw(order)}]}
+    params = {"message": message, "metadata": {"tenth": len(order) // 10} if method == _STREAM else {}}
+    return encode({"jsonrpc": "2.0", "id": "1", "method": method, "params": params})
 
 
 @contextmanager
@@ -79,11 +89,16 @@ def _litellm(folder: Path, port: int, agent_url: str, key: str) -> Iterator[int]
         yield pid
 
 
-async def _shout(context, task) -> None:
-    await task.add_artifact([new_text_part(context.get_user_input().upper())])
+async def _echo(context, task) -> None:
+    """A stream has ten events at any size, since the SDK needs minutes for ten thousand."""
+    if tenth := int(context.metadata.get("tenth", 0)):
+        for _ in range(10):
+            await task.add_artifact([new_text_part(MARK.ljust(tenth))])
+    else:
+        await task.add_artifact(list(context.message.parts))
     await task.complete()
 
 
 if __name__ == "__main__":
-    app = application(Executor(_shout), url=f"http://127.0.0.1:{sys.argv[1]}/rpc")
+    app = application(Executor(_echo), url=f"http://127.0.0.1:{sys.argv[1]}/rpc")
     uvicorn.run(app, host="127.0.0.1", port=int(sys.argv[1]), log_level="error")

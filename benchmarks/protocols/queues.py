@@ -2,29 +2,27 @@
 
 import asyncio
 import functools
-import json
 import subprocess
 import sys
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing
 from pathlib import Path
 
 import aio_pika
 import nats
 
 from agent_reach import AgentNode
-from agent_reach.client import ReachClient
 from benchmarks.load import BenchmarkFailed
 from benchmarks.processes import let_settle
-from benchmarks.protocols.turns import Way, compare
+from benchmarks.protocols.turns import Client, Way, compare
 from tests.harness.brokers import Nats, RabbitMq
 from tests.harness.mesh import Mesh, Sidecar
 
-PAYLOAD = {"text": "refund invoice INV-7 " * 48}
+ECHO = {"name": "echo", "description": "Repeat the order"}
 REPLY_TO = "reach-reply-to"
 
-Call = Callable[[], Awaitable[object]]
+Call = Callable[[bytes], Awaitable[bytes]]
 
 
 def run(folder: Path, options: Namespace) -> None:
@@ -36,7 +34,7 @@ def run(folder: Path, options: Namespace) -> None:
                 if not consumers.stdout.readline():
                     raise BenchmarkFailed("The consumers did not start.")
                 for kind, endpoint in _endpoints(bus.url, rabbit.url, "plain").items():
-                    far.register(name=f"plain-{kind}", endpoint=endpoint)
+                    far.register(name=f"plain-{kind}", endpoint=endpoint, capabilities=[ECHO])
                 let_settle(mesh.controls[0].process.pid)
                 _measure(bus.url, rabbit.url, near, far, options)
             finally:
@@ -52,39 +50,39 @@ def _endpoints(bus: str, rabbit: str, name: str) -> dict[str, str]:
 
 
 def _measure(bus: str, rabbit: str, near: Sidecar, far: Sidecar, options: Namespace) -> None:
-    ways, stack, client = {}, AsyncExitStack(), ReachClient(near.url)
-    with asyncio.Runner() as runner:
+    ways, stack = {}, AsyncExitStack()
+    with asyncio.Runner() as runner, closing(Client(near.http.base_url.port)) as client:
         wait = runner.get_loop().run_until_complete
         for kind, direct in wait(_direct_calls(stack, bus, rabbit)).items():
-            ways[f"{kind}, direct"] = Way(lambda direct=direct: wait(direct()))
+            ways[f"{kind}, direct"] = Way(lambda order, direct=direct: wait(direct(order)))
             for consumer in ("plain", "sdk"):
                 near.wait_for_agent(agent := f"{consumer}-{kind}")
-                call = functools.partial(client.call, agent=agent, payload=PAYLOAD)
+                call = functools.partial(client.ask, f"/v1/call/{agent}/echo")
                 ways[f"{kind}, {consumer} consumer"] = Way(call, [near.process.pid, far.process.pid])
-        compare("Queues", ways, PAYLOAD["text"], options)
+        compare("Queues", ways, options)
         wait(stack.aclose())
 
 
 async def _direct_calls(stack: AsyncExitStack, bus: str, rabbit: str) -> dict[str, Call]:
     """The call is confirmed and stored where the broker can, and the reply is not."""
-    body, replies = json.dumps(PAYLOAD).encode(), asyncio.Queue()
+    replies = asyncio.Queue()
     client = await stack.enter_async_context(await nats.connect(bus))
     inbox = await client.subscribe(client.new_inbox())
     channel = await (await stack.enter_async_context(await aio_pika.connect(rabbit))).channel()
     queue = await channel.declare_queue(exclusive=True)
     await queue.consume(replies.put, no_ack=True)
 
-    async def core() -> object:
-        return json.loads((await client.request("plain", body, timeout=10)).data)
+    async def core(body: bytes) -> bytes:
+        return (await client.request("plain", body, timeout=10)).data
 
-    async def jetstream() -> object:
+    async def jetstream(body: bytes) -> bytes:
         await client.jetstream().publish("stored.plain", body, headers={REPLY_TO: inbox.subject})
-        return json.loads((await inbox.next_msg(10)).data)
+        return (await inbox.next_msg(10)).data
 
-    async def amqp() -> object:
+    async def amqp(body: bytes) -> bytes:
         message = aio_pika.Message(body, reply_to=queue.name, delivery_mode=aio_pika.DeliveryMode.PERSISTENT)
         await channel.default_exchange.publish(message, "plain")
-        return json.loads((await replies.get()).body)
+        return (await replies.get()).body
 
     return {"nats": core, "jetstream": jetstream, "amqp": amqp}
 
@@ -111,14 +109,14 @@ async def _consume_plainly(bus: str, rabbit: str) -> None:
     await asyncio.Event().wait()
 
 
-async def _echo(text: str) -> dict:
-    return {"text": text}
+async def _echo(**order: object) -> dict:
+    return order
 
 
 if __name__ == "__main__":
     bus_url, rabbit_url, sidecar_url = sys.argv[1:]
     for kind, endpoint in _endpoints(bus_url, rabbit_url, "sdk").items():
         node = AgentNode(f"sdk-{kind}", endpoint=endpoint, gateway_url=sidecar_url)
-        node.capability("echo", "Echo the text")(_echo)
+        node.capability(**ECHO)(_echo)
         node.start()
     asyncio.run(_consume_plainly(bus_url, rabbit_url))

@@ -1,73 +1,82 @@
 """Each way of calling a REST agent through two sidecars, beside a direct call to the same agent.
 
-One client sends a 1 KB order at a time, and checks that it came back. CPU is the user and system time of
-the two sidecars and the control plane. A task's time runs from starting it to having its result.
+CPU is that of the two sidecars and the control plane. A task's time runs from starting it to having its
+result. A nested call is two calls: the second is charged to the root's account, at the other sidecar.
 """
 
-import http.client
+import itertools
 import json
 import uuid
 from argparse import Namespace
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any
 
-from benchmarks.backend import echo_backend
-from benchmarks.load import BenchmarkFailed
 from benchmarks.processes import let_settle
-from benchmarks.protocols.turns import Way, compare
-from benchmarks.workload import AGENT, CAPABILITY, SMALL, agent_document
+from benchmarks.protocols.rest_agent import rest_agent
+from benchmarks.protocols.turns import STREAM, Client, Way, compare, envelope
+from benchmarks.workload import AGENT, CAPABILITY, agent_document
 from tests.harness.mesh import Mesh
 
-_ORDER = json.loads(SMALL)
-_ENVELOPE = json.dumps({"agent": AGENT, "capability": CAPABILITY, "payload": _ORDER}).encode()
-
-
-class _Client(http.client.HTTPConnection):
-    def ask(self, target: str, body: bytes | None = None, **headers: str) -> Any:
-        self.request("POST" if body else "GET", target, body, {"content-type": "application/json", **headers})
-        response = self.getresponse()
-        text = response.read()
-        if response.status not in (200, 202):
-            raise BenchmarkFailed(f"{target} answered {response.status}: {text[:500]!r}")
-        return json.loads(text)
+_CALL = f"/v1/call/{AGENT}/{CAPABILITY}"
+_WORDS = "place an order"
 
 
 def run(folder: Path, options: Namespace) -> None:
-    with echo_backend() as port, Mesh(folder) as mesh:
+    with ExitStack() as stack:
+        mesh = stack.enter_context(Mesh(folder))
         caller, host = mesh.add_sidecar(namespace="shop"), mesh.add_sidecar(namespace="shop")
-        endpoint = f"http://127.0.0.1:{port}/invoke"
-        templated = agent_document(endpoint, "templated")
-        templated["capabilities"][0]["http"] = {"path": "/{order_id}?currency={currency}"}
-        for document in (agent_document(endpoint), templated):
-            host.register(**document)
-            caller.wait_for_agent(document["name"])
+        port = stack.enter_context(rest_agent(f"{host.url}/v1/call/inner/echo"))
+        url = f"http://127.0.0.1:{port}"
+        host.register(**agent_document(url))
+        for sidecar, name, path, more in [
+            (host, "templated", "/", {"http": {"path": "/{order_id}?currency={currency}"}}),
+            (host, "streaming", "/stream", {}),
+            (host, "outer", "/relay", {}),
+            (caller, "inner", "/", {}),
+        ]:
+            document = agent_document(url + path, name)
+            # Out of the way of the query, which an unsafe capability must win clearly.
+            document["capabilities"][0] |= {"name": "echo", "description": "Repeat the text"} | more
+            sidecar.register(**document)
+        caller.wait_for_agent("outer")
+        host.wait_for_agent("inner")
         let_settle(mesh.controls[0].process.pid)
         pids = [server.process.pid for server in mesh.sidecars + mesh.controls]
+        agent, sidecar = (stack.enter_context(closing(Client(n))) for n in (port, caller.http.base_url.port))
+        ways = {name: Way(call, pids) for name, call in _ways(sidecar).items()}
+        direct = {
+            "direct": Way(lambda order: agent.ask("/", order)),
+            "stream, direct": Way(lambda order: agent.ask("/stream", order)),
+        }
+        compare("REST", direct | ways, options)
 
-        with (
-            closing(_Client("127.0.0.1", port)) as agent,
-            closing(_Client("127.0.0.1", caller.http.base_url.port)) as sidecar,
-        ):
-            ways = {name: Way(call, pids) for name, call in _ways(agent, sidecar).items()}
-            compare("REST", ways, _ORDER["lines"][-1]["sku"], options)
 
+def _ways(sidecar: Client) -> dict[str, Callable[[bytes], bytes]]:
+    numbers, repeated = itertools.count(), uuid.uuid4().hex
 
-def _ways(agent: _Client, sidecar: _Client) -> dict[str, Callable[[], Any]]:
-    def keyed() -> Any:
-        return sidecar.ask("/v1/send", _ENVELOPE, **{"idempotency-key": uuid.uuid4().hex})["result"]
+    def send(order: bytes, agent: str = AGENT, headers: dict[str, str] | None = None) -> bytes:
+        return sidecar.ask("/v1/send", envelope(order, agent=agent), headers)
 
-    def task() -> Any:
-        started = sidecar.ask("/v1/tasks", _ENVELOPE)
-        return sidecar.ask(f"/v1/tasks/{started['id']}?wait=30").get("reply", {}).get("result")
+    def task(order: bytes) -> bytes:
+        started = sidecar.ask("/v1/tasks", envelope(order, agent=AGENT))
+        return sidecar.ask(f"/v1/tasks/{json.loads(started)['id']}?wait=30")
 
     return {
-        "direct": lambda: agent.ask("/invoke", SMALL),
-        "/v1/call": lambda: sidecar.ask(f"/v1/call/{AGENT}/{CAPABILITY}", SMALL),
-        "/v1/call, with a template": lambda: sidecar.ask(f"/v1/call/templated/{CAPABILITY}", SMALL),
-        "/v1/send": lambda: sidecar.ask("/v1/send", _ENVELOPE)["result"],
-        "HTTP_PROXY": lambda: sidecar.ask(f"http://{AGENT}.reach/{CAPABILITY}", SMALL),
-        "/v1/send, with a key": keyed,
+        "/v1/call": lambda order: sidecar.ask(_CALL, order),
+        "/v1/call, with a template": lambda order: sidecar.ask("/v1/call/templated/echo", order),
+        "/v1/send": send,
+        "HTTP_PROXY": lambda order: sidecar.ask(f"http://{AGENT}.reach/{CAPABILITY}", order),
+        "nested": lambda order: sidecar.ask("/v1/call/outer/echo", order),
+        "in words, cached": lambda order: sidecar.ask("/v1/send", envelope(order, query=_WORDS)),
+        "in words, new": lambda order: sidecar.ask(
+            "/v1/send", envelope(order, query=f"{_WORDS} {next(numbers)}")
+        ),
+        "with a key": lambda order: send(order, headers={"idempotency-key": uuid.uuid4().hex}),
+        "with a key, replayed": lambda order: send(
+            order, headers={"idempotency-key": f"{repeated}{len(order)}"}
+        ),
         "/v1/tasks": task,
+        "stream, /v1/send": lambda order: send(order, "streaming", STREAM),
+        "stream, collected": lambda order: send(order, "streaming"),
     }
