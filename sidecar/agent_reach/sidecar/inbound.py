@@ -51,7 +51,7 @@ class Inbound:
         """Runs one call from a sidecar that the link has authenticated, and always answers it."""
         arrived = time.monotonic()
         # The caller enforces its own deadline. This one bounds work that goes on without it.
-        slot = self._timers.add(arrived + call.chain_left, execution, Execution.expire)
+        self._timers.add(arrived + call.chain_left, execution, Execution.expire)
         try:
             reply = await self._run(peer, call, execution, arrived)
         except ReachError as error:
@@ -67,7 +67,7 @@ class Inbound:
                 ReachError("An internal error in the agent's sidecar; see its log.", outcome="unknown")
             )
         finally:
-            slot.pop(execution, None)
+            self._timers.call_off(execution)
         execution.finish(reply)
 
     async def fetch(self, peer: SidecarIdentity, fetch: Fetch, execution: Execution) -> None:

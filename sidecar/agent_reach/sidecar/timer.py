@@ -1,42 +1,48 @@
 """Deadlines that cost next to nothing when, as nearly always, they do not fire.
 
-Deadlines that fall in the same 10 ms share one of the event loop's timers.
+They share one of the event loop's timers, which is set for the earliest.
 """
 
 from __future__ import annotations
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-Slot = dict[Any, Callable[[Any], object]]
 
-_TICKS_A_SECOND = 100
+_SLACK_SECONDS = 0.01  # lets deadlines that are close together be found in one search
 
 
 class Timers:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._slots: dict[int, Slot] = {}
+        self._pending: dict[Any, tuple[float, Callable[[Any], object]]] = {}
+        self._earliest = math.inf
+        self._timer: asyncio.TimerHandle | None = None
 
-    def add(self, deadline: float, subject: T, action: Callable[[T], object]) -> Slot:
-        """Calls `action(subject)` just after `deadline`, in `time.monotonic` seconds.
+    def add(self, deadline: float, subject: T, action: Callable[[T], object]) -> None:
+        """Calls `action(subject)` just after `deadline`, in `time.monotonic` seconds."""
+        self._pending[subject] = deadline, action
+        if deadline < self._earliest:
+            self._wake_for(deadline)
 
-        To call it off, pop `subject` from the slot that is returned.
-        """
-        tick = int(deadline * _TICKS_A_SECOND) + 1
-        slot = self._slots.get(tick)
-        if slot is None:
-            slot = self._slots[tick] = {}
-            # The extra millisecond covers the loop's coarser clock.
-            self._loop.call_later(tick / _TICKS_A_SECOND - time.monotonic() + 0.001, self._fire, tick)
-        slot[subject] = action
-        return slot
+    def call_off(self, subject: object) -> None:
+        self._pending.pop(subject, None)
 
-    def _fire(self, tick: int) -> None:
-        slot = self._slots.pop(tick)
-        while slot:
-            subject, action = slot.popitem()
-            action(subject)
+    def _wake_for(self, deadline: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._earliest = deadline
+        self._timer = self._loop.call_later(deadline + _SLACK_SECONDS - time.monotonic(), self._fire)
+
+    def _fire(self) -> None:
+        now, self._earliest = time.monotonic(), math.inf
+        for subject, (deadline, action) in list(self._pending.items()):
+            if deadline <= now and subject in self._pending:
+                del self._pending[subject]
+                action(subject)
+        if self._pending:
+            self._wake_for(min(deadline for deadline, _ in self._pending.values()))

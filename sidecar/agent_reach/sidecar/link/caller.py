@@ -96,7 +96,7 @@ class Caller:
         self.last_id = call_id = self.last_id + 1
         reply: asyncio.Future[Reply] = self._loop.create_future()
         self._waiting[call_id] = reply
-        slot = self._timers.add(deadline, reply, _expire)
+        self._timers.add(deadline, reply, _expire)
         self.send(call_id, message, size)
         try:
             return await reply
@@ -109,7 +109,7 @@ class Caller:
             raise
         finally:
             self._delegating.discard(call_id)
-            slot.pop(reply, None)
+            self._timers.call_off(reply)
             del reply  # its error refers to this frame, and that cycle would keep the payload
 
     def cancel(self, call_id: int) -> None:
