@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import gc
 import itertools
 import logging
 import socket
@@ -16,6 +15,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from agent_reach.daemon.address import Address
+from agent_reach.daemon.heap import return_freed_memory
 from agent_reach.errors import Unavailable
 from agent_reach.model.names import SidecarIdentity
 from agent_reach.sidecar.accounts import Accounts
@@ -230,4 +230,4 @@ class Core:
                 self.tally.forget_departed(
                     lambda namespace, name: namespace in self.table.by_name.get(name, ())
                 )
-                gc.collect()  # broken links leave cycles: too few to set off a collection, but large
+                return_freed_memory()
