@@ -32,10 +32,10 @@ def too_deep() -> TooLarge:
 
 def check_json_depth(text: bytes, *, wrapping: int = 0) -> None:
     """Refuses deep JSON before a recursive parser sees it. `wrapping` levels do not count."""
+    if _count_up_to_the_limit(text, b"[") + _count_up_to_the_limit(text, b"{") <= MAX_JSON_DEPTH:
+        return
     unescaped = _ESCAPE.sub(b"", text) if b"\\" in text else text
     structure = unescaped.translate(_ONE_KIND_OF_BRACKET, _NOT_STRUCTURE)
-    if structure.count(b"[") <= MAX_JSON_DEPTH:
-        return
     brackets = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
     # Most brackets close at once. Taking those out a level at a time leaves few to walk.
     peeled = brackets.replace(b"[]", b"").replace(b"[]", b"").replace(b"[]", b"")
@@ -43,3 +43,8 @@ def check_json_depth(text: bytes, *, wrapping: int = 0) -> None:
         return
     if MAX_JSON_DEPTH + wrapping + 1 in accumulate(map(_STEP.__getitem__, brackets)):
         raise too_deep()
+
+
+def _count_up_to_the_limit(text: bytes, byte: bytes) -> int:
+    """`replace` skips from one to the next with memchr, where `count` looks at every byte."""
+    return len(text) - len(text.replace(byte, b"", MAX_JSON_DEPTH + 1))

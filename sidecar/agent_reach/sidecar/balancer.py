@@ -16,6 +16,8 @@ BUSY_LOAD = 0.7
 
 def pick(instances: list[Instance], tried: Collection[Instance], now: float) -> Instance | None:
     """None when every breaker is open."""
+    if len(instances) == 1:
+        return instances[0] if instances[0].breaker.allows(now) else None
     pool = [instance for instance in instances if instance.breaker.allows(now)]
     if len(pool) > 1:
         pool = _preferred(pool, tried, now)

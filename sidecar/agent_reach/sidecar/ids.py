@@ -2,16 +2,16 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from itertools import chain
 
 
-def _ids() -> Iterator[str]:
-    while True:
-        yield from os.urandom(4096).hex(" ", 16).split()
+def _many_ids() -> list[str]:
+    return os.urandom(4096).hex(" ", 16).split(" ")
 
 
 # 128 unguessable bits as hex, which is also the form of a W3C trace id. For the event loop's thread only.
-new_id: Callable[[], str] = _ids().__next__
+new_id: Callable[[], str] = chain.from_iterable(iter(_many_ids, None)).__next__
 
 
 def digest(*names: str) -> str:

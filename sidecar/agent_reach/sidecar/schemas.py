@@ -40,7 +40,11 @@ class Validator:
             # The other formats stay what the draft makes them: annotations.
             others = set(jsonschema_rs.known_formats(jsonschema_rs.Draft202012)) - set(_DATE_FORMATS)
             self._options |= {"validate_formats": True, "formats": dict.fromkeys(others, lambda _: True)}
-        self.compiled = jsonschema_rs.validator_for(self.schema, **self._options)
+        self.for_text = jsonschema_rs.JsonTextValidator(self.schema, **self._options)
+
+    @functools.cached_property
+    def for_values(self) -> jsonschema_rs.Validator:
+        return jsonschema_rs.validator_for(self.schema, **self._options)
 
     def compile_at(self, pointer: str) -> jsonschema_rs.Validator:
         registry = jsonschema_rs.Registry([(_URI, self.schema)], retriever=_refuse_to_fetch)
@@ -51,11 +55,13 @@ class Validator:
 
 
 def find_mismatch(text: bytes, validator: Validator) -> Mismatch | None:
-    compiled = validator.compiled
     try:
-        value = _decode(text.removeprefix(codecs.BOM_UTF8))
-        if not compiled.is_valid(value):  # quicker, as it keeps no track of where it is
-            compiled.validate(value)
+        if validator.for_text.is_valid(text):  # builds no Python objects, and keeps no track of where it is
+            return None
+    except ValueError:
+        pass  # not JSON, or nested right to the mesh's limit, which is one level past the library's
+    try:
+        validator.for_values.validate(_decode(text.removeprefix(codecs.BOM_UTF8)))
     except jsonschema_rs.ValidationError as error:
         path = list(error.instance_path)
         if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Required):

@@ -14,14 +14,6 @@ from agent_reach.sidecar.link.execution import Execution
 from agent_reach.sidecar.link.messages import Call, Delegating
 
 _TRANSIT_SECONDS = 0.05
-_HEADERS = (
-    "%s"
-    "idempotency-key: %s\r\n"
-    "reach-context: %s\r\n"
-    "baggage: reach-context=%s\r\n"
-    "reach-timeout-ms: %d\r\n"
-    "traceparent: 00-%s-%.16s-%s\r\n"
-)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -66,12 +58,14 @@ class Visit:
     def header_lines(self) -> bytes:
         """What every agent is told of its call, whatever the protocol."""
         call, handle = self.call, self.handle
-        milliseconds = (self.deadline - time.monotonic()) * 1000
-        key = call.idempotency_key or call.message_id
-        names = _name_lines(call.capability, self.caller, call.caller_namespace)
-        attempt = call.attempt_id or call.message_id
+        span = (call.attempt_id or call.message_id)[:16]
         return (
-            _HEADERS % (names, key, handle, handle, milliseconds, call.trace_id, attempt, call.trace_flags)
+            f"{_name_lines(call.capability, self.caller, call.caller_namespace)}"
+            f"idempotency-key: {call.idempotency_key or call.message_id}\r\n"
+            f"reach-context: {handle}\r\n"
+            f"baggage: reach-context={handle}\r\n"
+            f"reach-timeout-ms: {int((self.deadline - time.monotonic()) * 1000)}\r\n"
+            f"traceparent: 00-{call.trace_id}-{span}-{call.trace_flags}\r\n"
         ).encode()
 
     def headers(self) -> dict[str, str]:
