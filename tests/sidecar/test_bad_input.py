@@ -38,8 +38,9 @@ def test_a_bad_request_is_told_why_and_disturbs_nothing(pair, body, status, name
     assert len(agent.requests) == 1
 
 
-def test_nesting_up_to_the_limit_is_delivered(pair):
-    pair.host("a")
+@pytest.mark.parametrize("capability", [{}, {"input_schema": {"type": "array"}}])
+def test_nesting_up_to_the_limit_is_delivered(pair, capability):
+    pair.host("a", capability=capability)
     for depth, status in ((128, 200), (129, 413)):
         nested = b"[" * depth + b'"[[[\\"["' + b"]" * depth
         assert (
@@ -160,3 +161,19 @@ def test_a_payload_of_very_many_values_is_checked_and_redacted_like_any_other(pa
     assert result == {"rows": [{"n": n} for n in range(60_000)]}
     refused = pair.near.send(agent="a", payload={"rows": [*rows, {}]})
     assert problem(refused, 422, "invalid_payload")["field"] == "rows.60000.n"
+
+
+def test_a_result_that_outgrows_the_limit_as_json_is_refused_and_breaks_no_link(pair):
+    text = b"\1" * (3 << 20)
+    pair.host("a", lambda call: call.reply(text), capability={"output_schema": {"type": "string"}})
+    assert "16 MiB" in problem(pair.near.send(agent="a"), 502, "invalid_response", "finished")["detail"]
+
+
+def test_an_event_that_outgrows_the_limit_is_refused_and_breaks_no_link(pair):
+    def streams(call):
+        call.start_stream()
+        call.wfile.write(b"data\n" * 2_800_000 + b"\n")
+
+    pair.policy(redact=["secret"])
+    pair.host("a", streams)
+    assert "16 MiB" in problem(pair.near.send(agent="a"), 502, "invalid_response", "unknown")["detail"]

@@ -155,3 +155,8 @@ def test_no_cut_gives_a_result(value, wrapper, indent):
 def test_two_objects_give_a_result_only_if_they_are_equal(first, second, wrapper):
     reply = json.dumps(first).join(wrapper) + "\nOr: " + json.dumps(second)
     assert parsed(reply).startswith("!") == (first != second)
+
+
+@pytest.mark.parametrize("name", [b"punycode", b"-IDNA"])
+def test_a_codec_for_host_names_is_no_charset(name):
+    assert parsed("xn--bcher-kva", {"type": "string"}, b"text/plain; charset=" + name) == '"xn--bcher-kva"'

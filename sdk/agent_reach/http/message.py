@@ -25,7 +25,8 @@ EVENT_STREAM_HEADERS = b"content-type: text/event-stream\r\ncache-control: no-ca
 
 _HEADER_NAME = re.compile(rb"[\w!#$%&'*+.^`|~-]+")
 _NOT_IN_VALUE = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
-_CHARSET = re.compile(rb'charset="?([\w.:-]+)', re.IGNORECASE)
+# Python's codecs for host names are no charsets, and take quadratic time.
+_CHARSET = re.compile(rb'charset="?(?![\w.:-]{0,40}(?:punycode|idna))([\w.:-]{1,40})', re.IGNORECASE)
 
 
 class Stream(Protocol):

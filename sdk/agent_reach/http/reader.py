@@ -25,6 +25,7 @@ class MessageReader(asyncio.Protocol):
         self._read_size = 0
         # Bytes in reads that lay wholly inside the current message.
         self.on_wire = 0
+        self._body_size = self._since_body = 0
 
     def feed(self, data: bytes) -> None:
         """Raises `TooLarge` past a limit, or httptools' error for what is not HTTP."""
@@ -39,6 +40,17 @@ class MessageReader(asyncio.Protocol):
                 raise headers_too_large()
             if self.on_wire > _MAX_ON_WIRE:
                 raise body_too_large()
+            self._check_trailers()
+
+    def _check_trailers(self) -> None:
+        """Reads that add nothing to the body hold trailers or a chunk's extensions."""
+        before, self._body_size = (
+            self._body_size,
+            self._long_body.tell() if self._long_body else len(self._body),
+        )
+        self._since_body = self._since_body + self._read_size if self._body_size == before else 0
+        if self._since_body > MAX_HEADERS:
+            raise headers_too_large()
 
     def on_header(self, name: bytes, value: bytes) -> None:
         name = name.lower()
@@ -74,6 +86,6 @@ class MessageReader(asyncio.Protocol):
         """Ends the message, and gets ready for the next."""
         body = self._body if self._long_body is None else self._long_body.getvalue()
         self._body, self._long_body, self.in_head, self.on_wire = b"", None, True, 0
-        if self.headers:
-            self.headers = {}
+        if self.headers or self._body_size or self._since_body:
+            self.headers, self._body_size, self._since_body = {}, 0, 0
         return body

@@ -26,7 +26,7 @@ _workers = asyncio.Semaphore(2)
 
 async def parse_with(function: Callable[..., T], text: bytes, *more: Any) -> T:
     """`function(text, *more)`. It must be a plain function of arguments that can be pickled."""
-    if len(text) <= _MOST_BYTES_UNCOUNTED or text.count(b",") + text.count(b"[") <= _MOST_VALUES:
+    if len(text) <= _MOST_BYTES_UNCOUNTED or sum(map(text.count, b",[&")) <= _MOST_VALUES:
         return function(text, *more)
     return await parse_apart(function, text, *more)
 

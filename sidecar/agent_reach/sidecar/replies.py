@@ -36,7 +36,7 @@ async def read_reply(visit: Visit, reply: Reply) -> Reply:
         try:
             mismatch = await _parse(reply, offer.output, offer)
         except ReachError as error:
-            return _instead(reply, error.once_started())
+            return reply.replaced_by(error.once_started())
         if mismatch:
             detail = (
                 f"`{offer.agent.name}` did the work, but its reply does not match its schema: {mismatch}."
@@ -44,7 +44,7 @@ async def read_reply(visit: Visit, reply: Reply) -> Reply:
             # Redaction cannot find fields in text.
             raw = "" if offer.result_redactions else reply.body[:1_000_000].decode(errors="replace")
             log_raw_reply(offer.agent.name, visit.call, raw)
-            return _instead(reply, InvalidResponse(detail, field=mismatch.field, raw=raw))
+            return reply.replaced_by(InvalidResponse(detail, field=mismatch.field, raw=raw))
         reply.content_type = JSON
     return await redacted(offer, reply) if offer.result_redactions else reply
 
@@ -73,8 +73,8 @@ async def redacted(offer: Offer, reply: Reply) -> Reply:
             redact_body, reply.body, reply.content_type, offer.result_redactions
         )
     except ReachError as error:
-        return _instead(
-            reply, InvalidResponse(f"The reply of `{offer.agent.name}` was dropped. {error.detail}")
+        return reply.replaced_by(
+            InvalidResponse(f"The reply of `{offer.agent.name}` was dropped. {error.detail}")
         )
     return reply
 
@@ -102,12 +102,13 @@ async def relay_stream(visit: Visit, head: Reply) -> Reply:
                 await visit.execution.relay(_fit_to_leave(events, offer))
     except TimeoutError:
         limit = "chain_total" if call.limit == "process" else call.limit
-        return _instead(ending, timed_out(offer.agent.name, limit, call.stream_left, "unknown"))
+        return ending.replaced_by(timed_out(offer.agent.name, limit, call.stream_left, "unknown"))
     except ReplyLost as error:
-        return _instead(ending, OutcomeUnknown(f"The stream of `{offer.agent.name}` was cut short: {error}."))
+        return ending.replaced_by(
+            OutcomeUnknown(f"The stream of `{offer.agent.name}` was cut short: {error}.")
+        )
     except ReachError as error:
-        return _instead(
-            ending,
+        return ending.replaced_by(
             InvalidResponse(
                 f"The stream of `{offer.agent.name}` was dropped. {error.detail}", outcome="unknown"
             ),
@@ -133,9 +134,3 @@ def assign_blame(visit: Visit, reply: Reply) -> None:
         reply.final, reply.faulty = True, False
     if reply.outcome == "not_started" and (reply.final or visit.called_on):
         reply.outcome = "finished"  # whatever it says, it got far enough to call on
-
-
-def _instead(reply: Reply, error: ReachError) -> Reply:
-    failure = Reply.of(error)
-    failure.input_tokens, failure.output_tokens = reply.input_tokens, reply.output_tokens
-    return failure

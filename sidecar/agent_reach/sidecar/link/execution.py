@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import asyncio
 
-from agent_reach.errors import OutcomeUnknown, Unavailable
+from agent_reach.errors import InvalidResponse, OutcomeUnknown, Unavailable
+from agent_reach.model.limits import MAX_BODY, body_too_large
 from agent_reach.sidecar.link.messages import STREAM_WINDOW, Delegating, Piece, Reply, Send
+
+# A reply can grow as it is parsed, redacted or translated. One too large for a batch would break the link.
+_LARGEST = MAX_BODY + 2 * STREAM_WINDOW
 
 
 class Execution:
@@ -40,6 +44,9 @@ class Execution:
         return self._window is not None
 
     def finish(self, reply: Reply) -> None:
+        if len(reply.body) > _LARGEST:
+            dropped = InvalidResponse(f"The reply was dropped once converted. {body_too_large().detail}")
+            reply = reply.replaced_by(dropped)
         self.reply = reply
         if self._send:
             self._send(self._call_id, reply, len(reply.body))
@@ -59,6 +66,8 @@ class Execution:
     async def relay(self, events: bytes) -> None:
         """Sends events, then waits while the caller is a window behind."""
         assert self._window is not None
+        if len(events) > _LARGEST:
+            raise body_too_large()
         if self._send:
             self._send(self._call_id, Piece(events), len(events))
         self._window -= len(events)

@@ -147,6 +147,12 @@ class Reply(Message, tag=20):
             error.status, PROBLEM_JSON, body, error.outcome, error.code, faulty, error.outcome == "finished"
         )
 
+    def replaced_by(self, error: ReachError) -> Reply:
+        """The tokens were spent all the same."""
+        failure = Reply.of(error)
+        failure.input_tokens, failure.output_tokens = self.input_tokens, self.output_tokens
+        return failure
+
     @property
     def ok(self) -> bool:
         return 200 <= self.status < 300
