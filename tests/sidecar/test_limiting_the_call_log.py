@@ -51,11 +51,11 @@ async def test_a_flood_hides_no_failure_and_is_counted_in_one_line(caplog):
 async def test_other_work_runs_between_the_calls_of_a_batch(caplog):
     caplog.set_level(logging.INFO, "agent_reach.calls")
     CallLog(50).add([record("ok")] * 3)
-    written = []
-    for _ in range(4):
+    seen = set()
+    while 3 not in seen:
+        seen.add(sum(line.fields["event"] == "RESPONSE" for line in caplog.records))
         await asyncio.sleep(0)
-        written.append(sum(line.fields["event"] == "RESPONSE" for line in caplog.records))
-    assert written == [1, 2, 3, 3]
+    assert seen == {0, 1, 2, 3}
 
 
 def test_a_backlog_keeps_only_so_much_while_its_thread_is_stuck():

@@ -8,6 +8,8 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
+_REST_SECONDS = 0.05  # each time the thread wakes, it takes the interpreter from the event loop
+
 
 class Backlog(Generic[T]):
     """Calls `handle` with the items that have gathered, and the number dropped since its last call."""
@@ -15,7 +17,7 @@ class Backlog(Generic[T]):
     def __init__(self, name: str, handle: Callable[[list[T], int], None], most: int) -> None:
         self._handle, self._most = handle, most
         self._items: list[T] = []
-        self._dropped, self._closed = 0, False
+        self._dropped, self._closed = 0, threading.Event()
         self._changed = threading.Condition()
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
         self._thread.start()
@@ -30,15 +32,16 @@ class Backlog(Generic[T]):
     def close(self, seconds: float) -> None:
         """Waits at most `seconds` for what is left."""
         with self._changed:
-            self._closed = True
+            self._closed.set()
             self._changed.notify()
         self._thread.join(seconds)
 
     def _run(self) -> None:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._items or self._closed)
+                self._changed.wait_for(lambda: self._items or self._closed.is_set())
                 items, dropped, self._items, self._dropped = self._items, self._dropped, [], 0
             if not items:
                 return
             self._handle(items, dropped)
+            self._closed.wait(_REST_SECONDS)

@@ -17,6 +17,7 @@ raw_log = logging.getLogger("agent_reach.raw_replies")
 
 _BURST_SECONDS = 4
 _REPORT_SECONDS = 10
+_PAUSE_SECONDS = 0.002
 _MOST_UNWRITTEN = 1000
 _MOST_RAW_CHARACTERS = 4000
 
@@ -51,7 +52,7 @@ class CallLog:
         failures = failed[: self._failures.take(len(failed), now)]
         shown = fine[: self._successes.take(len(fine), now)] + failures
         if shown and not self._unwritten:
-            asyncio.get_running_loop().call_soon(self._write_next)
+            asyncio.get_running_loop().call_later(_PAUSE_SECONDS, self._write_next)
         self._unwritten += sorted(shown, key=lambda record: record.started)
         self._write_down_to(_MOST_UNWRITTEN)
         if len(shown) < len(records) and not self._left_out:
@@ -64,10 +65,10 @@ class CallLog:
         self._report_left_out()
 
     def _write_next(self) -> None:
-        """One call a turn of the loop: a whole batch at once would hold up every call in flight."""
-        self._write_down_to(max(len(self._unwritten) - 1, 0))
+        """A little at a time, with pauses, so that no call in flight waits for a whole batch."""
+        self._write_down_to(len(self._unwritten) * 15 // 16)
         if self._unwritten:
-            asyncio.get_running_loop().call_soon(self._write_next)
+            asyncio.get_running_loop().call_later(_PAUSE_SECONDS, self._write_next)
 
     def _write_down_to(self, left: int) -> None:
         while len(self._unwritten) > left:
