@@ -21,7 +21,7 @@ from benchmarks.load import BenchmarkFailed
 from benchmarks.paths import TITLES
 from tests.harness.otlp import OTLP_PROTOCOLS
 
-USUAL = ("calls", "registry", "overload")
+USUAL = ("calls", "memory", "registry", "overload")
 PROTOCOLS = ("rest", "grpc", "queues", "a2a", "mcp")
 CLIENTS = ("sdk", "operator")
 
@@ -37,7 +37,7 @@ def parse_options() -> argparse.Namespace:
         prog="python -m benchmarks", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("scenario", nargs="?", choices=USUAL + PROTOCOLS + CLIENTS, help="default: the first three")
+    add("scenario", nargs="?", choices=USUAL + PROTOCOLS + CLIENTS, help="default: the first four")
     add("--paths", nargs="+", choices=TITLES, default=list(TITLES), help="what carries the calls")
     add("--cases", nargs="+", choices=CASES, default=list(CASES), help="which loads to send")
     add("--rounds", type=positive, default=5, help="turns that each path gets in each case (default: 5)")

@@ -1,4 +1,4 @@
-"""The agent behind every path: it echoes the body, in a process of its own, as cheaply as it can."""
+"""The agent behind every path: it echoes the body or streams events, as cheaply as it can."""
 
 import asyncio
 import sys
@@ -7,9 +7,10 @@ from contextlib import contextmanager
 
 import uvloop
 
-from agent_reach.http.message import Request, Response
+from agent_reach.http.message import EVENT_STREAM, EVENT_STREAM_HEADERS, Request, Response
 from agent_reach.http.server import HttpServer
 from benchmarks.processes import listening
+from benchmarks.streams import paced_events
 from tests.harness.etcd import free_ports
 
 
@@ -22,6 +23,8 @@ def echo_backend() -> Iterator[int]:
 
 
 async def _echo(request: Request) -> Response:
+    if request.headers.get(b"accept", b"").startswith(EVENT_STREAM):
+        return Response(200, head=EVENT_STREAM_HEADERS, stream=paced_events())
     return Response(200, request.body)
 
 

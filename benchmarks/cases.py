@@ -1,7 +1,7 @@
 """The loads that a pair of proxies is put under, and the figures that one turn of each gives."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from statistics import quantiles
 
@@ -9,7 +9,8 @@ from benchmarks.load import Post
 from benchmarks.paced import run_paced
 from benchmarks.paths import ProxyPair
 from benchmarks.processes import cpu_seconds, resident_megabytes
-from benchmarks.workload import LARGE_RECORDS, LARGE_TEXT, SMALL
+from benchmarks.streams import EVENTS_A_SECOND, STREAMS, cost_an_event
+from benchmarks.workload import CAPABILITY, LARGE_RECORDS, LARGE_TEXT, SMALL, UNCHECKED
 from benchmarks.wrk import run_wrk
 
 CONNECTIONS = 32
@@ -24,9 +25,10 @@ Figures = dict[str, float]
 class Case:
     payload: bytes
     measure: Callable[[Post, ProxyPair, int], Figures]
+    capability: str = CAPABILITY
 
     def take_turn(self, pair: ProxyPair, seconds: int) -> Figures:
-        return self.measure(pair.post(self.payload), pair, seconds)
+        return self.measure(pair.post(self.payload, self.capability), pair, seconds)
 
 
 def _saturate(post: Post, pair: ProxyPair, seconds: int) -> Figures:
@@ -63,6 +65,11 @@ def _large(payload: bytes, kind: str) -> Case:
     return Case(payload, measure)
 
 
+def _streams(post: Post, pair: ProxyPair, seconds: int) -> Figures:
+    used = cost_an_event(post, lambda: sum(map(cpu_seconds, pair.pids)), seconds)
+    return {f"CPU a streamed event, {STREAMS} streams of {EVENTS_A_SECOND} a second (µs)": used * 1e6}
+
+
 def _cpu_a_call(post: Post, pair: ProxyPair, connections: int, seconds: int) -> tuple[float, float, float]:
     """Seconds on the caller's side and on the target's, then calls a second."""
     before = [cpu_seconds(pid) for pid in pair.pids]
@@ -78,4 +85,6 @@ CASES = {
     "light": Case(SMALL, partial(_fixed_rate, rate=LIGHT_RATE)),
     "large-text": _large(LARGE_TEXT, "text"),
     "large-records": _large(LARGE_RECORDS, "records"),
+    "large-unchecked": replace(_large(LARGE_RECORDS, "records, with no schema"), capability=UNCHECKED),
+    "stream": Case(SMALL, _streams),
 }

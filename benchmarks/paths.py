@@ -12,7 +12,7 @@ from benchmarks.backend import echo_backend
 from benchmarks.envoy import envoy_pair
 from benchmarks.load import BenchmarkFailed, Post
 from benchmarks.processes import let_settle
-from benchmarks.workload import AGENT, CAPABILITY, agent_document
+from benchmarks.workload import AGENT, CAPABILITY, UNCHECKED, agent_document
 from tests.harness.mesh import Mesh
 
 SIDECAR_PATHS = {"call": "/v1/call", "send": "/v1/send"}
@@ -26,10 +26,10 @@ class ProxyPair:
     port: int
     pids: tuple[int, int]  # the caller's side, then the target's
 
-    def post(self, payload: bytes) -> Post:
+    def post(self, payload: bytes, capability: str = CAPABILITY) -> Post:
         if self.name != "send":
-            return Post(self.port, f"/v1/call/{AGENT}/{CAPABILITY}", payload)
-        envelope = f'{{"agent": "{AGENT}", "capability": "{CAPABILITY}", "payload": '.encode()
+            return Post(self.port, f"/v1/call/{AGENT}/{capability}", payload)
+        envelope = f'{{"agent": "{AGENT}", "capability": "{capability}", "payload": '.encode()
         return Post(self.port, "/v1/send", envelope + payload + b"}")
 
     def check_echo(self, payload: bytes) -> None:
@@ -64,7 +64,9 @@ def _join_sidecars(
     mesh: Mesh, backend_port: int, environment: dict[str, str] | None
 ) -> tuple[int, tuple[int, int]]:
     caller, target = (mesh.add_sidecar(namespace="shop", environment=environment) for _ in range(2))
-    target.register(**agent_document(f"http://127.0.0.1:{backend_port}/invoke"))
+    agent = agent_document(f"http://127.0.0.1:{backend_port}/invoke")
+    agent["capabilities"].append({"name": UNCHECKED, "description": "File an order as it is"})
+    target.register(**agent)
     caller.wait_for_agent(AGENT)
     if caller.send(agent=AGENT, capability=CAPABILITY, payload={}).status_code != 422:
         raise BenchmarkFailed(

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 AGENT, CAPABILITY = "order_agent", "place_order"
+UNCHECKED = "file_order"  # a capability with no schema
 
 
 def _record(**properties: Any) -> dict[str, Any]:
