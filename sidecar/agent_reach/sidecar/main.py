@@ -5,24 +5,19 @@ from __future__ import annotations
 import argparse
 import asyncio
 import contextlib
-import functools
 import gc
-import ipaddress
 import logging
 import time
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from agent_reach.daemon.address import Address, is_loopback, web_url
+from agent_reach.daemon.address import Address, is_loopback
 from agent_reach.daemon.data_folder import open_folder, write_addresses
 from agent_reach.daemon.heap import keep_freed_memory
 from agent_reach.daemon.logs import logging_in_background
 from agent_reach.daemon.probes import serving_probes
-from agent_reach.daemon.program import Program
-from agent_reach.errors import InvalidRequest, ReachError
+from agent_reach.errors import ReachError
 from agent_reach.http.server import HttpServer
 from agent_reach.model.agent import Agent
-from agent_reach.model.duration import Duration
 from agent_reach.rpc.token import Token
 from agent_reach.sidecar.agent_file import read_agents
 from agent_reach.sidecar.api.gateway import Gateway
@@ -31,10 +26,11 @@ from agent_reach.sidecar.control import ControlConnection
 from agent_reach.sidecar.core import Core
 from agent_reach.sidecar.credentials import Credentials
 from agent_reach.sidecar.endpoints import EndpointRules
+from agent_reach.sidecar.flags import LOOPBACK, sidecar_program
 from agent_reach.sidecar.hold import serve_hold
 from agent_reach.sidecar.registrations import Registrations
 from agent_reach.sidecar.service_account import ServiceAccountToken
-from agent_reach.sidecar.telemetry.outputs import add_output_flags, logs_and_traces
+from agent_reach.sidecar.telemetry.outputs import logs_and_traces
 from agent_reach.sidecar.telemetry.recorder import Sink
 
 if TYPE_CHECKING:
@@ -42,8 +38,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_LOOPBACK = "127.0.0.1"
-_OWN_HOST = {"0.0.0.0": _LOOPBACK, "::": "::1"}
+_OWN_HOST = {"0.0.0.0": LOOPBACK, "::": "::1"}
 
 
 class _Stop(Exception):
@@ -51,60 +46,7 @@ class _Stop(Exception):
 
 
 def main() -> None:
-    program = Program("reach-sidecar", "Connects the agents on this host to an Agent-Reach mesh.")
-    flag = program.flag
-    flag(
-        "--control", "HOST:PORT[,…]", "the control plane's replicas", parse=Address.parse_list, required=True
-    )
-    flag("--token-file", "FILE", "holds the token to join with", parse=Path, required=True)
-    flag("--root-file", "FILE", "the root's certificate, if the token is a ServiceAccount's", parse=Path)
-    flag("--data", "DIR", "keeps this sidecar's key, routes and agents", parse=Path, required=True)
-    flag("--port", "PORT", "the local API's port; 0 takes a free one", parse=_port, default="8899")
-    flag(
-        "--host",
-        "HOST",
-        "the local API's address; whoever reaches it acts as this sidecar, with no credential",
-        parse=_host,
-        default=_LOOPBACK,
-    )
-    flag("--http", "HOST:PORT", "serves only /healthz, /readyz and /metrics", parse=Address.parse)
-    flag("--probes", "HOST:PORT", "serves only /healthz and /readyz", parse=Address.parse)
-    flag("--console-url", "URL", "the console, to which /dashboard redirects", parse=web_url)
-    flag("--hold", "HOST:PORT", "answers once a drain has ended, for an app's preStop", parse=Address.parse)
-    flag(
-        "--grpc-port",
-        "PORT",
-        "serves the local API over gRPC too, on loopback; 0 takes a free one",
-        parse=functools.partial(_port, flag="--grpc-port"),
-    )
-    flag(
-        "--peer",
-        "HOST:PORT",
-        "where other sidecars reach this one",
-        parse=Address.parse,
-        default="127.0.0.1:0",
-    )
-    flag(
-        "--advertise",
-        "HOST:PORT",
-        "what other sidecars dial, if NAT or a proxy stands before --peer",
-        parse=_dialable,
-    )
-    flag("--agent", "FILE", "an agent document to register; may be repeated", parse=Path, repeated=True)
-    flag(
-        "--allow-endpoint", "HOST", "another host, *.pattern or network that agents may be on", repeated=True
-    )
-    flag("--config", "FILE", "credentials for agents' endpoints, and MCP commands", parse=Path)
-    flag("--bypass", "FILE", "agents to call directly, with or without the mesh", parse=Path, repeated=True)
-    flag(
-        "--drain",
-        "DURATION",
-        "how long running calls get after SIGTERM or reach-sidecar-drain",
-        parse=Duration.parse,
-        default="120s",
-    )
-    add_output_flags(program)
-    program.run(_run)
+    sidecar_program().run(_run)
 
 
 async def _run(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
@@ -193,7 +135,7 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event, sinks: list
 async def _serve_grpc(port: int, gateway: Gateway) -> GrpcServer:
     from agent_reach.sidecar.grpc_api.server import GrpcServer  # only a sidecar with --grpc-port pays for it
 
-    server = GrpcServer(Address(_LOOPBACK, port), gateway.core)
+    server = GrpcServer(Address(LOOPBACK, port), gateway.core)
     await server.start()
     return server
 
@@ -225,26 +167,6 @@ async def _keep_trying(registrations: Registrations, agent: Agent) -> None:
                 )
             problem, pause = error.detail, min(pause * 2, 1)
         await asyncio.sleep(pause)
-
-
-def _dialable(text: str) -> Address:
-    address = Address.parse(text)
-    if address.is_wildcard or not address.port:
-        raise InvalidRequest(f"--advertise needs a host and a port that others can dial, got {text!r}.")
-    return address
-
-
-def _host(text: str) -> str:
-    try:
-        return text if text == "localhost" else str(ipaddress.ip_address(text))
-    except ValueError:
-        raise InvalidRequest(f"--host must be an IP address, such as 0.0.0.0, got {text!r}.") from None
-
-
-def _port(text: str, flag: str = "--port") -> int:
-    if not (text.isdecimal() and int(text) < 65536):
-        raise InvalidRequest(f"{flag} must be a number from 0 to 65535, got {text!r}.")
-    return int(text)
 
 
 if __name__ == "__main__":
