@@ -1,11 +1,13 @@
 """What mapping changes, what it leaves, and what it refuses."""
 
 import json
+import tracemalloc
 from datetime import UTC, datetime
 from decimal import Decimal
 from urllib.parse import urlencode
 from xml.sax.saxutils import escape
 
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -13,9 +15,12 @@ from hypothesis import strategies as st
 from agent_reach.errors import TooLarge
 from agent_reach.http.message import FORM, JSON
 from agent_reach.model.agent import PayloadMapping
+from agent_reach.sidecar.mapping.coerce import Coercion
+from agent_reach.sidecar.mapping.declared import fill_defaults
 from agent_reach.sidecar.mapping.fit import fit
 from agent_reach.sidecar.redact import paths_for
 from agent_reach.sidecar.schemas import Mismatch, find_mismatch, validator_for
+from agent_reach.sidecar.shape import Shape
 
 XML = b"application/xml"
 INTEGER, NUMBER, STRING, NULL = ({"type": name} for name in ("integer", "number", "string", "null"))
@@ -193,6 +198,60 @@ def test_xml_and_forms_become_json(body, content_type, expected):
 )
 def test_a_body_that_would_lose_something_is_refused(body, content_type, cause):
     assert cause in fitted(body, ORDER, content_type).problem
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        (b"<r><p:a/></r>", "unbound prefix"),
+        (b'<r><a xmlns:p="u"/><p:a/></r>', "unbound prefix"),
+        (b'<r xmlns:p="u" xmlns:q="u" p:a="1" q:a="2"/>', "duplicate attribute"),
+        (b'<r><a xmlns="u"/><a/></r>', "two namespaces"),
+    ],
+)
+def test_a_namespace_holds_only_where_it_is_declared(body, cause):
+    assert cause in fitted(body, content_type=XML).problem
+
+
+def test_a_long_namespace_is_not_copied_into_each_name():
+    fields = {f"a{n}": "" for n in range(200)}
+    body = f'<r xmlns="{"u" * 200_000}">{"".join(f"<{name}/>" for name in fields)}</r>'.encode()
+    tracemalloc.start()
+    try:
+        assert fitted(body, content_type=XML) == fields
+        assert tracemalloc.get_traced_memory()[1] < 20 * len(body)
+    finally:
+        tracemalloc.stop()
+
+
+def test_defaults_for_each_item_stop_at_the_body_limit():
+    with pytest.raises(TooLarge, match="16 MiB"):
+        fill_defaults({"lines": [{} for _ in range(17)]}, PayloadMapping(defaults={"lines.*.a": "x" * 2**20}))
+
+
+def test_a_field_that_a_schema_reaches_by_two_ways_is_converted_at_any_depth():
+    node = record(inner={"$ref": "#"}, n=INTEGER)
+    validator = validator_for(node | {"allOf": [node]})
+    value = {"n": "7"}
+    for _ in range(60):
+        value = {"inner": value}
+    converted = Coercion("UTC", from_markup=False).apply(value, Shape.of(validator))
+    assert msgspec.json.encode(converted) == b'{"inner":' * 60 + b'{"n":7}' + b"}" * 60
+
+
+def test_a_keyword_that_the_draft_ignores_converts_nothing():
+    schema = record(a={"$ref": "#/definitions/any", "type": "integer"})
+    schema |= {"$schema": "http://json-schema.org/draft-07/schema#", "definitions": {"any": {}}}
+    assert fitted({"b": "7"}, schema, rename={"b": "a"}) == {"a": "7"}
+
+
+def test_a_rule_with_a_star_follows_only_so_many_xml_lists():
+    def through(count):
+        body = f"<r>{''.join(f'<a{n}><i><s>1</s></i></a{n}>' for n in range(count))}</r>".encode()
+        return fitted(body, {"additionalProperties": {"type": "array"}}, XML, redact=("*.i.s",))
+
+    assert through(256) == {f"a{n}": [{}] for n in range(256)}
+    assert "over 256" in through(300).problem
 
 
 def test_markup_has_the_depth_limit_of_json():

@@ -3,14 +3,18 @@
 import json
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from agent_reach.errors import InvalidRequest
+from agent_reach.errors import InvalidRequest, TooLarge
 from agent_reach.http.message import FORM, JSON
+from agent_reach.model.limits import MAX_BODY
 from agent_reach.sidecar.redact import paths_for, redact_body
 
 PATHS = paths_for(("password", "card.number", "card_number", "pinCode", "rows.*.ssn", "密码"), "result")
 USER = {"name": "Ada", "password": "LEAK"}
 MULTIPART = b"multipart/form-data; boundary=b"
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 
 
 def cleaned(body, content_type=JSON):
@@ -78,3 +82,40 @@ def test_a_name_that_stands_as_a_key_in_what_is_not_json_is_refused(text):
 def test_other_text_is_left_alone(text):
     assert cleaned(text) == text
     assert cleaned(part("note", text), MULTIPART) == part("note", text)
+
+
+def test_a_body_that_outgrows_the_limit_as_utf8_is_refused():
+    with pytest.raises(TooLarge, match="16 MiB"):
+        redact_body(b"\xe9" * (MAX_BODY // 2 + 1), b"text/plain; charset=latin-1", PATHS)
+
+
+def without(value, path):
+    if isinstance(value, list):
+        return [without(item, path) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {k: without(v, path[1:]) if k == path[0] else v for k, v in value.items() if [k] != path}
+
+
+names = st.sampled_from(["a", "b", "好"])
+values = st.recursive(
+    st.sampled_from([None, 2**70, "a", '"', "{a"]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(names, inner),
+    max_leaves=8,
+)
+
+
+@seeded
+@given(values, st.lists(names, min_size=1, max_size=3), st.booleans(), st.sampled_from([None, 1]))
+def test_the_field_goes_and_nothing_else(value, path, escaped, indent):
+    body = json.dumps(value, ensure_ascii=escaped, indent=indent).encode()
+    assert json.loads(redact_body(body, JSON, (tuple(path),))[0]) == without(value, path)
+
+
+@seeded
+@given(values, st.data())
+def test_json_that_is_cut_anywhere_shows_no_secret(value, data):
+    text = json.dumps([{"other": value, "password": "LEAK"}, value])
+    cut = text[: data.draw(st.integers(text.index("LEAK") + 4, len(text) - 1))]
+    with pytest.raises(InvalidRequest, match="may hold"):
+        cleaned(cut)

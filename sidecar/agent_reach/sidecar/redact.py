@@ -15,7 +15,7 @@ import msgspec
 from agent_reach.errors import InvalidRequest
 from agent_reach.http.events import Event, parse_events
 from agent_reach.http.message import FORM, charset_of, media_type
-from agent_reach.model.limits import check_json_depth
+from agent_reach.model.limits import MAX_BODY, body_too_large, check_json_depth
 
 Part = Literal["payload", "result", "context"]
 Paths = tuple[tuple[str, ...], ...]
@@ -78,8 +78,12 @@ def redact_body(body: bytes, content_type: bytes, paths: Paths) -> tuple[bytes, 
             raise InvalidRequest(f"The body cannot be searched for fields to redact: {error}.") from None
     # curl calls JSON a form unless it is told otherwise.
     if kind == FORM and not body.lstrip().startswith((b"{", b"[")):
-        return b"&".join(_kept_fields(body, paths)), content_type
-    return redact(body, paths), content_type
+        body = b"&".join(_kept_fields(body, paths))
+    else:
+        body = redact(body, paths)
+    if len(body) > MAX_BODY:  # UTF-8 and a form's escapes may take more room than what was sent
+        raise body_too_large()
+    return body, content_type
 
 
 def redact_events(events: bytes, paths: Paths) -> bytes:

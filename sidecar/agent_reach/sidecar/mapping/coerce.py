@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import re
 from typing import Any
 
@@ -31,23 +32,40 @@ class Coercion:
     def __init__(self, zone: str, *, from_markup: bool) -> None:
         self._zone, self._from_markup = zone, from_markup
         self.wrapped_items: set[Path] = set()  # XML elements whose name was dropped, to make a list
-        # Without this, unions within unions take exponential time. It holds each value to keep its id.
-        self._chosen: dict[tuple[int, int], tuple[Any, Any]] = {}
+        # Without this, a schema that reaches a field by two ways takes time exponential in the depth.
+        # It holds each value to keep its id.
+        self._done: dict[tuple[int, Shape], tuple[Any, Any]] = {}
 
     def apply(self, value: Any, shape: Shape, path: Path = (), format_name: str = "") -> Any:
         if not shape.keywords:
             return value
+        if not ((shape.parts or shape.unions) and isinstance(value, dict | list)):
+            return self._convert(value, shape, path, format_name)
+        key = id(value), shape
+        if key not in self._done:
+            try:
+                self._done[key] = value, self._convert(value, shape, path, format_name)
+            except Unfit as unfit:
+                self._done[key] = value, unfit
+        if isinstance(converted := self._done[key][1], Unfit):
+            raise converted
+        return converted
+
+    def _convert(self, value: Any, shape: Shape, path: Path, format_name: str) -> Any:
+        """Gives the very same object if nothing in it changes."""
         format_name = shape.keywords.get("format", format_name)
         if self._from_markup and shape.types:
             value = self._as_container(value, shape, path)
         if isinstance(value, dict):
-            value = {name: self.apply(v, shape.field(name), (*path, name)) for name, v in value.items()}
+            fields = {name: self.apply(v, shape.field(name), (*path, name)) for name, v in value.items()}
+            value = value if all(map(operator.is_, fields.values(), value.values())) else fields
         elif isinstance(value, list):
-            value = [self.apply(v, shape.item(n), (*path, str(n))) for n, v in enumerate(value)]
+            items = [self.apply(v, shape.item(n), (*path, str(n))) for n, v in enumerate(value)]
+            value = value if all(map(operator.is_, items, value)) else items
         for part in shape.parts:
             value = self.apply(value, part, path, format_name)
         for branches in shape.unions:
-            value = self._choose_once(value, branches, path, format_name)
+            value = self._choose(value, branches, path, format_name)
         if isinstance(value, str) and (shape.types or not (shape.unions or shape.parts)):
             try:
                 return self._from_text(value, shape.types, format_name)
@@ -94,19 +112,6 @@ class Coercion:
             ((name, value),) = value.items()
             self.wrapped_items.add(tuple("*" if step.isdecimal() else step for step in (*path, name)))
         return value if isinstance(value, list) else [value]
-
-    def _choose_once(self, value: Any, branches: list[Shape], path: Path, format_name: str) -> Any:
-        if not isinstance(value, dict | list):
-            return self._choose(value, branches, path, format_name)
-        key = id(value), id(branches)
-        if key not in self._chosen:
-            try:
-                self._chosen[key] = value, self._choose(value, branches, path, format_name)
-            except Unfit as unfit:
-                self._chosen[key] = value, unfit
-        if isinstance(chosen := self._chosen[key][1], Unfit):
-            raise chosen
-        return chosen
 
     def _choose(self, value: Any, branches: list[Shape], path: Path, format_name: str) -> Any:
         """The value as it is if a branch takes that, or else the one change that any branch takes."""

@@ -10,6 +10,7 @@ import msgspec
 
 from agent_reach.errors import InvalidRequest
 from agent_reach.model.agent import PayloadMapping
+from agent_reach.model.limits import MAX_BODY, body_too_large
 from agent_reach.sidecar.mapping.times import zone_named
 from agent_reach.sidecar.mapping.tree import Path, Unfit, from_json
 from agent_reach.sidecar.redact import Paths
@@ -64,10 +65,14 @@ def rename(payload: Any, mapping: PayloadMapping) -> None:
 
 
 def fill_defaults(payload: Any, mapping: PayloadMapping) -> None:
+    added = 0
     for dotted in sorted(mapping.defaults, key=lambda dotted: dotted.count(".")):
         (scope, path), default = _split(dotted), msgspec.json.encode(mapping.defaults[dotted])
         for _, holder in _holders(payload, scope, ()):
             if (parent := _parent(holder, path)) is not None and path[-1] not in parent:
+                added += len(path[-1]) + len(default)
+                if added > MAX_BODY:  # a default for each item of a list multiplies
+                    raise body_too_large()
                 parent[path[-1]] = from_json(default)
 
 

@@ -17,6 +17,7 @@ from agent_reach.sidecar.redact import Paths, redact_body
 from agent_reach.sidecar.schemas import Mismatch, Validator, find_mismatch
 from agent_reach.sidecar.shape import Shape
 
+_MOST_PATHS_GAINED = 256
 _encode = msgspec.json.Encoder().encode
 
 
@@ -31,7 +32,11 @@ def fit(
         rename(payload, mapping)
         fill_defaults(payload, mapping)
         coercion = Coercion(mapping.timezone, from_markup=from_markup)
-        fitted = _encode(coercion.apply(payload, shape) if shape else payload)
+        fitted = _encode(payload) if mapping.rename or mapping.defaults else given
+        # Only the validator knows every keyword of every draft, so what it takes is not converted.
+        converts = validator and (from_markup or find_mismatch(fitted, validator))
+        if shape and converts:
+            fitted = _encode(coercion.apply(payload, shape))
     except Unfit as unfit:
         return Mismatch(".".join(unfit.path).encode(errors="replace").decode()[:300], unfit.problem)
     except (UnicodeError, LookupError):
@@ -43,15 +48,20 @@ def fit(
     if len(fitted) > MAX_BODY:
         raise body_too_large()
     check_json_depth(fitted)
-    if validator and (mismatch := find_mismatch(fitted, validator)):
+    if validator and converts and (mismatch := find_mismatch(fitted, validator)):
         return mismatch
     result = (body, content_type) if fitted == given and not from_markup and body.strip() else (fitted, JSON)
     if not redactions:
         return result
     # A rule may name the XML elements that the JSON has no name for.
     redactions = after_renames(after_moves(redactions, [Move((), (root,), ())] if root else []), mapping)
+    most = 2 * len(redactions) + _MOST_PATHS_GAINED
     for item in sorted(coercion.wrapped_items, key=len):
         redactions = after_moves(redactions, [Move(item[:-1], item[-1:], ())])
+        if len(redactions) > most:
+            return Mismatch(
+                "", f"a `redact` rule with `*` reaches into over {_MOST_PATHS_GAINED} of its lists. Send JSON"
+            )
     return redact_body(*result, redactions)
 
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import re
-from typing import Any, NoReturn
+import sys
+from collections import ChainMap
+from typing import Any, NamedTuple, NoReturn
 from urllib.parse import parse_qsl
 from xml.parsers import expat
 
 from agent_reach.model.limits import MAX_JSON_DEPTH, too_deep
 from agent_reach.sidecar.mapping.tree import Path, Unfit
 
-_SCHEMA_INSTANCE = "http://www.w3.org/2001/XMLSchema-instance "
+_SCHEMA_INSTANCE = "http://www.w3.org/2001/XMLSchema-instance"
 _NESTED_NAME = re.compile(r"([^\[\]]+)((?:\[[^\[\]]+])*+)(\[])?")
 
 
@@ -45,7 +47,8 @@ def from_form(text: str, charset: str) -> dict[str, Any]:
 
 def from_xml(document: str | bytes) -> tuple[str, Any]:
     """The root element's name and value. Bytes are read in the encoding that they declare."""
-    parser, reader = expat.ParserCreate(namespace_separator=" "), _XmlReader()
+    # Expat's own handling of namespaces copies a namespace, however long, into each name that uses it.
+    parser, reader = expat.ParserCreate(), _XmlReader()
     parser.buffer_text = True
     parser.StartDoctypeDeclHandler = _refuse_dtd  # entities can only be declared inside one
     parser.StartElementHandler, parser.EndElementHandler = reader.start, reader.end
@@ -57,22 +60,26 @@ def from_xml(document: str | bytes) -> tuple[str, Any]:
     return reader.document.fields.popitem()
 
 
+class _Name(NamedTuple):
+    namespace: str
+    local: str
+    is_attribute: bool
+
+
 class _Element:
-    def __init__(self, path: Path) -> None:
-        self.path, self.nil = path, False
+    def __init__(self, path: Path, namespaces: ChainMap[str, str]) -> None:
+        self.path, self.namespaces, self.nil = path, namespaces, False
         self.fields: dict[str, Any] = {}
-        self.spellings: dict[str, str] = {}
+        self.names: dict[str, _Name] = {}
         self.text: list[str] = []
 
-    def name_for(self, spelling: str) -> str:
-        """The field for an element or an @attribute, which is its name without the namespace."""
-        name = spelling.rpartition(" ")[2].removeprefix("@")
-        if self.spellings.setdefault(name, spelling) != spelling:
+    def field_for(self, name: _Name) -> str:
+        if self.names.setdefault(name.local, name) != name:
             raise Unfit(
-                (*self.path[1:], name),
+                (*self.path[1:], name.local),
                 "it is both an attribute and an element, or is in two namespaces. Rename one",
             )
-        return name
+        return name.local
 
     def value(self) -> Any:
         text = "".join(self.text)
@@ -80,26 +87,35 @@ class _Element:
             return None if self.nil and not text else text
         if not text.strip(" \t\r\n"):
             return self.fields
-        if not all(spelling.startswith("@") for spelling in self.spellings.values()):
+        if not all(name.is_attribute for name in self.names.values()):
             raise Unfit(self.path[1:], "it mixes text with elements. Put the text in an element, or in CDATA")
         return self.fields | {"#text": text}
 
 
 class _XmlReader:
     def __init__(self) -> None:
-        self.document = _Element(())
+        self.document = _Element((), ChainMap({"": "", "xml": "http://www.w3.org/XML/1998/namespace"}))
         self._open = [self.document]
 
     def start(self, tag: str, attributes: dict[str, str]) -> None:
         if len(self._open) > MAX_JSON_DEPTH:
             raise too_deep()
         parent = self._open[-1]
-        element = _Element((*parent.path, parent.name_for(tag)))
-        for name, value in attributes.items():
-            if name == _SCHEMA_INSTANCE + "nil":
+        declarations = [written for written in attributes if written.partition(":")[0] == "xmlns"]
+        # Interned, so that comparing two takes no longer for long ones.
+        declared = {
+            written.partition(":")[2]: sys.intern(attributes.pop(written)) for written in declarations
+        }
+        namespaces = parent.namespaces.new_child(declared) if declared else parent.namespaces
+        element = _Element((*parent.path, parent.field_for(_resolve(tag, namespaces, False))), namespaces)
+        for written, value in attributes.items():
+            name = _resolve(written, namespaces, True)
+            if name.namespace == _SCHEMA_INSTANCE and name.local == "nil":
                 element.nil = value in ("true", "1")
-            elif not (name.startswith(_SCHEMA_INSTANCE) and name.endswith("Location")):
-                element.fields[element.name_for("@" + name)] = value
+            elif not (name.namespace == _SCHEMA_INSTANCE and name.local.endswith("Location")):
+                if element.field_for(name) in element.fields:
+                    raise ValueError("duplicate attribute")
+                element.fields[name.local] = value
         self._open.append(element)
 
     def text(self, text: str) -> None:
@@ -108,6 +124,13 @@ class _XmlReader:
     def end(self, _tag: str) -> None:
         element = self._open.pop()
         _add(self._open[-1].fields, element.path[-1], element.value())
+
+
+def _resolve(written: str, namespaces: ChainMap[str, str], is_attribute: bool) -> _Name:
+    prefix, colon, local = written.rpartition(":")
+    if colon and not (prefix and local and namespaces.get(prefix)):
+        raise ValueError("unbound prefix")
+    return _Name("" if is_attribute and not prefix else namespaces[prefix], local, is_attribute)
 
 
 def _add(fields: dict[str, Any], name: str, value: Any) -> None:
