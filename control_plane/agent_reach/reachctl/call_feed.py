@@ -54,13 +54,13 @@ class CallFeed:
         self._notes = notes
 
 
-def print_call(record: CallRecord, output: Format | None) -> None:
+def print_call(console: Console, record: CallRecord, output: Format | None) -> None:
     if output == Format.json:
         print(as_json(record, indent=0))
     elif output == Format.yaml:
         print(f"---\n{as_yaml(record)}", end="")
     else:
-        Console().print(_line(record), soft_wrap=True)
+        console.print(_line(record), soft_wrap=True)
     sys.stdout.flush()
 
 

@@ -1,5 +1,7 @@
 """The entry point: the table of commands, and errors without tracebacks."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -95,6 +97,9 @@ _add_group(
 
 
 def main() -> None:
+    # Most of what a command makes lives until it ends, so looking for garbage would only delay it.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     cast(io.TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8", errors="backslashreplace")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its own log would only repeat our errors
     try:

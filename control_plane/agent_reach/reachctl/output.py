@@ -29,7 +29,12 @@ _LEFT_RAW_BY_JSON = re.compile("[\x7f-\x9f]")
 
 def plain(value: object, style: str = "") -> Text:
     """One line of text that is neither markup nor a terminal's command."""
-    return Text(printable(re.sub(r"\s*[\n\t]\s*", " ", str(value).strip())), style)
+    return Text(_one_line(value), style)
+
+
+def _one_line(value: object) -> str:
+    pieces = str(value).replace("\t", "\n").split("\n")
+    return printable(" ".join(filter(None, map(str.strip, pieces))))
 
 
 def show(options: Options, document: Any, for_people: Callable[[], None]) -> None:
@@ -62,23 +67,35 @@ def print_table(
     in a pipe a row is one line. rich's own tables cut names, and take seconds for thousands of rows.
     """
     console = Console()
-    cells = [[plain(heading, "bold") for heading in headings]] if headings else []
-    cells += [[cell if isinstance(cell, Text) else plain(cell) for cell in row] for row in rows]
-    widths = [max(cell_len(cell.plain) for cell in column) + _GAP for column in zip(*cells, strict=True)][:-1]
+    cells: list[list[Text | str]] = [[plain(heading, "bold") for heading in headings]] if headings else []
+    cells += [[cell if isinstance(cell, Text) else _one_line(cell) for cell in row] for row in rows]
+    widths = [max(map(_width, column)) + _GAP for column in zip(*cells, strict=True)][:-1]
     margin = indent + sum(widths)
     room = console.width - margin
+    wraps = wrap and console.is_terminal and room >= _NARROWEST_WRAP
     lines = []
     for *leading, last in cells:
-        line = Text(" " * indent)
+        start = " " * indent
         for cell, width in zip(leading, widths, strict=True):
-            line.append_text(cell).append(" " * (width - cell_len(cell.plain)))
-        wraps = wrap and console.is_terminal and _NARROWEST_WRAP <= room < cell_len(last.plain)
-        for part in last.wrap(console, room) if wraps else [last]:
-            line.append_text(part).rstrip()
-            lines.append(line)
-            line = Text(" " * margin)
-    for line in lines:
-        console.print(line, soft_wrap=True)
+            start += _drawn(console, cell) + " " * (width - _width(cell))
+        for part in Text.assemble(last).wrap(console, room) if wraps and _width(last) > room else [last]:
+            lines.append((start + _drawn(console, part)).rstrip())
+            start = " " * margin
+    sys.stdout.write("".join(f"{line}\n" for line in lines))
+    sys.stdout.flush()
+
+
+def _width(cell: Text | str) -> int:
+    return cell_len(str(cell))
+
+
+def _drawn(console: Console, cell: Text | str) -> str:
+    """With a terminal's codes for its style. rich is slow, so it sees only the cells that need it."""
+    if isinstance(cell, str) or not (console.is_terminal and (cell.style or cell.spans)):
+        return str(cell)
+    with console.capture() as capture:
+        console.print(cell, end="", soft_wrap=True)
+    return capture.get()
 
 
 def remark(text: str) -> None:

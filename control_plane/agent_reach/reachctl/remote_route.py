@@ -1,11 +1,11 @@
 """Routes with no sidecar at hand: the control plane matches, and the ranking is done here."""
 
-from collections.abc import Callable, Iterable
-from functools import cached_property
+from collections.abc import Iterable
+from functools import cache, cached_property
 
 from agent_reach.control_plane.routing.untried import untried_options
 from agent_reach.model.call import Decision, Feedback, ReachRequest, StoredFeedback
-from agent_reach.model.ranking import Option
+from agent_reach.model.policy import Policy
 from agent_reach.reachctl.control_client import WAIT_FOR_MODEL, ControlClient
 from agent_reach.rpc.feedback import from_messages, to_messages
 from agent_reach.rpc.matches import decide_from
@@ -18,6 +18,7 @@ class RemoteRouter:
     def __init__(self, control: ControlClient) -> None:
         self._control = control
         self.agents = control.agents
+        self._instances_named = cache(lambda name: control.agents(name=name))
 
     def route(self, request: ReachRequest) -> Decision:
         asked = pb.MatchRequest(
@@ -26,7 +27,10 @@ class RemoteRouter:
             agent=request.agent or "",
             tags=request.tags,
         )
-        return decide_from(asked, self._control.match(asked, request.timeout or WAIT_FOR_MODEL), self._option)
+        answer = self._control.match(asked, request.timeout or WAIT_FOR_MODEL)
+        names = {match.agent for match in answer.matches}
+        matched = [agent for name in names for agent in self._instances_named(name)]
+        return decide_from(asked, answer, untried_options(matched, self._policy))
 
     def add_feedback(self, feedback: Iterable[Feedback]) -> list[StoredFeedback]:
         return from_messages(self._control.add_feedback(to_messages(feedback)).feedback)
@@ -38,5 +42,5 @@ class RemoteRouter:
         return from_messages(self._control.remove_feedback(ids).feedback)
 
     @cached_property
-    def _option(self) -> Callable[[pb.CapabilityMatch], Option]:
-        return untried_options(self.agents(), self._control.policy_or_defaults())
+    def _policy(self) -> Policy:
+        return self._control.policy_or_defaults()

@@ -63,6 +63,8 @@ def tail(
     follow: Annotated[bool, typer.Option(help="Go on until interrupted.")] = True,
 ) -> None:
     """Show each call as it ends."""
+    from rich.console import Console
+
     from agent_reach.reachctl.call_feed import CallFeed, print_call
 
     codes = ["ok", "cancelled", *sorted(error.code for error in error_classes())]
@@ -79,10 +81,10 @@ def tail(
         text=search,
         limit=last,
     )
-    feed = CallFeed(options, wanted)
+    feed, console = CallFeed(options, wanted), Console()
     with contextlib.suppress(KeyboardInterrupt):
         for record in feed.for_ever() if follow else feed.read():
-            print_call(record, options.output)
+            print_call(console, record, options.output)
 
 
 def top(
