@@ -25,7 +25,9 @@ async def route(visit: Visit) -> object:
     question = _QUESTION.from_json(visit.body)
     asked = pb.MatchRequest(query=question.query, caller_namespace=question.caller_namespace)
     answer = await visit.call(visit.backend.routing.Match, asked)
-    return decide_from(asked, answer, untried_options(await visit.instances(), visit.backend.mirror.policy))
+    names = {match.agent for match in answer.matches}
+    matched = [agent for name in names for agent in await visit.instances(name=name)]
+    return decide_from(asked, answer, untried_options(matched, visit.backend.mirror.policy))
 
 
 async def list_feedback(visit: Visit) -> object:

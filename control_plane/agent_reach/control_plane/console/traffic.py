@@ -31,7 +31,7 @@ async def overview(visit: Visit) -> object:
 async def agent(visit: Visit) -> object:
     namespace, name = visit.query.get("namespace", ""), visit.query.get("name", "")
     instances = [one for one in await visit.instances(name=name) if one.namespace == namespace]
-    traffic = await _traffic(visit)
+    traffic = await _traffic(visit, (namespace, name))
     traffic.agents = [one for one in traffic.agents if (one.namespace, one.agent) == (namespace, name)]
     traffic.edges = []
     if not (instances or traffic.agents):
@@ -52,8 +52,8 @@ async def chain(visit: Visit) -> object:
     return {"hops": chain_tree(records), "notes": notes}
 
 
-async def _traffic(visit: Visit) -> Traffic:
+async def _traffic(visit: Visit, only: tuple[str, str] | None = None) -> Traffic:
     window = visit.query.get("window", "900")
     if window not in ("300", "900", "3600"):
         raise InvalidRequest("The `window` is 300, 900 or 3600 seconds.")
-    return await visit.backend.insight.traffic(visit.claims.scope, int(window))
+    return await visit.backend.insight.traffic(visit.claims.scope, int(window), only)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import heapq
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -40,13 +41,18 @@ class Insight:
     def __init__(self, replicas: Replicas, mirror: Mirror) -> None:
         self._replicas, self._mirror = replicas, mirror
 
-    async def traffic(self, scope: str, window: int = DEFAULT_WINDOW) -> Traffic:
+    async def traffic(
+        self, scope: str, window: int = DEFAULT_WINDOW, only: tuple[str, str] | None = None
+    ) -> Traffic:
+        """With `only`, a namespace and a name, the calls to other agents are not counted."""
         if not 0 < window <= LONGEST_WINDOW:
             raise InvalidRequest(f"The window must be from 1 to {LONGEST_WINDOW} seconds, got {window}.")
         total = TrafficSum(self._mirror.policy, scope)
 
         def take(sidecar: SidecarIdentity, answer: Answer) -> None:
             flows = [flow for batch in answer.batches for flow in msgpack.decode(batch, type=list[Flow])]
+            if only:
+                flows = [flow for flow in flows if (flow.namespace, flow.agent) == only]
             total.add(sidecar, flows, msgpack.decode(answer.load, type=Load))
 
         question = Question(scope=scope, window=window)
@@ -81,16 +87,20 @@ class Insight:
 
         def take(sidecar: SidecarIdentity, answer: Answer) -> None:
             told = [r for batch in answer.batches for r in msgpack.decode(batch, type=list[CallRecord])]
+            if not after and calls and len(calls) == wanted.limit:  # in a large mesh, most are too old
+                oldest = ended_at(calls[-1])
+                told = [record for record in told if ended_at(record) > oldest]
             believed = [
                 r for r in told if is_witness(sidecar, r) and 0 <= r.started <= ended_at(r) < _LAST_MOMENT
             ]
             calls.extend(with_visible_candidates(r, policy, scope) for r in select(believed, scope, wanted))
+            if not after:
+                calls[:] = heapq.nlargest(wanted.limit, calls, key=ended_at)
             cursor.places[sidecar.id] = answer.place
 
         question = Question(scope=scope, filter=filter_, after=after)
         notes = await self._gather(question, take, "Calls were dropped before they could be read, at")
-        calls.sort(key=ended_at, reverse=True)
-        return Page(calls if after else calls[: wanted.limit], notes, cursor)
+        return Page(sorted(calls, key=ended_at, reverse=True), notes, cursor)
 
     async def _gather(
         self, question: Question, take: Callable[[SidecarIdentity, Answer], None], if_incomplete: str

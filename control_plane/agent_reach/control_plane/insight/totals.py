@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from itertools import islice, zip_longest
+
 from agent_reach.control_plane.insight.belief import is_witness, may_use
 from agent_reach.model.insight import LATENCY_BOUNDS, AgentTraffic, Edge, Minute, Traffic
 from agent_reach.model.names import SidecarIdentity, within
@@ -13,14 +16,19 @@ class TrafficSum:
     def __init__(self, policy: Policy, scope: str) -> None:
         self._policy, self._scope = policy, scope
         self._agents: dict[tuple[str, str], AgentTraffic] = {}
-        self._minutes: dict[tuple[str, str, int], Minute] = {}
+        self._minutes: dict[tuple[str, str], dict[int, Minute]] = defaultdict(dict)
         self._edges: dict[tuple[str, str, str, str], Edge] = {}
 
     def add(self, sidecar: SidecarIdentity, flows: list[Flow], load: Load) -> None:
         scope = self._scope
+        # Believed and added up by the pair, not by the flow: a pair has up to one flow for each minute.
+        by_pair = defaultdict(list)
         for flow in flows:
+            by_pair[flow.side, flow.caller_namespace, flow.caller, flow.namespace, flow.agent].append(flow)
+        for alike in by_pair.values():
+            flow = alike[0]
             if is_witness(sidecar, flow) and within(owner_of(flow), scope) and stands_for_call(flow, scope):
-                self._add_flow(flow)
+                self._add_pair(alike)
         for namespace, name, running, queued in load.busy:
             if sidecar.may_host(namespace, name) and within(namespace, scope):
                 agent = self._agent(namespace, name)
@@ -32,35 +40,35 @@ class TrafficSum:
                 agent.open_breakers = sorted({*agent.open_breakers, instance})
 
     def traffic(self, window: int, notes: list[str]) -> Traffic:
-        for agent in self._agents.values():
-            agent.minutes.sort(key=lambda minute: minute.start)
+        for target, minutes in self._minutes.items():
+            self._agents[target].minutes = [minutes[start] for start in sorted(minutes)]
         agents = [self._agents[key] for key in sorted(self._agents)]
         return Traffic(window, agents, [self._edges[key] for key in sorted(self._edges)], notes)
 
-    def _add_flow(self, flow: Flow) -> None:
-        agent, calls = self._agent(flow.namespace, flow.agent), 0
-        for capability, code, count in flow.endings:
-            agent.capabilities[capability] = agent.capabilities.get(capability, 0) + count
-            agent.codes[code] = agent.codes.get(code, 0) + count
-            calls += count
-        for bucket, count in enumerate(flow.latencies[: len(agent.latencies)]):
-            agent.latencies[bucket] += count
-        agent.input_tokens += flow.input_tokens
-        agent.output_tokens += flow.output_tokens
-        agent.retries += flow.retries
-
-        if not (minute := self._minutes.get(when := (flow.namespace, flow.agent, flow.minute))):
-            minute = self._minutes[when] = Minute(flow.minute)
-            agent.minutes.append(minute)
-        minute.calls += calls
-        minute.failures += flow.failures
-        minute.tokens += flow.input_tokens + flow.output_tokens
-
-        caller = (flow.caller_namespace, flow.caller) if flow.side == "outbound" else ("", "")
-        ends = (*caller, flow.namespace, flow.agent)
-        edge = self._edges.setdefault(ends, Edge(*ends, 0, 0))
-        edge.calls += calls
-        edge.failures += flow.failures
+    def _add_pair(self, flows: list[Flow]) -> None:
+        first = flows[0]
+        target = first.namespace, first.agent
+        caller = (first.caller_namespace, first.caller) if first.side == "outbound" else ("", "")
+        edge = self._edges.setdefault((*caller, *target), Edge(*caller, *target, 0, 0))
+        agent, minutes = self._agent(*target), self._minutes[target]
+        buckets = zip_longest(agent.latencies, *(flow.latencies for flow in flows), fillvalue=0)
+        agent.latencies = list(map(sum, islice(buckets, len(agent.latencies))))
+        for flow in flows:
+            calls = 0
+            for capability, code, count in flow.endings:
+                agent.capabilities[capability] = agent.capabilities.get(capability, 0) + count
+                agent.codes[code] = agent.codes.get(code, 0) + count
+                calls += count
+            agent.input_tokens += flow.input_tokens
+            agent.output_tokens += flow.output_tokens
+            agent.retries += flow.retries
+            edge.calls += calls
+            edge.failures += flow.failures
+            if not (minute := minutes.get(flow.minute)):
+                minute = minutes[flow.minute] = Minute(flow.minute)
+            minute.calls += calls
+            minute.failures += flow.failures
+            minute.tokens += flow.input_tokens + flow.output_tokens
 
     def _agent(self, namespace: str, name: str) -> AgentTraffic:
         if (namespace, name) not in self._agents:
