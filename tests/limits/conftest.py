@@ -1,0 +1,1 @@
+from tests.harness.pair import pair, shared_pair  # noqa: F401
