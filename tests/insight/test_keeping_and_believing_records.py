@@ -1,4 +1,6 @@
+import asyncio
 import tracemalloc
+from types import SimpleNamespace
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -6,6 +8,7 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from agent_reach.control_plane.insight.belief import is_witness, with_visible_candidates
+from agent_reach.control_plane.insight.insight import Insight
 from agent_reach.control_plane.insight.totals import TrafficSum
 from agent_reach.model.call import Candidate, Decision
 from agent_reach.model.chain_tree import chain_tree
@@ -18,6 +21,7 @@ from agent_reach.reachctl.chain_view import print_chain
 from agent_reach.sidecar.routes import RouteTable
 from agent_reach.sidecar.telemetry.minutes import Minutes
 from agent_reach.sidecar.telemetry.recent import RecentCalls
+from agent_reach.v1.insight_pb2 import Answer
 
 CALL = CallRecord("outbound", 100, 0.01, "t", "shop", "web", "shop", "orders", "run", "ok", 200, "finished")
 SHOP = SidecarIdentity("s", "shop")
@@ -63,6 +67,23 @@ def test_a_reader_gets_each_call_once_whatever_the_clock_does(steps):
             sent.append(str(len(sent)))
             recent.add([call(trace_id=sent[-1], code=step)])
     assert sorted(read) == sorted(sent)
+
+
+@settings(derandomize=True, max_examples=50, deadline=None)
+@given(st.lists(st.lists(st.integers(0, 30), max_size=5), max_size=5), st.integers(0, 6))
+def test_the_newest_calls_of_all_sidecars_are_listed(starts_by_sidecar, limit):
+    async def ask(_question):
+        return {
+            SidecarIdentity(f"s{number}", "shop").spiffe_id: Answer(
+                batches=[msgpack.encode([call(started=start) for start in starts])]
+            )
+            for number, starts in enumerate(starts_by_sidecar)
+        }, 0
+
+    insight = Insight(SimpleNamespace(ask=ask), SimpleNamespace(policy=Policy(), sidecars={}))
+    calls, _ = asyncio.run(insight.calls("", CallFilter(limit=limit)))
+    newest = sorted((start for starts in starts_by_sidecar for start in starts), reverse=True)[:limit]
+    assert [record.started for record in calls] == newest
 
 
 def test_totals_are_kept_by_minute_for_an_hour():

@@ -132,6 +132,18 @@ def test_an_agents_page_shows_its_errors_and_its_markup_as_text(visit):
     assert page.locator("td img, td b").count() == 0
 
 
+def test_an_agents_many_capabilities_come_a_page_at_a_time(visit, mesh):
+    sidecar, offers = mesh.sidecars[0], [{"name": f"job{n}", "description": "chore"} for n in range(150)]
+    with HttpAgent(lambda call: call.reply({})) as agent:
+        stored = sidecar.register(name="many", endpoint=agent.endpoint, capabilities=offers)
+        page = visit("agent?namespace=default&name=many")
+        expect(row(page, "chore")).to_have_count(100)
+        press(page, "Show more")
+        expect(row(page, "chore")).to_have_count(150)
+        expect(page.get_by_role("button", name="Show more")).to_be_hidden()
+        sidecar.http.delete(f"/v1/agents/{stored['agent_id']}").raise_for_status()
+
+
 def test_a_call_is_found_and_opened_as_a_waterfall(visit):
     page = visit("calls")
     page.get_by_role("searchbox").fill("help")

@@ -7,23 +7,30 @@ import { live } from "../live.js";
 import { Chart, colour, minutesUpTo } from "../plot.js";
 import * as w from "../widgets.js";
 
+const PAGE = 100;
 const BARS = { height: 220, barmode: "stack", yaxis: { rangemode: "tozero", nticks: 5 } };
 
 export default function agent(page) {
   const { namespace = "", name = "" } = page.query;
   const volume = new Chart(t("Calls by minute"), page.signal);
   const latency = new Chart(t("Latency"), page.signal);
-  const [figures, tables] = [h("div.figures"), h("div.stack")];
+  const [figures, tables] = [h("div.figures"), h("div.columns")];
+  const capabilities = h("div");
+  let shown = PAGE;
+  const more = w.button(t("Show more"), () => {
+    shown += 2 * PAGE;
+    refresh();
+  });
+  more.hidden = true;
 
   async function draw({ now, instances, traffic, bounds }) {
     const seen = summarise(traffic.agents[0] ?? {});
     fill(page.status, w.notes(traffic.notes));
     fill(figures, totals(seen));
-    fill(
-      tables,
-      w.card(t("Capabilities"), capabilityTable(instances, seen)),
-      h("div.columns", {}, w.card(t("Instances"), instanceTable(instances, seen)), w.card(t("Errors"), errorTable(seen))),
-    );
+    const offered = [...new Map(instances.flatMap((one) => one.capabilities).map((one) => [one.name, one])).values()];
+    fill(capabilities, capabilityTable(offered.slice(0, shown), seen));
+    more.hidden = offered.length <= shown;
+    fill(tables, w.card(t("Instances"), instanceTable(instances, seen)), w.card(t("Errors"), errorTable(seen)));
     if (!seen.calls) return [volume, latency].forEach((chart) => chart.clear(t("No calls")));
     const starts = minutesUpTo(now, traffic.window);
     const minutes = starts.map((at) => seen.minutes.find((minute) => minute.start === at) ?? { calls: 0, failures: 0 });
@@ -46,6 +53,7 @@ export default function agent(page) {
     page.status,
     figures,
     h("div.columns", {}, w.card(t("Calls by minute"), volume.element), w.card(t("Latency"), latency.element)),
+    w.card(t("Capabilities"), capabilities, more),
     tables,
   ];
 }
@@ -58,8 +66,7 @@ const totals = (seen) => [
   w.figure(t("Running / queued"), `${seen.running ?? 0} / ${seen.queued ?? 0}`),
 ];
 
-function capabilityTable(instances, seen) {
-  const offered = new Map(instances.flatMap((one) => one.capabilities).map((one) => [one.name, one]));
+function capabilityTable(offered, seen) {
   const calls = new Map(Object.entries(seen.capabilities ?? {}));
   const columns = [
     [t("Capability"), (one) => one.name],
@@ -67,7 +74,7 @@ function capabilityTable(instances, seen) {
     [t("Effects"), (one) => one.effects],
     [t("Calls"), (one) => count(calls.get(one.name) ?? 0), "number"],
   ];
-  return w.table(columns, [...offered.values()], t("None"));
+  return w.table(columns, offered, t("None"));
 }
 
 function instanceTable(instances, seen) {
