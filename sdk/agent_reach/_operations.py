@@ -14,7 +14,6 @@ import msgspec
 from agent_reach._current import current_call, inherited_header_lines
 from agent_reach._values import encode
 from agent_reach.errors import (
-    DeadlineExceeded,
     InvalidRequest,
     InvalidResponse,
     OutcomeUnknown,
@@ -45,9 +44,6 @@ CONNECT_SECONDS = 3.0
 _LOOKUP_SECONDS = 30.0
 # The sidecar keeps a call's deadline and says which limit fired. The client's own is for a frozen sidecar.
 _GRACE_SECONDS = 3.0
-_POLL_SECONDS = 5.0  # short, since a sidecar that is stopping waits for open requests
-_RESTART_SECONDS = 120.0
-_RECONNECT_PAUSE = 0.2
 _HEADER_VALUE = re.compile(r"(?! )[^\x00-\x1f\x7f\ud800-\udfff]+(?<! )")
 
 
@@ -102,7 +98,7 @@ class Operation(msgspec.Struct, Generic[T]):
         try:
             if received.status in (200, 202):
                 return self.decode(received.body)
-            error = _error_of(msgspec.json.decode(received.body))
+            error = error_of(msgspec.json.decode(received.body))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError, InvalidRequest) as reason:
             error = InvalidResponse(
                 f"The reply (status {received.status}) cannot be read: {reason}. "
@@ -112,7 +108,7 @@ class Operation(msgspec.Struct, Generic[T]):
         raise error
 
 
-def _error_of(problem: Mapping[str, Any]) -> ReachError:
+def error_of(problem: Mapping[str, Any]) -> ReachError:
     error = ReachError.from_problem(problem)
     if "reply" in error.extra:  # so that a traceback shows what the agent said
         error.args = (f"{error.detail} {error.extra['reply']!r:.500}",)
@@ -145,45 +141,6 @@ def get_task(task: Task | str, wait: float = 0) -> Operation[Task]:
 
 def cancel_task(task: Task | str) -> Operation[Task]:
     return Operation(f"DELETE {_task_path(task)}".encode(), _read_task, inherited_header_lines())
-
-
-def result_of(task: Task) -> ReachReply | None:
-    """None while it runs. Raises the error of one that failed or was cancelled."""
-    if task.error:
-        raise _error_of(task.error)
-    return task.reply
-
-
-class TaskWait:
-    """Asks after a task until it ends. Asking runs nothing, so unlike a call it may be repeated."""
-
-    def __init__(self, task: Task | str, timeout: float | str | None, now: float) -> None:
-        try:
-            self._deadline = math.inf if timeout is None else now + Duration.parse(timeout)
-        except (TypeError, ValueError) as error:
-            raise InvalidRequest(f"`timeout` is invalid: {error}.") from None
-        self._task, self._heard_at, self._asked = task, now, False
-
-    def question(self, now: float) -> Operation[Task]:
-        if self._asked and now >= self._deadline:
-            raise DeadlineExceeded(
-                "The task has not ended within `timeout`, and goes on. Wait again, or cancel it.",
-                limit="wait",
-            )
-        self._asked = True
-        return get_task(self._task, max(min(self._deadline - now, _POLL_SECONDS), 0))
-
-    def answered(self, task: Task, now: float) -> ReachReply | None:
-        self._heard_at = now
-        return result_of(task)
-
-    def pause_after(self, error: ReachError, now: float) -> float:
-        """Seconds until the next question, unless the sidecar has been away for longer than a restart."""
-        if now + _RECONNECT_PAUSE >= min(self._deadline, self._heard_at + _RESTART_SECONDS):
-            raise OutcomeUnknown(
-                f"The task's sidecar does not answer. Wait again once it is back. {error.detail}"
-            ) from None
-        return _RECONNECT_PAUSE
 
 
 def _task_path(task: Task | str) -> str:

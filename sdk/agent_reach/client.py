@@ -20,6 +20,7 @@ from agent_reach._blocking import BlockingPool
 from agent_reach._bypass import Bypass
 from agent_reach._nonblocking import LoopPools
 from agent_reach._streams import AsyncStream, Stream
+from agent_reach._task_wait import TaskWait
 from agent_reach.errors import OutcomeUnknown, Unavailable
 from agent_reach.model.agent import ListedAgent
 from agent_reach.model.call import (
@@ -139,7 +140,7 @@ class ReachClient:
 
     def wait_for_task(self, task: Task | str, *, timeout: float | str | None = None) -> ReachReply:
         """What `call` would return or raise. It rides out the sidecar's restart, and never cancels."""
-        wait = operations.TaskWait(task, timeout, time.monotonic())
+        wait = TaskWait(task, timeout, time.monotonic())
         while True:
             try:
                 state = self._pool.perform(wait.question(time.monotonic()))
@@ -250,7 +251,7 @@ class AsyncReachClient:
         return await self._pool.perform(operations.get_task(task))
 
     async def wait_for_task(self, task: Task | str, *, timeout: float | str | None = None) -> ReachReply:
-        wait = operations.TaskWait(task, timeout, time.monotonic())
+        wait = TaskWait(task, timeout, time.monotonic())
         while True:
             try:
                 state = await self._pool.perform(wait.question(time.monotonic()))

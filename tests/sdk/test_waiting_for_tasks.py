@@ -14,7 +14,7 @@ from agent_reach import (
     ReachClient,
     Unavailable,
 )
-from agent_reach._operations import TaskWait
+from agent_reach._task_wait import TaskWait
 from tests.harness.http_agent import HttpAgent
 from tests.harness.waiting import wait_for
 

@@ -4,10 +4,8 @@ import fnmatch
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import quote
-
-from msgspec import Struct, field
 
 from agent_reach.errors import InvalidRequest, TooLarge
 from agent_reach.http.message import FORM, JSON, is_json
@@ -16,6 +14,7 @@ from agent_reach.model.codec import Reader, to_json
 from agent_reach.model.limits import MAX_BODY
 from agent_reach.model.names import MAX_NAME
 from agent_reach.model.yaml_file import read_documents
+from agent_reach.reachctl.openapi_parts import READERS, Body, Description, Operation, Parameter, PathItem
 from agent_reach.reachctl.openapi_schemas import Schemas
 from agent_reach.sidecar.proxied import crosses
 
@@ -24,76 +23,6 @@ T = TypeVar("T")
 _METHODS = ("get", "head", "post", "put", "patch", "delete", "options")
 _SEPARATORS = {"form": "commas", "simple": "commas", "spaceDelimited": "spaces", "pipeDelimited": "bars"}
 _PLAIN_OBJECT = {"type", "properties", "required", "additionalProperties", "title", "description", "example"}
-
-
-class _Variable(Struct):
-    default: str | int
-
-
-class _Server(Struct):
-    url: str
-    variables: dict[str, _Variable] = {}
-
-
-class _Info(Struct):
-    title: str = ""
-    version: str | int | float = ""
-
-
-class _Components(Struct, rename="camel"):
-    security_schemes: dict[str, dict[str, Any]] = {}
-
-
-class _Description(Struct):
-    info: _Info = field(default_factory=_Info)
-    servers: list[_Server] = []
-    paths: dict[str, Any] = {}
-    components: _Components = field(default_factory=_Components)
-
-
-class _Parameter(Struct):
-    name: str
-    place: Literal["path", "query", "header", "cookie"] = field(name="in")
-    required: bool = False
-    description: str = ""
-    schema: Schema = {}
-    style: str = ""
-    explode: bool | None = None
-    content: Any = None
-
-
-class _Media(Struct):
-    schema: Schema = {}
-
-
-class _Body(Struct):
-    content: dict[str, _Media]
-    required: bool = False
-
-
-class _PathItem(Struct):
-    parameters: list[Any] = []
-    servers: list[_Server] = []
-
-
-class _Operation(_PathItem, rename="camel"):
-    operation_id: str = ""
-    summary: str = ""
-    description: str = ""
-    tags: list[str] = []
-    request_body: Any = None
-
-
-_READERS: dict[type, Reader[Any]] = {
-    kind: Reader(kind, noun)
-    for kind, noun in {
-        _Description: "OpenAPI document",
-        _PathItem: "path",
-        _Operation: "operation",
-        _Parameter: "parameter",
-        _Body: "request body",
-    }.items()
-}
 
 
 class Service:
@@ -108,7 +37,7 @@ class Service:
             )
         self._file, self._warn = file, warn
         self._schemas = Schemas(documents[0], is_3_0=version.startswith("3.0"))
-        self._described = self._read(_Description, documents[0])
+        self._described = self._read(Description, documents[0])
         schemes = self._described.components.security_schemes.values()
         self._secret_headers = {"accept", "authorization"} | {
             str(scheme.get("name")).lower() for scheme in schemes if scheme.get("in") == "header"
@@ -145,7 +74,7 @@ class Service:
         raise InvalidRequest(f"{self._file} does not say where the service listens. Give --endpoint URL.")
 
     def _read(self, kind: type[T], node: Any) -> T:
-        read: T = _READERS[kind].from_builtins(self._schemas.resolved(node))
+        read: T = READERS[kind].from_builtins(self._schemas.resolved(node))
         return read
 
     def _capabilities(self, only: list[str]) -> Iterator[dict[str, Any]]:
@@ -155,20 +84,20 @@ class Service:
             for method in (method for method in _METHODS if isinstance(item, dict) and method in item):
                 label = f"{method.upper()} {path}"
                 try:
-                    operation = self._read(_Operation, item[method])  # type: ignore[index]
+                    operation = self._read(Operation, item[method])  # type: ignore[index]
                     name = _unused(operation.operation_id.strip() or _identifier(label).lower(), taken)
                     if not only or any(fnmatch.fnmatchcase(name, pattern) for pattern in only):
                         yield {"name": name} | self._capability(
-                            method.upper(), path, self._read(_PathItem, item), operation
+                            method.upper(), path, self._read(PathItem, item), operation
                         )
                 except InvalidRequest as error:
                     self._warn(f"Left out {label}: {error.detail}")
 
-    def _capability(self, method: str, path: str, shared: _PathItem, operation: _Operation) -> dict[str, Any]:
+    def _capability(self, method: str, path: str, shared: PathItem, operation: Operation) -> dict[str, Any]:
         if (operation.servers or shared.servers) not in ([], self._described.servers):
             raise InvalidRequest("It is on a server of its own.")
         label = f"{method} {path}"
-        listed = (self._read(_Parameter, node) for node in (*shared.parameters, *operation.parameters))
+        listed = (self._read(Parameter, node) for node in (*shared.parameters, *operation.parameters))
         parameters = {(one.place, one.name): one for one in listed}  # the operation's own win
         if missing := [name for name in re.findall(r"\{(.*?)\}", path) if ("path", name) not in parameters]:
             raise InvalidRequest(f"It does not describe its parameter `{missing[0]}`.")
@@ -197,7 +126,7 @@ class Service:
         # A misspelt option must not pass for one left out. `query` is the payload of a call in words alone.
         others: Schema = {"additionalProperties": False, "patternProperties": {"^query$": {}}}
         if operation.request_body is not None:
-            body = self._read(_Body, operation.request_body)
+            body = self._read(Body, operation.request_body)
             content_type = _content_type(body)
             headers |= {} if content_type == JSON.decode() else {"Content-Type": content_type}
             schema = body.content[content_type].schema
@@ -220,7 +149,7 @@ class Service:
             ),
         }
 
-    def _parameter_schema(self, parameter: _Parameter) -> Schema | None:
+    def _parameter_schema(self, parameter: Parameter) -> Schema | None:
         """None for a parameter that is written in a way that a template has no form for."""
         style = parameter.style or ("form" if parameter.place == "query" else "simple")
         shape = self._schemas.resolved(parameter.schema)
@@ -243,7 +172,7 @@ class Service:
         return None
 
 
-def _content_type(body: _Body) -> str:
+def _content_type(body: Body) -> str:
     for fits in (is_json, FORM.__eq__):
         for content_type in body.content:
             if fits(content_type.encode()) and "*" not in content_type:
