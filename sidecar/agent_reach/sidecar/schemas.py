@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import functools
+import weakref
 from typing import Any, NamedTuple, NoReturn
 
 import jsonschema_rs
@@ -13,7 +14,7 @@ from agent_reach.errors import InvalidRequest
 from agent_reach.model.agent import Agent, Schema
 
 _decode = msgspec.json.Decoder().decode
-_URI = "json-schema:///payload"
+_URI = "json-schema:///"  # the library's own default, so that a relative `$ref` means the same everywhere
 _DATE_FORMATS = ("date", "date-time")
 _DRAFTS_THAT_CHECK_FORMATS = (
     jsonschema_rs.Draft4Validator, jsonschema_rs.Draft6Validator, jsonschema_rs.Draft7Validator,
@@ -46,12 +47,44 @@ class Validator:
     def for_values(self) -> jsonschema_rs.Validator:
         return jsonschema_rs.validator_for(self.schema, **self._options)
 
+    @functools.cached_property
+    def for_errors(self) -> jsonschema_rs.Validator:
+        unions: dict[str, Any] = dict.fromkeys(
+            ("anyOf", "oneOf"), functools.partial(_Union, weakref.proxy(self))
+        )
+        return jsonschema_rs.validator_for(self.schema, keywords=unions, **self._options)
+
+    @functools.cached_property
+    def _registry(self) -> jsonschema_rs.Registry:
+        return jsonschema_rs.Registry([(_URI, self.schema)], retriever=_refuse_to_fetch)
+
     def compile_at(self, pointer: str) -> jsonschema_rs.Validator:
-        registry = jsonschema_rs.Registry([(_URI, self.schema)], retriever=_refuse_to_fetch)
-        return jsonschema_rs.validator_at(_URI, pointer, registry=registry, **self._options)
+        return jsonschema_rs.validator_at(_URI, pointer, registry=self._registry, **self._options)
 
     def __reduce__(self) -> tuple[type[Validator], tuple[bytes, bool]]:
         return Validator, self._arguments
+
+
+class _Union:
+    """The library's own lists every error of every branch, which takes time exponential in the depth."""
+
+    def __init__(
+        self, validator: Validator, _parent: object, branches: list[Any], path: list[str | int]
+    ) -> None:
+        self._validator, self._count, self._keyword = validator, len(branches), path[-1]
+        self._pointer = "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
+
+    @functools.cached_property
+    def _branches(self) -> list[jsonschema_rs.Validator]:
+        try:
+            return [self._validator.compile_at(f"{self._pointer}/{n}") for n in range(self._count)]
+        except (ValueError, LookupError, jsonschema_rs.ReferencingError):
+            return []  # its path starts at an `$id` of its own
+
+    def validate(self, value: object) -> None:
+        matches = sum(branch.is_valid(value) for branch in self._branches)
+        if self._branches and (not matches or (matches > 1 and self._keyword == "oneOf")):
+            raise ValueError(f"the value matches {matches or 'none'} of the schemas under `{self._keyword}`")
 
 
 def find_mismatch(text: bytes, validator: Validator) -> Mismatch | None:
@@ -61,7 +94,10 @@ def find_mismatch(text: bytes, validator: Validator) -> Mismatch | None:
     except ValueError:
         pass  # not JSON, or nested right to the mesh's limit, which is one level past the library's
     try:
-        validator.for_values.validate(_decode(text.removeprefix(codecs.BOM_UTF8)))
+        value = _decode(text.removeprefix(codecs.BOM_UTF8))
+        if validator.for_values.is_valid(value):
+            return None
+        validator.for_errors.validate(value)
     except jsonschema_rs.ValidationError as error:
         path = list(error.instance_path)
         if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Required):
@@ -71,7 +107,7 @@ def find_mismatch(text: bytes, validator: Validator) -> Mismatch | None:
         return Mismatch(".".join(map(str, path))[:300], _shorten(error.message))
     except (ValueError, RecursionError) as error:
         return Mismatch("", f"it is not valid JSON ({error})")
-    return None
+    return Mismatch("", "the value does not match")
 
 
 def validator_for(schema: Schema | None, *, checks_dates: bool = False) -> Validator | None:
