@@ -61,7 +61,11 @@ class HttpAdapter(Adapter):
             connection = self.pool.take_idle() or await self.pool.connect(visit.offer.policy.timeout.connect)
         except OSError as error:
             raise self.cannot_connect(error) from None
-        visit.sending()
+        try:
+            visit.sending()
+        except asyncio.CancelledError:
+            self.pool.release(connection)
+            raise
         try:
             return await connection.exchange(head + visit.header_lines(), body)
         except ReplyLost as error:
