@@ -58,6 +58,7 @@ def test_a_call(pair, way):
 
     assert "16 MiB" in answer('{"a": "%s"}' % ("x" * MAX_BODY))
     assert "limit of 128" in answer(nested(MAX_JSON_DEPTH + 1))
+    assert "limit of 128" in answer(nested(100_000))
     assert ("metadata size" if way == "grpc" else "64 KiB") in answer("{}", padding="x" * 2 * MAX_HEADERS)
     assert agent.requests == []
     assert "all of it" in answer(nested(MAX_JSON_DEPTH), padding="x" * (MAX_HEADERS - 2000))
@@ -72,3 +73,9 @@ def test_a_document(pair, method, path):
     for body, limit in ((" " * (MAX_BODY + 1), "16 MiB"), (nested(100_000), "limit of 128")):
         refused = pair.near.http.request(method, path, content=body)
         assert (refused.status_code, limit in refused.json()["detail"]) == (413, True)
+
+
+def test_too_long_a_list_of_feedback_is_refused_whole(pair):
+    refused = pair.near.http.post("/v1/feedback", json=[{"query": "q", "capability": None}] * 30_000)
+    assert (refused.status_code, "20,000 labels" in refused.json()["detail"]) == (413, True)
+    assert pair.near.http.get("/v1/feedback").json() == {"feedback": []}

@@ -9,6 +9,7 @@ MAX_BODY = 16 * 1024 * 1024
 MAX_HEADERS = 64 * 1024
 MAX_JSON_DEPTH = 128
 MAX_CAPABILITIES = 10_000
+MAX_LABELS = 20_000
 
 _ESCAPE = re.compile(rb'\\[\\"]')
 _ONE_KIND_OF_BRACKET = bytes.maketrans(b"{}", b"[]")

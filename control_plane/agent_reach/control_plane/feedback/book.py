@@ -23,11 +23,11 @@ from agent_reach.control_plane.store.interface import (
 )
 from agent_reach.control_plane.store.layout import FeedbackRecord, Label
 from agent_reach.errors import NotFound, TooLarge
+from agent_reach.model.limits import MAX_LABELS
 from agent_reach.model.names import within
 from agent_reach.v1.routing_pb2 import Feedback
 
 # For a tenant: a top-level namespace with all below it.
-MAX_LABELS = 20_000
 MAX_TEXT_BYTES = 4 * 1024 * 1024
 _MAX_PACKED_BYTES = 1024 * 1024
 

@@ -7,6 +7,7 @@ from urllib.parse import unquote
 from agent_reach.http.message import Request, Response
 from agent_reach.model.call import Feedback, FeedbackList
 from agent_reach.model.codec import Reader, to_json
+from agent_reach.model.limits import MAX_LABELS
 from agent_reach.rpc.feedback import from_messages, to_messages
 from agent_reach.sidecar.core import Core
 from agent_reach.sidecar.origin import Origin
@@ -19,6 +20,7 @@ _ONE, _SEVERAL = Reader(Feedback, "feedback"), Reader(list[Feedback], "feedback"
 async def add(core: Core, http: Request) -> Response:
     several = http.body.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"[")
     given = _SEVERAL.from_json(http.body) if several else [_ONE.from_json(http.body)]
+    del given[MAX_LABELS + 1 :]  # enough to be refused; each takes a kilobyte as a message
     request = pb.AddFeedbackRequest(caller_namespace=_caller(core, http), feedback=to_messages(given))
     return _listed(
         await core.matcher.teach(lambda routing: routing.AddFeedback(request, timeout=_RPC_SECONDS))

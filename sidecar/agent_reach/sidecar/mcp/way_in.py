@@ -18,6 +18,7 @@ from msgspec import UNSET, Raw
 from agent_reach.errors import ReachError
 from agent_reach.http.events import KEEP_ALIVE, Event
 from agent_reach.http.message import EVENT_STREAM_HEADERS, JSON_HEADER, Headers, Request, Response
+from agent_reach.model.limits import too_deep
 from agent_reach.model.names import near_names, suggestion
 from agent_reach.sidecar.api.query import query_parameters
 from agent_reach.sidecar.core import Core
@@ -231,7 +232,9 @@ def _read(body: bytes) -> wire.Message:
         message = wire.decode(body.decode("utf-8-sig"))
     except msgspec.ValidationError as error:
         raise _Refusal(400, wire.INVALID_REQUEST, f"Send one JSON-RPC message: {error}.") from None
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise too_deep() from None
+    except ValueError as error:
         raise _Refusal(400, wire.PARSE_ERROR, f"The body is not valid JSON in UTF-8: {error}.") from None
     if (
         message.jsonrpc != "2.0"
