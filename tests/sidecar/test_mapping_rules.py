@@ -254,6 +254,15 @@ def test_a_rule_with_a_star_follows_only_so_many_xml_lists():
     assert "over 256" in through(300).problem
 
 
+@pytest.mark.parametrize("body", ["\f9", "\x1f", "\u00a0{}"])
+def test_only_the_spaces_of_json_may_surround_it(body):
+    assert "not valid JSON" in fitted(body.encode()).problem
+
+
+def test_a_byte_order_mark_alone_is_an_empty_body():
+    assert fit("\ufeff\n".encode(), JSON, None, PayloadMapping(), ()) == (b"{}", JSON)
+
+
 def test_markup_has_the_depth_limit_of_json():
     for body, content_type in (b"<a>" * 10_000, XML), (b"a" + b"[a]" * 10_000 + b"=1", FORM):
         with pytest.raises(TooLarge):

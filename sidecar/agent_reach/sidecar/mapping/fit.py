@@ -50,7 +50,8 @@ def fit(
     check_json_depth(fitted)
     if validator and converts and (mismatch := find_mismatch(fitted, validator)):
         return mismatch
-    result = (body, content_type) if fitted == given and not from_markup and body.strip() else (fitted, JSON)
+    was_empty = given == b"{}" and b"{" not in body
+    result = (fitted, JSON) if fitted != given or from_markup or was_empty else (body, content_type)
     if not redactions:
         return result
     # A rule may name the XML elements that the JSON has no name for.
@@ -79,4 +80,4 @@ def _read(body: bytes, content_type: bytes, shape: Shape | None) -> tuple[Any, s
     if kind == FORM and not text.lstrip().startswith(("{", "[")):
         return from_form(text, charset), "", True
     check_json_depth(text.encode())
-    return from_json(text.strip() or "{}"), "", False
+    return from_json(text.strip(" \t\r\n") or "{}"), "", False
