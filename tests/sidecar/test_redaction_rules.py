@@ -84,6 +84,13 @@ def test_other_text_is_left_alone(text):
     assert cleaned(part("note", text), MULTIPART) == part("note", text)
 
 
+@pytest.mark.parametrize("charset", ["utf-16", "utf-16-be", "utf-32"])
+def test_a_wide_charset_that_is_not_declared_hides_no_field(charset):
+    with pytest.raises(InvalidRequest, match="not UTF-8"):
+        redact_body(json.dumps(USER).encode(charset), JSON, PATHS)
+    assert redact_body(other := '{"name": "Ada"}'.encode(charset), JSON, PATHS) == (other, JSON)
+
+
 def test_a_body_that_outgrows_the_limit_as_utf8_is_refused():
     with pytest.raises(TooLarge, match="16 MiB"):
         redact_body(b"\xe9" * (MAX_BODY // 2 + 1), b"text/plain; charset=latin-1", PATHS)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import functools
 import itertools
+import json
 import re
 from collections.abc import Iterator
 from typing import Literal
@@ -76,6 +77,9 @@ def redact_body(body: bytes, content_type: bytes, paths: Paths) -> tuple[bytes, 
             body, content_type = body.decode(charset).encode(), kind + b"; charset=utf-8"
         except (ValueError, LookupError) as error:
             raise InvalidRequest(f"The body cannot be searched for fields to redact: {error}.") from None
+    elif 0 in body[:4] and _may_hold(body.decode(json.detect_encoding(body), "replace").encode(), paths):
+        # Other parsers recognise UTF-16 and UTF-32 unasked.
+        raise InvalidRequest(f"{_MAY_HOLD}, and is not UTF-8. State its charset in the Content-Type.")
     # curl calls JSON a form unless it is told otherwise.
     if kind == FORM and not body.lstrip().startswith((b"{", b"[")):
         body = b"&".join(_kept_fields(body, paths))
