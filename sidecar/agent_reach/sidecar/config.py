@@ -138,6 +138,10 @@ def _check(credential: Credential, place: str) -> None:
     try:
         if not transport_of(credential.endpoint)[1]:
             raise ValueError("`endpoint` must be a URL")
+        if credential.password and not credential.username:
+            raise ValueError("`password` needs a `username`")
+        if credential.key_file and not credential.cert_file:
+            raise ValueError("`key_file` needs a `cert_file`")
         if credential.ca_file or credential.cert_file:
             credential.tls()
     except (OSError, ValueError) as error:
