@@ -63,8 +63,7 @@ async def test_a_connection_closed_while_idle_costs_no_call(kind, fake):
     client = kind(fake.url)
     await call(client, "a")
     next(iter(fake.sockets)).shutdown(socket.SHUT_RDWR)
-    await asyncio.to_thread(int)  # a turn of the loop
-    await asyncio.sleep(0)
+    await asyncio.sleep(0.001)  # the loop reads its sockets before it fires a timer
     assert (await call(client, "a")).result == 1
     assert (len(fake.requests), len(fake.sockets)) == (2, 2)
 
