@@ -1,7 +1,7 @@
 # docker build --target sidecar -t agent-reach/sidecar .
 # docker build --target control-plane -t agent-reach/control-plane .
 
-# Any image with glibc, a shell, and Python 3.11 or later as `python3`.
+# Any image with glibc, a shell, and Python 3.11 to 3.14 as `python3`.
 ARG BASE=docker.io/library/python:3.11-slim
 
 FROM ${BASE} AS tools

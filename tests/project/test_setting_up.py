@@ -22,21 +22,22 @@ def test_a_missing_python_is_named_with_the_next_step(make_demo, tmp_path):
     done = make_demo(tmp_path / "no-python")
 
     assert done.returncode != 0
-    assert "needs Python 3.11 or later" in done.stderr
+    assert "needs Python 3.11 to 3.14" in done.stderr
     assert "no-python is not found" in done.stderr
     assert "PYTHON=" in done.stderr
 
 
-def test_an_old_python_is_refused_before_anything_is_installed(make_demo, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text("import sys; sys.version_info = (3, 10, 0)")
-    old = tmp_path / "old-python"
-    old.write_text(f'#!/bin/sh\nPYTHONPATH="{tmp_path}" exec "{sys.executable}" "$@"\n')
-    old.chmod(0o755)
+@pytest.mark.parametrize("version", [(3, 10, 0), (3, 15, 0)])
+def test_an_unfit_python_is_refused_before_anything_is_installed(make_demo, tmp_path, version):
+    (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.version_info = {version}")
+    unfit = tmp_path / "unfit-python"
+    unfit.write_text(f'#!/bin/sh\nPYTHONPATH="{tmp_path}" exec "{sys.executable}" "$@"\n')
+    unfit.chmod(0o755)
 
-    done = make_demo(old)
+    done = make_demo(unfit)
 
     assert done.returncode != 0
-    assert "needs Python 3.11 or later" in done.stderr
+    assert "needs Python 3.11 to 3.14" in done.stderr
     assert not (tmp_path / ".venv").exists()
 
 
