@@ -8,10 +8,10 @@ INSTALL := -m pip install --quiet --disable-pip-version-check --constraint const
 REQUIREMENTS := pyproject.toml constraints.txt
 
 .NOTPARALLEL:
-.PHONY: help demo test test-slow test-doctor test-observability test-kubernetes test-images test-mcp test-install test-torch test-llm test-frameworks soak lint format proto docs bench bench-routing constraints
+.PHONY: help demo test test-slow test-docs test-doctor test-observability test-kubernetes test-images test-mcp test-install test-torch test-llm test-frameworks soak lint format proto docs bench bench-routing constraints
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-16s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-18s %s\n", $$1, $$2}' Makefile
 
 demo: $(VENV)/.has-product ## Run a whole mesh with sample agents
 	@$(BIN)/reachctl demo
@@ -19,9 +19,12 @@ demo: $(VENV)/.has-product ## Run a whole mesh with sample agents
 test: $(VENV)/.has-dev-tools ## Run all but the slow tests; ARGS goes to pytest
 	$(BIN)/pytest $(ARGS)
 
-test-slow: test-mcp test-doctor test-observability test-kubernetes test-images test-frameworks test-install test-torch test-llm soak ## Run every slow suite
+test-slow: test-mcp test-doctor test-observability test-kubernetes test-images test-frameworks test-docs test-install test-torch test-llm soak ## Run every slow suite
 
-test-install: $(VENV)/.has-dev-tools ## Slow: run the demo from a wheel and from a git URL
+test-docs: $(VENV)/.has-dev-tools $(FRAMEWORKS_VENV)/.has-frameworks ## Slow, on Linux: run the examples in the docs
+	$(BIN)/pytest -m slow tests/docs $(ARGS)
+
+test-install: $(VENV)/.has-dev-tools ## Slow: install from a wheel and a git URL, on the oldest and newest Python
 	$(BIN)/pytest -m slow tests/project $(ARGS)
 
 test-torch: $(TORCH_VENV)/.has-torch ## Slow: compare the embeddings with sentence-transformers
@@ -48,7 +51,7 @@ test-observability: $(VENV)/.has-dev-tools ## Slow: watch a mesh with real Prome
 test-mcp: $(VENV)/.has-dev-tools ## Slow: run the MCP conformance suite against /mcp
 	$(BIN)/pytest -m slow tests/protocols/test_mcp_conformance.py $(ARGS)
 
-soak: $(VENV)/.has-dev-tools ## Slow: over 100,000 calls under 680 faults, and outages; SOAK_SEED repeats a run
+soak: $(VENV)/.has-dev-tools ## Slow: check the guarantees under faults and outages; SOAK_SEED repeats a run
 	$(BIN)/pytest -m slow tests/robustness $(ARGS)
 
 lint: $(VENV)/.has-dev-tools ## Check style and types
