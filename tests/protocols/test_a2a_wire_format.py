@@ -1,11 +1,12 @@
 import json
 
 import msgspec
+import pytest
 from a2a.compat.v0_3 import types as old
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_reach.sidecar.a2a import legacy, parts, wire
+from agent_reach.sidecar.a2a import legacy, numbers, parts, wire
 from agent_reach.sidecar.a2a.progress import Progress
 from agent_reach.sidecar.a2a.wire import Artifact, Part, Status, Task, Update
 
@@ -42,7 +43,22 @@ def test_0_3_is_written_as_the_sdk_reads_it_and_loses_nothing(sent, state):
 @given(st.integers(-3, 3), st.sampled_from([2**53, -(2**53), 10**15, 10**30]), st.floats(0, 1e300))
 def test_only_integers_past_2_53_count_as_rounded(offset, base, number):
     text = json.dumps({'\\"' + "9" * 20: number, "n": [base + offset]})
-    assert parts.rounds(text.encode()) == (abs(base + offset) > 2**53)
+    assert numbers.rounds(text.encode()) == (abs(base + offset) > 2**53)
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        ("7.0", "7"),
+        ("[-7.00,1E2,1.5e+1]", "[-7,100,15]"),
+        ('{"7.0 ":"1e2 ","n":7.0}', '{"7.0 ":"1e2 ","n":7}'),
+        ("[7.0,1.10,1e99,1e999,1.0000000000000000001]", "[7,1.10,1e99,1e999,1.0000000000000000001]"),
+        (f"[7.0,{2**53}.0,{10**30}]", f"[7,{2**53}.0,{10**30}]"),
+        ("[7.0,", "[7.0,"),
+    ],
+)
+def test_whole_doubles_become_integers_and_other_numbers_keep_their_digits(written, read):
+    assert numbers.with_integers(written.encode()).decode() == read
 
 
 @quick

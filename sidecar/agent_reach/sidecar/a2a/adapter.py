@@ -22,7 +22,7 @@ from agent_reach.http.events import USAGE_EVENT, Event
 from agent_reach.http.message import EVENT_STREAM, JSON
 from agent_reach.model.agent import Agent, AgentCapability
 from agent_reach.model.limits import MAX_BODY, body_too_large
-from agent_reach.sidecar.a2a import legacy, parts, wire
+from agent_reach.sidecar.a2a import legacy, numbers, parts, redaction, wire
 from agent_reach.sidecar.a2a.card import Interface
 from agent_reach.sidecar.a2a.peer import Declined, Peer
 from agent_reach.sidecar.a2a.progress import Progress
@@ -132,7 +132,7 @@ def _message_params(visit: Visit, native: Native, begun: Conversation, via: Inte
         )
         params = SendParams(message)
     params.message.context_id, params.message.task_id = begun.context_id, begun.task_id
-    if via.version == "1.0" and any(parts.rounds(part.data) for part in params.message.parts):
+    if via.version == "1.0" and any(numbers.rounds(part.data) for part in params.message.parts):
         raise InvalidPayload(
             f"`{visit.offer.agent.name}` speaks A2A 1.0, which would round an integer past 2^53. "
             "Send it as a string."
@@ -178,7 +178,7 @@ def _failure(progress: Progress) -> bytes:
 def _redacted(visit: Visit, update: Update) -> Update:
     if paths := visit.offer.result_redactions:
         try:
-            parts.redact_update(update, paths)
+            redaction.redact_update(update, paths)
         except ReachError as error:
             raise error.once_started() from None
     return update

@@ -55,17 +55,44 @@ class Asking(NamedTuple):
         return place
 
     def answer(self, result: object) -> Response:
-        body = self.responder.result(result)
         if self.origin.wants_stream:
-            return Response(200, Event(body).encode(), EVENT_STREAM_HEADERS)
-        return Response(200, body)
+            return Response(200, self._event(result), EVENT_STREAM_HEADERS)
+        return Response(200, self.responder.result(result))
 
     def stream(
-        self, source: Stream, updates: Callable[[AsyncGenerator[Event]], AsyncGenerator[Update]]
+        self,
+        source: Stream,
+        update_of: Callable[[Event], Update],
+        opening: Update | None = None,
+        closing: Update | None = None,
     ) -> Response:
-        return Response(
-            200, head=EVENT_STREAM_HEADERS, stream=_Responses(self, source, updates(_events(source)))
-        )
+        """Events that arrive together leave together."""
+
+        async def pieces() -> AsyncGenerator[bytes]:
+            ready = []
+            if opening:
+                yield self._event(opening)
+            try:
+                async for piece in source:
+                    for event in parse_events(piece):
+                        if event.name == ERROR_EVENT:
+                            event.value()  # raises the error that it carries
+                        if event.name != USAGE_EVENT:
+                            ready.append(self._event(update_of(event)))
+                    if ready:
+                        yield b"".join(ready)
+                        ready.clear()
+            except ReachError as error:
+                error.trace_id = self.origin.trace_id
+                yield b"".join([*ready, Event(self.responder.error(error)).encode()])
+            else:
+                if closing:
+                    yield self._event(closing)
+
+        return Response(200, head=EVENT_STREAM_HEADERS, stream=_Responses(source, pieces()))
+
+    def _event(self, result: object) -> bytes:
+        return Event(self.responder.result(result)).encode()
 
 
 def no_such_task() -> rpc.Refusal:
@@ -80,31 +107,17 @@ def _named_in(metadata: msgspec.Raw) -> str | None:
     return choice.capability if choice else None
 
 
-async def _events(source: Stream) -> AsyncGenerator[Event]:
-    async for piece in source:
-        for event in parse_events(piece):
-            if event.name == ERROR_EVENT:
-                event.value()  # raises the error that it carries
-            if event.name != USAGE_EVENT:
-                yield event
-
-
 class _Responses:
     """Not a generator, since it must close its source even if it was never read."""
 
-    def __init__(self, asking: Asking, source: Stream, updates: AsyncGenerator[Update]) -> None:
-        self._asking, self._source, self._updates = asking, source, updates
+    def __init__(self, source: Stream, pieces: AsyncGenerator[bytes]) -> None:
+        self._source, self._pieces = source, pieces
 
     def __aiter__(self) -> _Responses:
         return self
 
     async def __anext__(self) -> bytes:
-        responder = self._asking.responder
-        try:
-            return Event(responder.result(await anext(self._updates))).encode()
-        except ReachError as error:
-            error.trace_id = self._asking.origin.trace_id
-            return Event(responder.error(error)).encode()
+        return await anext(self._pieces)
 
     async def aclose(self) -> None:
         await self._source.aclose()

@@ -3,11 +3,6 @@
 from __future__ import annotations
 
 import base64
-import contextlib
-import re
-from collections.abc import Iterable, Iterator
-from decimal import Decimal
-from typing import Protocol
 
 import msgspec
 from msgspec import Raw
@@ -16,23 +11,10 @@ from msgspec.structs import replace
 from agent_reach.errors import InvalidRequest
 from agent_reach.http.message import JSON, charset_of, is_json, media_type
 from agent_reach.model.limits import MAX_BODY, body_too_large
-from agent_reach.sidecar.a2a.wire import Artifact, Message, Part, Update, encode
-from agent_reach.sidecar.redact import Paths, redact, redact_text
+from agent_reach.sidecar.a2a.numbers import with_integers
+from agent_reach.sidecar.a2a.wire import Part, encode
 
 TEXT = b"text/plain; charset=utf-8"
-
-_LONG_NUMBER = re.compile(rb"\d{16}")
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
-_LONG_INTEGER = re.compile(rb"(?<![\d.])\d{16,}+(?![.eE])")
-_MAY_BE_WHOLE = re.compile(rb"\.0++[\s,\]}]|\.0++\Z|\d[eE]\+?\d{1,2}(?![\w\"-])")
-_STRING_OR_DOUBLE = re.compile(
-    _STRING.pattern + rb"|(?<![\w.+-])(-?\d{1,16}+(?:\.0{1,20}+|(?:\.\d{1,20}+)?[eE]\+?\d{1,2}+))(?![\deE])"
-)
-_LARGEST_EXACT = b"%d" % 2**53
-
-
-class _HasMetadata(Protocol):
-    metadata: Raw
 
 
 class _Query(msgspec.Struct, forbid_unknown_fields=True):
@@ -108,62 +90,3 @@ def result_of(groups: list[list[Part]]) -> tuple[bytes, bytes]:
 def value_of(part: Part) -> bytes:
     """Text as a JSON string, data as it is, and a file as its part."""
     return with_integers(bytes(part.data)) or encode(part if part.text is None else part.text)
-
-
-def rounds(data: bytes | Raw) -> bool:
-    """Whether the JSON has an integer past 2^53. A2A 1.0 defines a data part's numbers as doubles."""
-    if not _LONG_NUMBER.search(text := bytes(data)):
-        return False
-    return any(len(n) > 16 or n > _LARGEST_EXACT for n in _LONG_INTEGER.findall(_STRING.sub(b"", text)))
-
-
-def with_integers(json: bytes) -> bytes:
-    """A2A's libraries hold every number as a double, and write 7 as 7.0."""
-    return _STRING_OR_DOUBLE.sub(_as_integer, json) if _MAY_BE_WHOLE.search(json) else json
-
-
-def _as_integer(token: re.Match[bytes]) -> bytes:
-    if token[1] and abs(number := Decimal(token[1].decode())) < 2**53 and number == int(number):
-        return b"%d" % int(number)
-    return token[0]
-
-
-def redact_parts(parts: list[Part], paths: Paths) -> None:
-    """The policy's paths start at each data part, and at JSON in text, which may come in several pieces."""
-    if len(parts) > 1 and all(part.text is not None for part in parts):
-        with contextlib.suppress(InvalidRequest):  # they are not one document
-            joined = "".join(part.text or "" for part in parts)
-            if (cleaned := redact_text(joined, paths)) != joined:
-                for part in parts:
-                    part.text, cleaned = cleaned, ""
-    for part in parts:
-        if part.data:
-            part.data = Raw(redact(bytes(part.data), paths))
-        elif part.text:
-            part.text = redact_text(part.text, paths)
-
-
-def redact_metadata(owners: Iterable[_HasMetadata | None], paths: Paths) -> None:
-    for owner in owners:
-        if owner and owner.metadata:
-            owner.metadata = Raw(redact(bytes(owner.metadata), paths))
-
-
-def redact_update(update: Update, paths: Paths) -> None:
-    redact_metadata([update.task, update.status_update, update.artifact_update], paths)
-    for holder in holders_in(update):
-        redact_parts(holder.parts, paths)
-        redact_metadata([holder, *holder.parts], paths)
-
-
-def holders_in(update: Update) -> Iterator[Message | Artifact]:
-    """All that has parts."""
-    if update.message:
-        yield update.message
-    if (changed := update.task or update.status_update) and changed.status.message:
-        yield changed.status.message
-    if update.task:
-        yield from update.task.history or ()
-        yield from update.task.artifacts or ()
-    if update.artifact_update:
-        yield update.artifact_update.artifact

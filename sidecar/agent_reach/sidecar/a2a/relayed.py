@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator
-
 import msgspec
 
 from agent_reach.errors import AgentError, KeyReused, NotFound
-from agent_reach.http.events import Event
 from agent_reach.http.message import JSON, Response
 from agent_reach.model.call import ReachRequest
 from agent_reach.model.limits import MAX_BODY, body_too_large
@@ -74,12 +71,8 @@ async def _relay(asking: Asking, request: ReachRequest, native: Native, payload:
     def shown(text: bytes) -> Update:
         return _sealed(wire.read_update(text), asking.seals, instance, delivery.call.capability)
 
-    async def updates(events: AsyncGenerator[Event]) -> AsyncGenerator[Update]:
-        async for event in events:
-            yield shown(event.data)
-
     if reply.stream:
-        return asking.stream(reply.stream, updates)
+        return asking.stream(reply.stream, lambda event: shown(event.data))
     if reply.content_type != wire.A2A_JSON:
         raise _refusal(delivery, reply)
     update = shown(reply.body)
@@ -111,7 +104,7 @@ def _sealed(update: Update, seals: Seals, instance: str, capability: str) -> Upd
         task.id, task.context_id = task_id(task.id), context_id(task.context_id)
     if event := update.status_update or update.artifact_update:
         event.task_id, event.context_id = task_id(event.task_id), context_id(event.context_id)
-    for message in parts.holders_in(update):
+    for message in update.holders():
         if isinstance(message, Message):
             message.task_id = message.task_id and task_id(message.task_id)
             message.context_id = context_id(message.context_id)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator
+import itertools
 
 import msgspec
 from msgspec import Raw
 
 from agent_reach.errors import NotFound
 from agent_reach.http.events import Event
-from agent_reach.http.message import JSON, Response
-from agent_reach.sidecar.a2a import parts, rpc, wire
+from agent_reach.http.message import JSON, Response, Stream
+from agent_reach.sidecar.a2a import numbers, parts, rpc, wire
 from agent_reach.sidecar.a2a.asking import Asking, no_such_task
 from agent_reach.sidecar.a2a.ids import Place
 from agent_reach.sidecar.a2a.wire import Artifact, Message, Part, SendParams, Status, Task, TaskParams, Update
@@ -39,14 +39,14 @@ async def send(asking: Asking, method: str, params: SendParams) -> Response:
         asking.task(message.task_id)
         raise rpc.Refusal(rpc.UNSUPPORTED, "This agent's tasks take no more messages. Leave out `taskId`.")
     request, context_id = asking.request(params), message.context_id or new_id()
-    payload = parts.with_integers(parts.take_payload(message.parts)[0])
+    payload = numbers.with_integers(parts.take_payload(message.parts)[0])
     if method == wire.SEND and params.configuration and params.configuration.return_immediately:
         started = await core.tasks.start(origin, lambda: core.outbound.call(origin, request, JSON, payload))
         return asking.answer(Update(_task(asking, started, context_id)))
 
     delivery, reply = await core.outbound.call(origin, request, JSON, payload)
     if reply.stream and method == wire.STREAM:
-        return asking.stream(reply.stream, lambda events: _updates(asking, events, context_id))
+        return _as_task(asking, reply.stream, context_id)
     answer = as_reply(delivery, await collected(reply) if reply.stream else reply)
     result = _part(asking, wire.encode(answer.result))
     return asking.answer(Update(message=Message(answer.message_id, "ROLE_AGENT", [result], context_id)))
@@ -83,22 +83,24 @@ def _task(asking: Asking, stored: bytes, context_id: str) -> Task:
     return task
 
 
-async def _updates(asking: Asking, events: AsyncGenerator[Event], context_id: str) -> AsyncGenerator[Update]:
-    task_id, begun = asking.seals.seal(Place(f"stream-{new_id()}")), False
-    yield Update(Task(task_id, Status(wire.WORKING), context_id))
-    async for event in events:
+def _as_task(asking: Asking, events: Stream, context_id: str) -> Response:
+    task_id, counter = asking.seals.seal(Place(f"stream-{new_id()}")), itertools.count()
+
+    def update_of(event: Event) -> Update:
         value = event.value()
-        part = Part(text=value) if isinstance(value, str) else _part(asking, event.data)
-        yield Update(
-            artifact_update=wire.ArtifactUpdate(task_id, Artifact(_RESULT, [part]), context_id, begun)
+        artifact = Artifact(
+            _RESULT, [Part(text=value) if isinstance(value, str) else _part(asking, event.data)]
         )
-        begun = True
-    yield Update(status_update=wire.StatusUpdate(task_id, Status(wire.COMPLETED), context_id))
+        return Update(artifact_update=wire.ArtifactUpdate(task_id, artifact, context_id, next(counter) > 0))
+
+    working = Update(Task(task_id, Status(wire.WORKING), context_id))
+    completed = Update(status_update=wire.StatusUpdate(task_id, Status(wire.COMPLETED), context_id))
+    return asking.stream(events, update_of, working, completed)
 
 
 def _part(asking: Asking, value: bytes) -> Part:
     if value.startswith(b'"'):
         return Part(text=msgspec.json.decode(value))
-    if asking.responder.version == "1.0" and parts.rounds(value):
+    if asking.responder.version == "1.0" and numbers.rounds(value):
         return Part(text=value.decode(), media_type=JSON.decode())
     return Part(data=Raw(value))

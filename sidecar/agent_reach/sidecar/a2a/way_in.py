@@ -10,7 +10,7 @@ import msgspec
 from agent_reach.errors import ReachError
 from agent_reach.http.message import Headers, Request, Response, is_json
 from agent_reach.model.limits import check_json_depth
-from agent_reach.sidecar.a2a import legacy, parts, relayed, rpc, translated, wire
+from agent_reach.sidecar.a2a import legacy, redaction, relayed, rpc, translated, wire
 from agent_reach.sidecar.a2a.asking import Asking
 from agent_reach.sidecar.a2a.card import CARD_PATHS, card_for
 from agent_reach.sidecar.a2a.ids import Seals
@@ -140,8 +140,8 @@ def _send_params(request: _Request, offered: list[Target]) -> SendParams:
     if paths := tuple({path for one in offered for path in one.payload_redactions}):
         given = params.message.parts
         if len(given) > 1 or not given[0].data:
-            parts.redact_parts(given, paths)
-        parts.redact_metadata([params, params.message, *given], paths)
+            redaction.redact_parts(given, paths)
+        redaction.redact_metadata([params, params.message, *given], paths)
     return params
 
 

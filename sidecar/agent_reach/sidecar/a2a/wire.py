@@ -5,6 +5,7 @@ Data and metadata stay raw JSON, so no number in them is ever parsed.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
 import msgspec
@@ -130,6 +131,18 @@ class Update(Wire):
     def __post_init__(self) -> None:
         if not (self.task or self.message or self.status_update or self.artifact_update):
             raise ValueError("A result is a task, a message or an update")
+
+    def holders(self) -> Iterator[Message | Artifact]:
+        """All that has parts."""
+        if self.message:
+            yield self.message
+        if (changed := self.task or self.status_update) and changed.status.message:
+            yield changed.status.message
+        if self.task:
+            yield from self.task.history or ()
+            yield from self.task.artifacts or ()
+        if self.artifact_update:
+            yield self.artifact_update.artifact
 
 
 class Configuration(Wire):
