@@ -25,8 +25,8 @@ from agent_reach.sidecar.origin import Origin
 from agent_reach.sidecar.target import Target
 
 Result = dict[str, Any]
-# Awaited with each value of a stream, as text.
-Progress = Callable[[str], Awaitable[None]]
+# Awaited with the values of a stream that arrived together, as text.
+Progress = Callable[[list[str]], Awaitable[None]]
 
 
 class _Text(msgspec.Struct, tag="text"):
@@ -146,9 +146,9 @@ class _Watched:
 
     async def __anext__(self) -> bytes:
         events: bytes = await anext(self._stream)
-        for event in parse_events(events):
-            if event.name not in (USAGE_EVENT, ERROR_EVENT):
-                await self._progress(event.data.decode(errors="replace"))
+        values = [event for event in parse_events(events) if event.name not in (USAGE_EVENT, ERROR_EVENT)]
+        if values:
+            await self._progress([event.data.decode(errors="replace") for event in values])
         return events
 
 

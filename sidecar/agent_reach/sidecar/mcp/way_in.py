@@ -204,16 +204,19 @@ class _Server:
         notices: asyncio.Queue[bytes] = asyncio.Queue(1)  # so a slow client holds the agent back
         counter = itertools.count(1)
 
-        async def progress(text: str) -> None:
+        def notice_of(text: str) -> bytes:
             params = {"progressToken": token, "progress": next(counter), "message": text}
-            await notices.put(wire.framed(method="notifications/progress", params=params))
+            return Event(wire.framed(method="notifications/progress", params=params)).encode()
+
+        async def progress(texts: list[str]) -> None:
+            await notices.put(b"".join(map(notice_of, texts)))
 
         answering = asyncio.create_task(self._answer(asked, call, progress))
         notice = asyncio.create_task(notices.get())
         try:
             while notice.done() or not (answering.done() and notices.empty()):
                 if notice.done():
-                    yield Event(notice.result()).encode()
+                    yield notice.result()
                     notice = asyncio.create_task(notices.get())
                 done, _ = await asyncio.wait(
                     [notice, answering], timeout=_KEEP_ALIVE_SECONDS, return_when=asyncio.FIRST_COMPLETED
