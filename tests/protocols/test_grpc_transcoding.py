@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from agent_reach.errors import InvalidPayload, InvalidResponse
 from agent_reach.sidecar.adapters.grpc.catalog import Catalog
-from agent_reach.sidecar.adapters.grpc.transcoding import from_protobuf, to_protobuf
+from agent_reach.sidecar.adapters.grpc.transcoding import from_protobuf, holds_more_than, to_protobuf
 from tests.protocols.grpc_peer import descriptor_set
 
 METHOD = "shop.Billing/GetInvoice"
@@ -104,3 +104,21 @@ def test_any_json_is_refused_or_has_a_stable_form(catalog, payload):
 def test_a_reply_of_another_shape_is_invalid(catalog):
     with pytest.raises(InvalidResponse, match="descriptors match"):
         from_protobuf(b"\xff\xff", catalog, METHOD)
+
+
+@pytest.mark.parametrize(
+    ("invoice", "values"),
+    [
+        ({"note": "x" * 100_000}, 1),
+        ({"lines": [{"price": 1, "parts": [{}] * 9}] * 10}, 110),
+        ({"by_name": {str(n): {"price": 1} for n in range(10)}}, 20),
+        ({"extra": {"list": [1] * 10}}, 23),
+    ],
+)
+def test_a_reply_is_weighed_by_its_values_not_its_bytes(catalog, invoice, values):
+    wire, kind = (
+        to_protobuf(json.dumps(invoice).encode(), catalog, METHOD),
+        catalog.method(METHOD).output_type,
+    )
+    assert holds_more_than(values - 1, wire, kind)
+    assert not holds_more_than(values, wire, kind)

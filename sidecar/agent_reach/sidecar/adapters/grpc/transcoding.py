@@ -70,6 +70,23 @@ def from_protobuf(wire: bytes, catalog: Catalog, method: str) -> bytes:
         ) from None
 
 
+def holds_more_than(most: int, wire: bytes, kind: Descriptor) -> bool:
+    """Whether the message has over `most` values. It looks at no more than that."""
+    try:
+        pending = [GetMessageClass(kind).FromString(wire)]
+    except DecodeError:
+        return False
+    while pending and most >= 0:
+        message = pending.pop()
+        if message.DESCRIPTOR.full_name == "google.protobuf.Any":
+            most -= message.ByteSize()  # still packed, so each byte may be one
+        for field, value in message.ListFields():
+            most -= len(value) if field.is_repeated else 1
+            if most >= 0 and (map_value(field) or field).message_type:
+                pending += value.values() if map_value(field) else value if field.is_repeated else [value]
+    return most < 0
+
+
 def _parse(value: Any, kind: Descriptor, catalog: Catalog) -> Any:
     return json_format.ParseDict(value, GetMessageClass(kind)(), descriptor_pool=catalog.pool)
 
