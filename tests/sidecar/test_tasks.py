@@ -96,3 +96,14 @@ def test_a_result_outlives_a_restart_and_the_work_runs_once(mesh, ends_before_th
         release.set()
         assert ended(caller, task)["reply"]["result"] == "paid"
         assert len(agent.requests) == 1
+
+
+def test_a_task_has_a_key_unless_the_store_is_down(mesh):
+    caller, host = mesh.add_sidecar(), mesh.add_sidecar()
+    with HttpAgent(lambda call: call.reply(call.headers["idempotency-key"])) as agent:
+        host.register(name="pay", endpoint=agent.endpoint)
+        caller.wait_for_agent("pay")
+        assert ended(host, start(host, agent="pay"))["reply"]["result"].startswith("task-")
+        mesh.controls[0].freeze()
+        reply = ended(caller, start(caller, agent="pay"))["reply"]
+        assert reply["result"] == reply["message_id"]

@@ -55,7 +55,7 @@ class Tasks:
     def __init__(self, file: Path, outbound: Outbound, claims: Claims) -> None:
         self._outbound, self._claims = outbound, claims
         self._shelf = Shelf(file)
-        self._running: dict[str, tuple[str, asyncio.Task[None]]] = {}
+        self._running: dict[str, tuple[str, asyncio.Task[bytes]]] = {}
         self._cancelled: set[str] = set()
 
     @property
@@ -64,14 +64,19 @@ class Tasks:
 
     async def start(self, origin: Origin, send: Callable[[], Awaitable[tuple[Delivery, Reply]]]) -> bytes:
         """Answers once the call is routed, charged and on disk. Until then its errors are raised here."""
+        # With the store down it goes without a key, since that would stop it from starting.
+        gets_key = not origin.idempotency_key and await self._claims.are_available(
+            origin.namespace, origin.name
+        )
         if len(self._running) >= MOST_RUNNING:
             raise Overloaded(
                 f"This sidecar is running its limit of {MOST_RUNNING:,} tasks. Wait for some to end."
             )
         task_id, accepted = new_id(), asyncio.get_running_loop().create_future()
-        # With the store down it goes without a key, since that would stop it from starting.
-        if not origin.idempotency_key and self._claims.seem_available:
-            origin.idempotency_key = f"task-{task_id}"
+        own_key = f"task-{task_id}"
+        if gets_key:
+            origin.idempotency_key = own_key
+            self._claims.made_up.add(own_key)
 
         async def keep(call: Call, target: Target, seconds_left: float) -> None:
             deadline = time.time() + seconds_left
@@ -92,7 +97,10 @@ class Tasks:
 
         origin.detach = keep
         runner = self._launch(task_id, origin.namespace, origin.trace_id, work())
-        await asyncio.wait([accepted, runner], return_when=asyncio.FIRST_COMPLETED)
+        try:
+            await asyncio.wait([accepted, runner], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            self._claims.made_up.discard(own_key)
         if accepted.done():
             accepted.result()
         origin.succeeded = True
@@ -104,6 +112,8 @@ class Tasks:
             await asyncio.wait([runner], timeout=wait)
             if not runner.done():
                 return to_json(Task(id=task_id, status="running"))
+            if not runner.cancelled():
+                return runner.result()
         stored = await self._shelf.get(_ENDED + task_id, _Stored)
         if stored is None or not within(stored.owner, caller):
             raise NotFound("There is no such task. Ask the sidecar that took it, within 24 hours of its end.")
@@ -128,13 +138,14 @@ class Tasks:
 
     def _launch(
         self, task_id: str, owner: str, trace_id: str, work: Awaitable[ReachReply]
-    ) -> asyncio.Task[None]:
+    ) -> asyncio.Task[bytes]:
         runner = asyncio.create_task(self._run(task_id, owner, trace_id, work))
         self._running[task_id] = owner, runner
         runner.add_done_callback(lambda _: self._running.pop(task_id))
         return runner
 
-    async def _run(self, task_id: str, owner: str, trace_id: str, work: Awaitable[ReachReply]) -> None:
+    async def _run(self, task_id: str, owner: str, trace_id: str, work: Awaitable[ReachReply]) -> bytes:
+        """Gives the ended task, once that is stored."""
         try:
             task = Task(id=task_id, status="succeeded", reply=await work)
         except ReachError as error:
@@ -148,9 +159,9 @@ class Tasks:
                 "The task was cancelled. Unsafe work that had begun runs on.", trace_id=trace_id
             )
             task = Task(id=task_id, status="cancelled", error=cut.to_problem())
-        await asyncio.shield(
-            self._shelf.put(_ENDED + task_id, _Stored(owner, to_json(task)), replacing=_RUNNING + task_id)
-        )
+        ended = _Stored(owner, to_json(task))
+        await asyncio.shield(self._shelf.put(_ENDED + task_id, ended, replacing=_RUNNING + task_id))
+        return ended.task
 
     async def _ask_after(self, sent: _Sent) -> ReachReply:
         """Whatever goes wrong now, the first attempt may have run."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import math
 import time
 from collections import OrderedDict
 
@@ -14,6 +15,7 @@ from agent_reach.v1.claims_pb2 import AcquireRequest, Claim, ClaimId
 
 _RPC_SECONDS = 2
 _DOUBT_SECONDS = 5
+_TRUST_SECONDS = 1
 _MOST_UNUSED = 10_000
 
 
@@ -24,7 +26,9 @@ def claim_id(namespace: str, agent: str, *scope: str) -> ClaimId:
 class Claims:
     def __init__(self, control: ControlConnection) -> None:
         self._control = control
-        self._failed_at = -_DOUBT_SECONDS - 1.0
+        self._failed_at = self._answered_at = -math.inf
+        # Keys that this sidecar has just made up, which therefore have no earlier target to keep to.
+        self.made_up: set[str] = set()
         # Nonces under which nothing ran. A release can fail, or overtake its own claim, so they are kept.
         self._unused: OrderedDict[str, None] = OrderedDict()
         self._unreleased: OrderedDict[str, ClaimId] = OrderedDict()
@@ -33,6 +37,13 @@ class Claims:
     @property
     def seem_available(self) -> bool:
         return bool(self._control.session) and time.monotonic() > self._failed_at + _DOUBT_SECONDS
+
+    async def are_available(self, namespace: str, agent: str) -> bool:
+        """Asks the store, for a claim in that scope, unless it has just answered or failed to."""
+        if self.seem_available and time.monotonic() > self._answered_at + _TRUST_SECONDS:
+            with contextlib.suppress(ReachError):
+                await self.subject_of(claim_id(namespace, agent))
+        return self.seem_available
 
     async def acquire(self, claim: ClaimId, subject: str, *, replaces: str = "") -> Claim:
         """The claim that holds. Raises a `not_started` error if the store cannot say."""
@@ -80,9 +91,12 @@ class Claims:
         reason = self._control.problem
         if session:
             try:
-                return await call(session.claims.Acquire(request, timeout=_RPC_SECONDS))
+                held = await call(session.claims.Acquire(request, timeout=_RPC_SECONDS))
             except ReachError as error:
                 if error.code in ("overloaded", "forbidden"):
                     raise
                 self._failed_at, reason = time.monotonic(), error.detail
+            else:
+                self._answered_at = time.monotonic()
+                return held
         raise Unavailable(f"A call with an Idempotency-Key cannot start until the key is recorded. {reason}")

@@ -7,7 +7,6 @@ import contextlib
 import hashlib
 import time
 from collections.abc import Awaitable, Callable
-from decimal import Decimal
 
 import msgspec
 
@@ -34,8 +33,8 @@ from agent_reach.sidecar.visit import Visit
 from agent_reach.v1.claims_pb2 import Claim, ClaimId
 
 _MOST_TAKEOVERS = 5
-_decode_exactly = msgspec.json.Decoder(float_hook=Decimal).decode
-_encode_sorted = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
+_decode_exactly = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 class _Result(msgspec.Struct, kw_only=True):
@@ -68,12 +67,8 @@ class Keeper:
         """Calls `run` unless this key has been used, and then gives that call's result."""
         call, agent, unsafe = visit.call, visit.offer.agent, visit.offer.unsafe
         scope = call.caller_namespace, call.caller, call.capability, call.idempotency_key
-        claim, payload_digest = (
-            claim_id(agent.namespace, agent.name, *scope),
-            await parse_with(
-                _payload_digest, call.body, context_of(call).user or "", call.conversation, call.proxied
-            ),
-        )
+        claim, user = claim_id(agent.namespace, agent.name, *scope), context_of(call).user or ""
+        payload_digest = await parse_with(_payload_digest, call.body, user, call.conversation, call.proxied)
         if stored := await self._results.get(_name(claim.namespace, claim.agent, claim.key), _Result):
             _check_same(stored.payload_digest, payload_digest)
             return _replay(stored)
@@ -96,11 +91,8 @@ class Keeper:
                 return await run()  # a second run does no harm, so it need not wait for the store
             reply = await run()
             # Work that is safe to repeat keeps only a success, so that a failure can be retried.
-            if (
-                spent := reply.outcome != "not_started"
-                if unsafe
-                else reply.ok and not visit.execution.streaming
-            ):
+            spent = reply.outcome != "not_started" if unsafe else reply.ok and not visit.execution.streaming
+            if spent:
                 await self._keep(visit, claim, payload_digest, reply)
             return reply
         except BaseException:
@@ -183,7 +175,7 @@ def _name(namespace: str, agent: str, key: str) -> str:
 
 def _payload_digest(body: bytes, user: str, conversation: str, proxied: Proxied | None) -> str:
     """Spacing and the order of keys do not make another payload. Another user does."""
-    with contextlib.suppress(ValueError, RecursionError, ArithmeticError):
+    with contextlib.suppress(ValueError, RecursionError):
         body = _encode_sorted(_decode_exactly(body))
     place = (proxied.method + proxied.target).decode("latin-1") if proxied else ""
     return digest(hashlib.sha256(body).hexdigest(), user, conversation, place)

@@ -24,10 +24,11 @@ class Pins:
     async def first_target(
         self, origin: Origin, request: ReachRequest, chosen: Target, body: bytes, content_type: bytes
     ) -> Target:
-        capability, home = (
-            request.capability or request.target_capability or "",
-            origin.namespace or self._home,
-        )
+        if origin.idempotency_key in self._claims.made_up:
+            self._claims.made_up.remove(origin.idempotency_key)
+            return chosen
+        capability = request.capability or request.target_capability or ""
+        home = origin.namespace or self._home
         by_name = bool(request.agent and capability)
         asked = (
             request.namespace or "",
