@@ -37,3 +37,8 @@ def test_a_union_in_an_embedded_schema_still_refuses():
 
 def test_a_relative_reference_to_the_root_is_followed():
     assert mismatch([""], {"anyOf": [INTEGER, {"type": "array", "items": {"$ref": "/"}}]}).endswith("`anyOf`")
+
+
+@pytest.mark.parametrize("charset", ["utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_json_is_utf8(charset):
+    assert "not valid JSON" in find_mismatch("{}".encode(charset), validator_for({"type": "object"})).problem

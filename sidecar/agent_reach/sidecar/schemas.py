@@ -89,7 +89,8 @@ class _Union:
 
 def find_mismatch(text: bytes, validator: Validator) -> Mismatch | None:
     try:
-        if validator.for_text.is_valid(text):  # builds no Python objects, and keeps no track of where it is
+        # It builds no Python objects, and keeps no track of where it is. It would take UTF-16 and UTF-32 too.
+        if 0 not in text[:4] and validator.for_text.is_valid(text):
             return None
     except ValueError:
         pass  # not JSON, or nested right to the mesh's limit, which is one level past the library's
