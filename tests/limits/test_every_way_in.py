@@ -79,3 +79,9 @@ def test_too_long_a_list_of_feedback_is_refused_whole(pair):
     refused = pair.near.http.post("/v1/feedback", json=[{"query": "q", "capability": None}] * 30_000)
     assert (refused.status_code, "20,000 labels" in refused.json()["detail"]) == (413, True)
     assert pair.near.http.get("/v1/feedback").json() == {"feedback": []}
+
+
+def test_an_agent_of_too_many_values_is_refused(pair):
+    agent = {"name": "a", "endpoint": "http://127.0.0.1:1/", "schemas": {"s": {"enum": [0] * 1_000_000}}}
+    refused = pair.near.http.put("/v1/agents", json=agent)
+    assert (refused.status_code, "1,000,000 values" in refused.json()["detail"]) == (413, True)

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct, structs
 from agent_reach.errors import TooLarge
 from agent_reach.model.codec import Document, Reader
 from agent_reach.model.duration import Duration
-from agent_reach.model.limits import MAX_CAPABILITIES
+from agent_reach.model.limits import MAX_AGENT_VALUES, MAX_CAPABILITIES
 from agent_reach.model.names import check_name, check_namespace, near_names, suggestion, within
 
 Effects = Literal["unsafe", "idempotent", "read_only"]
@@ -206,4 +206,4 @@ def _check_endpoint(endpoint: str) -> None:
         )
 
 
-AGENT = Reader(Agent, "agent document")
+AGENT = Reader(Agent, "agent document", most_values=MAX_AGENT_VALUES)

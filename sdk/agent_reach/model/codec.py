@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 from msgspec import inspect
 
-from agent_reach.errors import InvalidRequest
+from agent_reach.errors import InvalidRequest, TooLarge
 from agent_reach.model.duration import Duration
 from agent_reach.model.limits import check_json_depth
 from agent_reach.model.names import near_names, suggestion
@@ -54,12 +54,17 @@ def json_schema_components(*kinds: Any, ref_template: str = "#/$defs/{name}") ->
 class Reader(Generic[T]):
     """Reads one kind of document, and raises `InvalidRequest` or `TooLarge` for a bad one."""
 
-    def __init__(self, kind: type[T], noun: str, *, wrapping: int = 0) -> None:
-        self._kind, self._noun, self._wrapping = kind, noun, wrapping
+    def __init__(self, kind: type[T], noun: str, *, wrapping: int = 0, most_values: int = 0) -> None:
+        self._kind, self._noun, self._wrapping, self._most_values = kind, noun, wrapping, most_values
         self._decode = msgspec.json.Decoder(kind, dec_hook=_decode_custom).decode
 
     def from_json(self, text: bytes) -> T:
         check_json_depth(text, wrapping=self._wrapping)
+        if 0 < self._most_values < len(text) and sum(map(text.count, b",[{")) > self._most_values:
+            raise TooLarge(
+                f"The {self._noun} is over the limit of {self._most_values:,} values, "
+                "counted by its commas and opening brackets. Split it into several."
+            )
         try:
             return self._decode(text.removeprefix(codecs.BOM_UTF8))
         except msgspec.ValidationError as error:

@@ -10,6 +10,7 @@ MAX_HEADERS = 64 * 1024
 MAX_JSON_DEPTH = 128
 MAX_CAPABILITIES = 10_000
 MAX_LABELS = 20_000
+MAX_AGENT_VALUES = 1_000_000  # every sidecar that may see the agent holds them all
 
 _ESCAPE = re.compile(rb'\\[\\"]')
 _ONE_KIND_OF_BRACKET = bytes.maketrans(b"{}", b"[]")
