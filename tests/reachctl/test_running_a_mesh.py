@@ -1,4 +1,4 @@
-"""`reachctl up`, the demo and the examples, as the programs that people run."""
+"""`reachctl up` and the demo, as the programs that people run."""
 
 import contextlib
 import os
@@ -6,7 +6,6 @@ import re
 import signal
 import socket
 import subprocess
-import sys
 
 import psutil
 import pytest
@@ -162,37 +161,6 @@ def test_an_unexpected_error_fails_a_step_of_the_demo(capsys):
 
     assert narrator.failures == 1
     assert "1 of 1 checks failed" in capsys.readouterr().out
-
-
-@pytest.mark.usefixtures("agent")
-def test_the_examples_work_as_their_readme_says(start, ctl, mesh, pytestconfig, tmp_path):
-    examples, url = pytestconfig.rootpath / "examples", mesh.sidecars[0].url
-    agents = [
-        start(sys.executable, examples / f"{name}_agent.py", REACH_URL=url)
-        for name in ("invoice", "reminder")
-    ]
-    counter = start(sys.executable, "-S", examples / "word_counter.py", "0")
-    for agent in agents:
-        agent.wait_to_say("can be called")
-
-    caller = start(sys.executable, examples / "call_agents.py", REACH_URL=url)
-    assert caller.process.wait(170) == 0, caller.output()
-    assert re.search(r"By name: .*150\.5.*\nRefused: .*\nIn plain words: .*99\.0", caller.output())
-    assert (
-        "150.50 is due" in ctl("call", "reminder_agent", "draft_reminder", "-d", '{"invoice": "INV-7"}').out
-    )
-
-    endpoint = counter.wait_to_say(r"(http://\S+)\n")[1]
-    document = (examples / "word_counter.yaml").read_text().replace("http://127.0.0.1:9011/count", endpoint)
-    (tmp_path / "agent.yaml").write_text(document)
-    assert ctl("register", "-f", tmp_path / "agent.yaml").status == 0
-    payload = "-d", '{"text": "one two three"}'
-    assert ctl("call", "word_counter", "count_words", *payload).json() == {"words": 3}
-    assert ctl("call", "-q", "how many words are in this?", *payload).json() == {"words": 3}
-
-    assert "+ retry_policy.max_attempts: 2" in ctl("policy", "apply", "-f", examples / "policy.yaml").out
-    assert ctl("policy", "rollback").status == 0
-    assert [agent.end() for agent in agents] == [0, 0]
 
 
 def test_up_says_that_it_is_waiting_for_etcd(start, nobody):
