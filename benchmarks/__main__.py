@@ -24,6 +24,7 @@ from tests.harness.otlp import OTLP_PROTOCOLS
 USUAL = ("calls", "memory", "registry", "overload")
 PROTOCOLS = ("rest", "grpc", "queues", "a2a", "mcp")
 CLIENTS = ("sdk", "operator")
+SCALES = ("fleet", "routes")
 
 
 def positive(text: str) -> int:
@@ -37,13 +38,14 @@ def parse_options() -> argparse.Namespace:
         prog="python -m benchmarks", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("scenario", nargs="?", choices=USUAL + PROTOCOLS + CLIENTS, help="default: the first four")
+    add("scenario", nargs="?", choices=USUAL + PROTOCOLS + CLIENTS + SCALES, help="default: the first four")
     add("--paths", nargs="+", choices=TITLES, default=list(TITLES), help="what carries the calls")
     add("--cases", nargs="+", choices=CASES, default=list(CASES), help="which loads to send")
     add("--rounds", type=positive, default=5, help="turns that each path gets in each case (default: 5)")
     add("--seconds", type=positive, default=2, help="the length of a turn (default: 2)")
     add("--traces", choices=OTLP_PROTOCOLS, help="in `calls`, the sidecars export every span this way")
-    add("--sizes", nargs="+", type=int, default=[1, 100, 1000], help="a protocol's payloads, in KB")
+    sizes = (1, 100, 1000, 10_000)
+    add("--sizes", nargs="+", type=int, choices=sizes, default=sizes[:3], help="a protocol's payloads, in KB")
     add("--content", choices=("text", "chinese", "records"), default="text", help="what fills them")
     add("--rows", default="", help="only a protocol's rows with this in their name")
     return parser.parse_args()

@@ -1,6 +1,7 @@
 """An MCP call made directly and through two sidecars, to one server on the official SDK.
 
 The client speaks the stateless version. An MCP agent does not stream, so the stream is a REST agent's.
+A tool's result holds the payload twice, so 10 MB is past the mesh's limit.
 """
 
 import sys
