@@ -64,7 +64,9 @@ class Replicas(contextlib.AsyncExitStack):
         task = asyncio.create_task(run_replica(settings))
         self.push_async_callback(_stop, task)
         await until(lambda: task.done() or (data / ADDRESSES_FILE).exists())
-        return await Client.connect(data, self)
+        client = await Client.connect(data, self)
+        client.stop = lambda: _stop(task)
+        return client
 
 
 async def _stop(task):

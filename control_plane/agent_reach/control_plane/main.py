@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import asyncio
 import contextlib
+import gc
 import os
 import sys
 from datetime import timedelta
@@ -70,6 +71,8 @@ def main() -> None:
         parse=_count,
         default=str(DEFAULT_MAX_CLAIMS),
     )
+    # Telling every sidecar of a change would otherwise set off collections, which scan the whole registry.
+    gc.set_threshold(100_000)
     # A thread that is downloading or embedding cannot be stopped, and Python would wait for it.
     try:
         program.run(_serve)

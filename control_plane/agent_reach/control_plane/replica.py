@@ -33,6 +33,7 @@ from agent_reach.control_plane.registry.mirror import Mirror
 from agent_reach.control_plane.registry.presence import Presence
 from agent_reach.control_plane.registry.reaper import Reaper
 from agent_reach.control_plane.registry.registrar import Registrar
+from agent_reach.control_plane.registry.spreading import Spreader
 from agent_reach.control_plane.routing.service import RoutingService
 from agent_reach.control_plane.routing.totals import RoutingTotals
 from agent_reach.control_plane.services.access import AccessService
@@ -153,7 +154,8 @@ async def _serve(settings: Settings, store: Store, authority: Authority, seed: S
         public.add("Admin", add_AdminServicer_to_server, admin)
         public.add("Records", add_RecordsServicer_to_server, RecordsService(office, store, mirror))
         public.add("Access", add_AccessServicer_to_server, AccessService(office, mirror, audit))
-        registry = RegistryService(registrar, presence, distribution, certificate, policy_copies)
+        spreader = Spreader(mirror, distribution, lambda: models.is_serving)
+        registry = RegistryService(registrar, presence, distribution, certificate, policy_copies, spreader)
         mesh.add("Registry", add_RegistryServicer_to_server, registry)
         ledger = Ledger(store, Quota(store, settings.max_claims), retention)
         mesh.add("Claims", add_ClaimsServicer_to_server, ClaimsService(ledger, mirror))
@@ -178,6 +180,7 @@ async def _serve(settings: Settings, store: Store, authority: Authority, seed: S
             )
             office.write_admin_token()
             tasks.create_task(office.run(registrar, str(public.address), str(for_replicas)))
+            tasks.create_task(spreader.run(office.roll_call.replicas))
             log.info("Listening on %s, and for sidecars' mutual TLS on %s", public.address, mesh.address)
             vitals.listening = True
             await models.run()  # only now, since its imports would slow the start

@@ -19,6 +19,8 @@ CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", -1),
     ("grpc.enable_http_proxy", 0),  # HTTP_PROXY may well point at a sidecar
     ("grpc.use_local_subchannel_pool", 1),  # a new channel must not inherit an old one's backoff
+    # A name may stand for several replicas, and every client would take the first.
+    ("grpc.service_config", '{"loadBalancingConfig": [{"pick_first": {"shuffleAddressList": true}}]}'),
     ("grpc.max_reconnect_backoff_ms", 2000),
     ("grpc.keepalive_time_ms", 10_000),
     ("grpc.keepalive_timeout_ms", 5000),

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x61gent_reach/v1/registry.proto\x12\x0e\x61gent_reach.v1\"4\n\x0fRegisterRequest\x12\x10\n\x08\x64ocument\x18\x01 \x01(\t\x12\x0f\n\x07healthy\x18\x02 \x01(\x08\"\x12\n\x10RegisterResponse\",\n\x0cHealthReport\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0f\n\x07healthy\x18\x02 \x01(\x08\"\x16\n\x14HealthReportResponse\" \n\x11\x44\x65registerRequest\x12\x0b\n\x03key\x18\x01 \x01(\t\"\x14\n\x12\x44\x65registerResponse\"J\n\x0cWatchRequest\x12$\n\x05hello\x18\x01 \x01(\x0b\x32\x15.agent_reach.v1.Hello\x12\x14\n\x0c\x61\x63knowledged\x18\x02 \x01(\x04\"\x80\x01\n\x05Hello\x12\x11\n\tpeer_host\x18\x01 \x01(\t\x12\x11\n\tpeer_port\x18\x02 \x01(\r\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x10\n\x08hostname\x18\x04 \x01(\t\x12.\n\x06policy\x18\x05 \x01(\x0b\x32\x1e.agent_reach.v1.PolicyRevision\"\xfb\x01\n\x0bRouteUpdate\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x10\n\x08snapshot\x18\x02 \x01(\x08\x12+\n\tinstances\x18\x03 \x03(\x0b\x32\x18.agent_reach.v1.Instance\x12\x14\n\x0cremoved_keys\x18\x04 \x03(\t\x12.\n\x06policy\x18\x05 \x01(\x0b\x32\x1e.agent_reach.v1.PolicyRevision\x12\x13\n\x0bown_address\x18\x06 \x01(\t\x12\x10\n\x08store_id\x18\x07 \x01(\t\x12\x16\n\x0estore_revision\x18\x08 \x01(\x04\x12\x17\n\x0fmatches_changed\x18\t \x01(\x08\"\x89\x01\n\x08Instance\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x10\n\x08\x64ocument\x18\x02 \x01(\t\x12\x12\n\nsidecar_id\x18\x03 \x01(\t\x12\x17\n\x0fsidecar_address\x18\x04 \x01(\t\x12\x0f\n\x07healthy\x18\x05 \x01(\x08\x12\x0f\n\x07suspect\x18\x06 \x01(\x08\x12\x0f\n\x07\x65victed\x18\x07 \x01(\x08\"d\n\x0ePolicyRevision\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\x10\n\x08\x64ocument\x18\x02 \x01(\t\x12\x12\n\napplied_at\x18\x03 \x01(\x01\x12\x0c\n\x04note\x18\x04 \x01(\t\x12\x0c\n\x04seal\x18\x05 \x01(\x0c\x32\xca\x02\n\x08Registry\x12M\n\x08Register\x12\x1f.agent_reach.v1.RegisterRequest\x1a .agent_reach.v1.RegisterResponse\x12R\n\x0cReportHealth\x12\x1c.agent_reach.v1.HealthReport\x1a$.agent_reach.v1.HealthReportResponse\x12S\n\nDeregister\x12!.agent_reach.v1.DeregisterRequest\x1a\".agent_reach.v1.DeregisterResponse\x12\x46\n\x05Watch\x12\x1c.agent_reach.v1.WatchRequest\x1a\x1b.agent_reach.v1.RouteUpdate(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x61gent_reach/v1/registry.proto\x12\x0e\x61gent_reach.v1\"4\n\x0fRegisterRequest\x12\x10\n\x08\x64ocument\x18\x01 \x01(\t\x12\x0f\n\x07healthy\x18\x02 \x01(\x08\"\x12\n\x10RegisterResponse\",\n\x0cHealthReport\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0f\n\x07healthy\x18\x02 \x01(\x08\"\x16\n\x14HealthReportResponse\" \n\x11\x44\x65registerRequest\x12\x0b\n\x03key\x18\x01 \x01(\t\"\x14\n\x12\x44\x65registerResponse\"J\n\x0cWatchRequest\x12$\n\x05hello\x18\x01 \x01(\x0b\x32\x15.agent_reach.v1.Hello\x12\x14\n\x0c\x61\x63knowledged\x18\x02 \x01(\x04\"\xcd\x01\n\x05Hello\x12\x11\n\tpeer_host\x18\x01 \x01(\t\x12\x11\n\tpeer_port\x18\x02 \x01(\r\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x10\n\x08hostname\x18\x04 \x01(\t\x12.\n\x06policy\x18\x05 \x01(\x0b\x32\x1e.agent_reach.v1.PolicyRevision\x12\x14\n\x0cheld_digests\x18\x06 \x03(\x0c\x12\"\n\x04move\x18\x07 \x01(\x0b\x32\x14.agent_reach.v1.Move\x12\x11\n\treturning\x18\x08 \x01(\x08\"*\n\x04Move\x12\r\n\x05share\x18\x01 \x01(\r\x12\x13\n\x0bneeds_model\x18\x02 \x01(\x08\"\x9f\x02\n\x0bRouteUpdate\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x10\n\x08snapshot\x18\x02 \x01(\x08\x12+\n\tinstances\x18\x03 \x03(\x0b\x32\x18.agent_reach.v1.Instance\x12\x14\n\x0cremoved_keys\x18\x04 \x03(\t\x12.\n\x06policy\x18\x05 \x01(\x0b\x32\x1e.agent_reach.v1.PolicyRevision\x12\x13\n\x0bown_address\x18\x06 \x01(\t\x12\x10\n\x08store_id\x18\x07 \x01(\t\x12\x16\n\x0estore_revision\x18\x08 \x01(\x04\x12\x17\n\x0fmatches_changed\x18\t \x01(\x08\x12\"\n\x04move\x18\n \x01(\x0b\x32\x14.agent_reach.v1.Move\"\x99\x01\n\x08Instance\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x10\n\x08\x64ocument\x18\x02 \x01(\t\x12\x12\n\nsidecar_id\x18\x03 \x01(\t\x12\x17\n\x0fsidecar_address\x18\x04 \x01(\t\x12\x0f\n\x07healthy\x18\x05 \x01(\x08\x12\x0f\n\x07suspect\x18\x06 \x01(\x08\x12\x0f\n\x07\x65victed\x18\x07 \x01(\x08\x12\x0e\n\x06\x64igest\x18\x08 \x01(\x0c\"d\n\x0ePolicyRevision\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\x10\n\x08\x64ocument\x18\x02 \x01(\t\x12\x12\n\napplied_at\x18\x03 \x01(\x01\x12\x0c\n\x04note\x18\x04 \x01(\t\x12\x0c\n\x04seal\x18\x05 \x01(\x0c\x32\xca\x02\n\x08Registry\x12M\n\x08Register\x12\x1f.agent_reach.v1.RegisterRequest\x1a .agent_reach.v1.RegisterResponse\x12R\n\x0cReportHealth\x12\x1c.agent_reach.v1.HealthReport\x1a$.agent_reach.v1.HealthReportResponse\x12S\n\nDeregister\x12!.agent_reach.v1.DeregisterRequest\x1a\".agent_reach.v1.DeregisterResponse\x12\x46\n\x05Watch\x12\x1c.agent_reach.v1.WatchRequest\x1a\x1b.agent_reach.v1.RouteUpdate(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -46,13 +46,15 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_WATCHREQUEST']._serialized_start=249
   _globals['_WATCHREQUEST']._serialized_end=323
   _globals['_HELLO']._serialized_start=326
-  _globals['_HELLO']._serialized_end=454
-  _globals['_ROUTEUPDATE']._serialized_start=457
-  _globals['_ROUTEUPDATE']._serialized_end=708
-  _globals['_INSTANCE']._serialized_start=711
-  _globals['_INSTANCE']._serialized_end=848
-  _globals['_POLICYREVISION']._serialized_start=850
-  _globals['_POLICYREVISION']._serialized_end=950
-  _globals['_REGISTRY']._serialized_start=953
-  _globals['_REGISTRY']._serialized_end=1283
+  _globals['_HELLO']._serialized_end=531
+  _globals['_MOVE']._serialized_start=533
+  _globals['_MOVE']._serialized_end=575
+  _globals['_ROUTEUPDATE']._serialized_start=578
+  _globals['_ROUTEUPDATE']._serialized_end=865
+  _globals['_INSTANCE']._serialized_start=868
+  _globals['_INSTANCE']._serialized_end=1021
+  _globals['_POLICYREVISION']._serialized_start=1023
+  _globals['_POLICYREVISION']._serialized_end=1123
+  _globals['_REGISTRY']._serialized_start=1126
+  _globals['_REGISTRY']._serialized_end=1456
 # @@protoc_insertion_point(module_scope)

@@ -164,15 +164,28 @@ class Hello(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     HOSTNAME_FIELD_NUMBER: _builtins.int
     POLICY_FIELD_NUMBER: _builtins.int
+    HELD_DIGESTS_FIELD_NUMBER: _builtins.int
+    MOVE_FIELD_NUMBER: _builtins.int
+    RETURNING_FIELD_NUMBER: _builtins.int
     peer_host: _builtins.str
     """Where other sidecars reach this one. An empty host means the address that the stream comes from."""
     peer_port: _builtins.int
     version: _builtins.str
     """of the software"""
     hostname: _builtins.str
+    returning: _builtins.bool
+    """This process has had a stream before. If its address is the one on record, it is not dialled again."""
     @_builtins.property
     def policy(self) -> Global___PolicyRevision:
         """The last policy that the sidecar was sent. If the store has lost it, it is put back from here."""
+
+    @_builtins.property
+    def held_digests(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """The digests of the documents that the sidecar holds. The first snapshot leaves those documents out."""
+
+    @_builtins.property
+    def move(self) -> Global___Move:
+        """Set when the sidecar still has a stream to the replica that sent this. It is refused if it is no help."""
 
     def __init__(
         self,
@@ -182,14 +195,43 @@ class Hello(_message.Message):
         version: _builtins.str = ...,
         hostname: _builtins.str = ...,
         policy: Global___PolicyRevision | None = ...,
+        held_digests: _abc.Iterable[_builtins.bytes] | None = ...,
+        move: Global___Move | None = ...,
+        returning: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["policy", b"policy"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["move", b"move", "policy", b"policy"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hostname", b"hostname", "peer_host", b"peer_host", "peer_port", b"peer_port", "policy", b"policy", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["held_digests", b"held_digests", "hostname", b"hostname", "move", b"move", "peer_host", b"peer_host", "peer_port", b"peer_port", "policy", b"policy", "returning", b"returning", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Hello: _TypeAlias = Hello  # noqa: Y015
+
+@_typing.final
+class Move(_message.Message):
+    """A replica that has more than its share of the sidecars asks some of them to try another."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SHARE_FIELD_NUMBER: _builtins.int
+    NEEDS_MODEL_FIELD_NUMBER: _builtins.int
+    share: _builtins.int
+    """a replica that has this many is full"""
+    needs_model: _builtins.bool
+    """the replica that asks can route by words, so the next must too"""
+    def __init__(
+        self,
+        *,
+        share: _builtins.int = ...,
+        needs_model: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["needs_model", b"needs_model", "share", b"share"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Move: _TypeAlias = Move  # noqa: Y015
 
 @_typing.final
 class RouteUpdate(_message.Message):
@@ -204,6 +246,7 @@ class RouteUpdate(_message.Message):
     STORE_ID_FIELD_NUMBER: _builtins.int
     STORE_REVISION_FIELD_NUMBER: _builtins.int
     MATCHES_CHANGED_FIELD_NUMBER: _builtins.int
+    MOVE_FIELD_NUMBER: _builtins.int
     version: _builtins.int
     """Grows with each update on one stream, from 1."""
     snapshot: _builtins.bool
@@ -226,6 +269,10 @@ class RouteUpdate(_message.Message):
     def policy(self) -> Global___PolicyRevision:
         """Set in a snapshot and whenever the policy changed."""
 
+    @_builtins.property
+    def move(self) -> Global___Move:
+        """Connect again, and keep this stream until the new one has its snapshot."""
+
     def __init__(
         self,
         *,
@@ -238,10 +285,11 @@ class RouteUpdate(_message.Message):
         store_id: _builtins.str = ...,
         store_revision: _builtins.int = ...,
         matches_changed: _builtins.bool = ...,
+        move: Global___Move | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["policy", b"policy"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["move", b"move", "policy", b"policy"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["instances", b"instances", "matches_changed", b"matches_changed", "own_address", b"own_address", "policy", b"policy", "removed_keys", b"removed_keys", "snapshot", b"snapshot", "store_id", b"store_id", "store_revision", b"store_revision", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["instances", b"instances", "matches_changed", b"matches_changed", "move", b"move", "own_address", b"own_address", "policy", b"policy", "removed_keys", b"removed_keys", "snapshot", b"snapshot", "store_id", b"store_id", "store_revision", b"store_revision", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -260,10 +308,11 @@ class Instance(_message.Message):
     HEALTHY_FIELD_NUMBER: _builtins.int
     SUSPECT_FIELD_NUMBER: _builtins.int
     EVICTED_FIELD_NUMBER: _builtins.int
+    DIGEST_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     """NAMESPACE/AGENT_ID"""
     document: _builtins.str
-    """The agent document. Empty in a delta where only the other fields changed."""
+    """The agent document. Empty where the sidecar holds it already."""
     sidecar_id: _builtins.str
     sidecar_address: _builtins.str
     """HOST:PORT"""
@@ -273,6 +322,8 @@ class Instance(_message.Message):
     """Its sidecar has stopped sending heartbeats, so `healthy` may be out of date."""
     evicted: _builtins.bool
     """An operator removed it. Only its own sidecar is told, which then deregisters it."""
+    digest: _builtins.bytes
+    """of the document"""
     def __init__(
         self,
         *,
@@ -283,10 +334,11 @@ class Instance(_message.Message):
         healthy: _builtins.bool = ...,
         suspect: _builtins.bool = ...,
         evicted: _builtins.bool = ...,
+        digest: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["document", b"document", "evicted", b"evicted", "healthy", b"healthy", "key", b"key", "sidecar_address", b"sidecar_address", "sidecar_id", b"sidecar_id", "suspect", b"suspect"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "document", b"document", "evicted", b"evicted", "healthy", b"healthy", "key", b"key", "sidecar_address", b"sidecar_address", "sidecar_id", b"sidecar_id", "suspect", b"suspect"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

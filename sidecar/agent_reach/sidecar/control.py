@@ -8,85 +8,53 @@ import itertools
 import logging
 import random
 import time
-from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, TypeVar, cast
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import grpc
 
 from agent_reach.daemon.address import Address
-from agent_reach.errors import Forbidden, ReachError, Unavailable
+from agent_reach.errors import DeadlineExceeded, Forbidden, ReachError, Unavailable
 from agent_reach.rpc.channel import CHANNEL_OPTIONS, fetch_root, fetch_roots
-from agent_reach.rpc.status import from_rpc_error
 from agent_reach.rpc.token import Token, roots_tag
 from agent_reach.sidecar.credentials import Credentials
-from agent_reach.v1 import (
-    claims_pb2_grpc,
-    identity_pb2,
-    identity_pb2_grpc,
-    registry_pb2_grpc,
-    routing_pb2_grpc,
-)
-from agent_reach.v1.registry_pb2 import Hello, RouteUpdate, WatchRequest
+from agent_reach.sidecar.session import Session, call
+from agent_reach.v1 import identity_pb2, identity_pb2_grpc
+from agent_reach.v1.registry_pb2 import Hello, Move, RouteUpdate, WatchRequest
+
+__all__ = ["RPC_SECONDS", "ControlConnection", "Session", "call"]
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
-
 RPC_SECONDS = 10
 _HEARTBEAT_SECONDS = 5
-_RENEWAL_CHECK_SECONDS = 0.5
+_UPKEEP_SECONDS = 0.5
+_FAILOVER_SECONDS = 3
 _LONGEST_PAUSE = 2.0
+_LONGEST_PAUSE_WHEN_SWAMPED = 10.0
 _REPEAT_COMPLAINT_EVERY = 30
 _RECONNECT_GRACE = 1.0
-_BROKE = "The connection to the control plane broke."
-_CHANNELS_KEPT = 3  # the earlier ones only finish the calls that they have
+_LONGEST_CALL = 3600  # on a session that another has replaced
 
 
-async def call(rpc: Awaitable[T]) -> T:
-    """Awaits a call to the control plane, with typed errors."""
-    try:
-        return await rpc
-    except grpc.aio.AioRpcError as error:
-        raise from_rpc_error(error) from None
-    except asyncio.CancelledError:
-        task = asyncio.current_task()
-        if task and task.cancelling():
-            raise
-        # grpc reports a call whose channel or stream went away under it as cancelled.
-        raise Unavailable(_BROKE) from None
+class _Place(NamedTuple):
+    replica: Address  # as the operator gave it
+    address: Address  # its mutual-TLS port
+    roots: bytes
 
 
-class _ClosableChannel:
-    """grpc refuses a call on a closed channel as it is made, before `call` has anything to await."""
-
-    def __init__(self, channel: grpc.aio.Channel) -> None:
-        self._channel = channel
-
-    def __getattr__(self, name: str) -> object:
-        return getattr(self._channel, name)
-
-    def unary_unary(self, *method: Any, **codecs: Any) -> Callable[..., object]:
-        rpc = self._channel.unary_unary(*method, **codecs)
-
-        def start(request: object, **options: Any) -> object:
-            try:
-                return rpc(request, **options)
-            except grpc.aio.UsageError:
-                raise Unavailable(_BROKE) from None
-
-        return start
+class _Follower(NamedTuple):
+    hello: Callable[[], Hello]
+    apply: Callable[[RouteUpdate], None]
 
 
-class Session:
-    """The services of the replica that the stream is open to."""
+@dataclass
+class _News:
+    """What a session's streams have said that calls for a new session."""
 
-    def __init__(self, channel: grpc.aio.Channel) -> None:
-        self.channel = channel = cast("grpc.aio.Channel", _ClosableChannel(channel))
-        self.registry = registry_pb2_grpc.RegistryStub(channel)
-        self.claims = claims_pb2_grpc.ClaimsStub(channel)
-        self.routing = routing_pb2_grpc.RoutingStub(channel)
-        self.identity = identity_pb2_grpc.IdentityStub(channel)
+    roots_differ: bool = False
+    move: Move | None = None
 
 
 class ControlConnection:
@@ -97,9 +65,10 @@ class ControlConnection:
         # Shuffled, so that sidecars spread over the replicas.
         self._replicas = itertools.cycle(random.sample(replicas, len(replicas)))
         self._replica_count = len(replicas)
-        self._failures = 0
+        self._failures, self._has_had_session = 0, False
         self._connected = asyncio.Event()
         self._lost_at = asyncio.get_running_loop().time()
+        self._closing: set[asyncio.Task[None]] = set()
 
     @property
     def credentials(self) -> Credentials:
@@ -120,7 +89,7 @@ class ControlConnection:
 
     async def join(self, *, once: bool = False) -> None:
         """Gets a first certificate, or raises a refusal. With `once`, each replica gets one try."""
-        while self._credentials.identity is None and not (once and self._failures >= self._replica_count):
+        while self._credentials.identity is None and not (once and self._has_tried_all):
             try:
                 await self._locate(next(self._replicas))
             except Forbidden:
@@ -131,24 +100,34 @@ class ControlConnection:
     async def follow(self, hello: Callable[[], Hello], apply: Callable[[RouteUpdate], None]) -> None:
         for replica in self._replicas:
             try:
-                await self._stay_with(replica, hello, apply)
+                await self._stay_connected(await self._locate(replica), _Follower(hello, apply))
             except ReachError as error:
                 await self._pause_after(error)
 
-    async def _locate(self, replica: Address) -> tuple[Address, bytes]:
-        """The replica's mutual-TLS address, and its roots. Joins first, if there is no valid certificate."""
+    async def _locate(self, replica: Address) -> _Place:
+        if roots := self._credentials.roots:
+            try:
+                return await self._locate_under(roots, replica)
+            except Unavailable:
+                if not self._has_tried_all:
+                    raise
+        # The root may have been rotated while this sidecar was away.
+        return await self._locate_under(await self._roots_of(replica), replica)
+
+    async def _locate_under(self, roots: bytes, replica: Address) -> _Place:
+        """Joins first, if there is no valid certificate."""
         credentials, token = self._credentials, self._credentials.token
-        known_roots = credentials.roots
-        roots = await self._roots_of(replica)
         async with _channel(replica, grpc.ssl_channel_credentials(roots)) as channel:
             identity = identity_pb2_grpc.IdentityStub(channel)
-            if not known_roots:
+            if not credentials.roots:
                 request = identity_pb2.JoinRequest(signing_request=await credentials.signing_request())
                 credentials.accept(
                     await call(identity.Join(request, metadata=token.metadata(), timeout=RPC_SECONDS))
                 )
-            location = await call(identity.Locate(identity_pb2.LocateRequest(), timeout=3))
-        return Address(location.host or replica.host, location.port), roots
+            # With no other replica left to try, giving up would only lose a place in a crowded one's queue.
+            patience = RPC_SECONDS if self._has_tried_all else _FAILOVER_SECONDS
+            location = await call(identity.Locate(identity_pb2.LocateRequest(), timeout=patience))
+        return _Place(replica, Address(location.host or replica.host, location.port), roots)
 
     async def _roots_of(self, replica: Address) -> bytes:
         credentials = self._credentials
@@ -156,9 +135,6 @@ class ControlConnection:
             if isinstance(credentials.token, Token):
                 return await asyncio.to_thread(fetch_root, replica, credentials.token)
             return await asyncio.to_thread(credentials.token.fetch_roots, replica)
-        if credentials.roots and self._failures < self._replica_count:
-            return credentials.roots
-        # The root may have been rotated while this sidecar was away.
         if roots := await asyncio.to_thread(fetch_roots, replica, known):
             return roots
         raise Forbidden(
@@ -166,36 +142,51 @@ class ControlConnection:
             "mesh's, or its root was replaced. Restart the sidecar with a new token."
         )
 
-    async def _stay_with(
-        self, replica: Address, hello: Callable[[], Hello], apply: Callable[[RouteUpdate], None]
-    ) -> None:
-        """Ends only by raising. Each new certificate gets a new connection, before the last is let go."""
-        address, roots = await self._locate(replica)
-        channels: deque[grpc.aio.Channel] = deque()
-        tasks: list[asyncio.Task[None]] = []
-        superseded: list[asyncio.Task[None]] = []
+    @property
+    def _has_tried_all(self) -> bool:
+        return self._failures >= self._replica_count
+
+    async def _stay_connected(self, place: _Place, follower: _Follower) -> None:
+        """Ends only by raising, when a session breaks that no other has replaced."""
+        session = self._open(place, follower)
         try:
             while True:
-                channels.append(_channel(address, self._credentials.for_grpc(roots)))
-                session, roots_differ = Session(channels[-1]), asyncio.Event()
-                tasks = [
-                    _start(self._watch(replica, session, hello(), apply, superseded)),
-                    _start(self._follow_trust(session, roots_differ)),
-                    _start(self._renew_when_due(session, roots_differ)),
-                ]
-                done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-                for task in done:
-                    task.result()
-                superseded, roots = tasks, self._credentials.roots or roots
-                if len(channels) == _CHANNELS_KEPT:
-                    await channels.popleft().close()
+                try:
+                    await session.broken()
+                except ReachError:
+                    if self.session is None or self.session is session:
+                        raise
+                    session = self.session
         finally:
-            for task in tasks + superseded:
-                task.cancel()
+            self._close(self.session or session)
             if self.session:
                 self.session, self._lost_at = None, asyncio.get_running_loop().time()
                 self._connected.clear()
-            await asyncio.gather(*(channel.close() for channel in channels))
+
+    def _open(self, place: _Place, follower: _Follower, move: Move | None = None) -> Session:
+        """The new session takes over once it has its snapshot."""
+        session, news = Session(_channel(place.address, self._credentials.for_grpc(place.roots))), _News()
+        hello = follower.hello()
+        hello.MergeFrom(Hello(move=move, returning=self._has_had_session))
+        session.depend_on(
+            self._watch(place.replica, session, hello, follower.apply, news),
+            self._follow_trust(session, news),
+            self._replace_when_due(place, session, follower, news),
+        )
+        return session
+
+    def _take_over(self, session: Session, replica: Address) -> None:
+        if self.session:
+            self._close(self.session, _LONGEST_CALL)
+        else:
+            log.info("Connected to the control plane at %s", replica)
+        self.session, self._failures, self._has_had_session = session, 0, True
+        self._connected.set()
+
+    def _close(self, session: Session, grace: float | None = None) -> None:
+        closing = session.close(grace)
+        self._closing.add(closing)
+        closing.add_done_callback(self._closing.remove)
 
     async def _watch(
         self,
@@ -203,7 +194,7 @@ class ControlConnection:
         session: Session,
         hello: Hello,
         apply: Callable[[RouteUpdate], None],
-        superseded: list[asyncio.Task[None]],
+        news: _News,
     ) -> None:
         version, applied = 0, asyncio.Event()
 
@@ -211,7 +202,8 @@ class ControlConnection:
             yield WatchRequest(hello=hello)
             while True:
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(applied.wait(), _HEARTBEAT_SECONDS * random.uniform(0.8, 1))
+                    async with asyncio.timeout(_HEARTBEAT_SECONDS * random.uniform(0.8, 1)):
+                        await applied.wait()
                 applied.clear()
                 yield WatchRequest(acknowledged=version)
 
@@ -219,44 +211,64 @@ class ControlConnection:
         try:
             async for update in stream:
                 if not version:
-                    if self.session is None:
-                        log.info("Connected to the control plane at %s", replica)
-                    for task in superseded:
-                        task.cancel()
-                    self.session, self._failures = session, 0
-                    self._connected.set()
+                    self._take_over(session, replica)
                 apply(update)
                 version = update.version
                 applied.set()
+                if update.HasField("move"):
+                    news.move = Move(share=update.move.share, needs_model=update.move.needs_model)
+                del update  # a snapshot is large, and the next change may be long in coming
             raise Unavailable(f"The control plane at {replica} closed the stream.")
         finally:
             stream.cancel()
 
-    async def _follow_trust(self, session: Session, roots_differ: asyncio.Event) -> None:
+    async def _follow_trust(self, session: Session, news: _News) -> None:
         vetting = self._credentials.vetting
         stream = session.identity.FollowTrust(vetting.revoked)
         try:
             async for trust in stream:
                 vetting.learn(trust.revoked)
-                if trust.roots_tag != roots_tag(self._credentials.root_fingerprints):
-                    roots_differ.set()
+                news.roots_differ |= trust.roots_tag != roots_tag(self._credentials.root_fingerprints)
             raise Unavailable("The control plane closed the stream.")
         finally:
             stream.cancel()
 
-    async def _renew_when_due(self, session: Session, roots_differ: asyncio.Event) -> None:
-        """Returns with a new certificate."""
+    async def _replace_when_due(
+        self, place: _Place, session: Session, follower: _Follower, news: _News
+    ) -> None:
+        """A new certificate needs a new connection. A move that fails costs nothing: this one stays."""
         while True:
-            await asyncio.sleep(_RENEWAL_CHECK_SECONDS)
-            if self.session is session and (
-                roots_differ.is_set() or time.time() > self._credentials.renew_at
-            ):
-                try:
-                    renewal = session.identity.Renew(identity_pb2.RenewRequest(), timeout=RPC_SECONDS)
-                    return self._credentials.accept(await call(renewal))
-                except ReachError as error:
-                    log.warning("Cannot renew the certificate yet. %s", error.detail)
-                    await asyncio.sleep(_HEARTBEAT_SECONDS)
+            await asyncio.sleep(_UPKEEP_SECONDS)
+            if self.session is not session:
+                continue
+            if news.roots_differ or time.time() > self._credentials.renew_at:
+                if await self._renew(session):
+                    renewed = place._replace(roots=self._credentials.roots or place.roots)
+                    await self._hand_over_to(self._open(renewed, follower))
+            elif move := news.move:
+                news.move = None
+                with contextlib.suppress(ReachError):
+                    await self._hand_over_to(
+                        self._open(await self._locate(next(self._replicas)), follower, move)
+                    )
+
+    async def _hand_over_to(self, successor: Session) -> None:
+        """Raises if the successor fails. If it takes over, it closes the session that this runs in."""
+        try:
+            await successor.broken()
+        finally:
+            if self.session is not successor:
+                self._close(successor)
+
+    async def _renew(self, session: Session) -> bool:
+        try:
+            renewal = session.identity.Renew(identity_pb2.RenewRequest(), timeout=RPC_SECONDS)
+            self._credentials.accept(await call(renewal))
+        except ReachError as error:
+            log.warning("Cannot renew the certificate yet. %s", error.detail)
+            await asyncio.sleep(_HEARTBEAT_SECONDS)
+            return False
+        return True
 
     async def _pause_after(self, error: ReachError) -> None:
         first_rounds = 2 if isinstance(error, Forbidden) else 1  # a change of root shows only in the second
@@ -266,15 +278,12 @@ class ControlConnection:
         ):
             log.warning("%s The sidecar keeps trying.", error.detail)
         self.problem = error.detail
+        # A refused connection costs the control plane nothing. A crowd that outwaits it must thin out.
+        is_swamped = self._has_tried_all and isinstance(error, DeadlineExceeded)
         self._failures += 1
         rounds = min(self._failures // self._replica_count, 10)
-        await asyncio.sleep(min(0.05 * 2**rounds, _LONGEST_PAUSE) * random.uniform(0.5, 1))
-
-
-def _start(work: Awaitable[None]) -> asyncio.Task[None]:
-    task = asyncio.create_task(call(work))
-    task.add_done_callback(lambda done: done.cancelled() or done.exception())  # nobody awaits an old stream
-    return task
+        longest = _LONGEST_PAUSE_WHEN_SWAMPED if is_swamped else _LONGEST_PAUSE
+        await asyncio.sleep(min(0.05 * 2**rounds, longest) * random.uniform(0.5, 1))
 
 
 def _channel(address: Address, credentials: grpc.ChannelCredentials) -> grpc.aio.Channel:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 
 from agent_reach.errors import AmbiguousRoute, NotFound
 from agent_reach.model.names import near_names, suggestion, within
 from agent_reach.sidecar.routes import Replicas, RouteTable
+from agent_reach.sidecar.spellings import Spellings
 from agent_reach.sidecar.target import Target
 
 _MOST_CACHED = 10_000
@@ -20,7 +22,10 @@ class Lookup:
         self._table, self._home = table, home
         self._found: dict[tuple[str, str | None, str | None, str | None], list[Target]] = {}
         self._spellings: dict[str, dict[str, str]] = {}
+        self._agent_names = functools.cache(lambda: Spellings(table.by_name))
+        self._capability_names = functools.cache(lambda: Spellings(table.by_capability))
         table.on_change += [self._found.clear, self._spellings.clear]
+        table.on_change += [self._agent_names.cache_clear, self._capability_names.cache_clear]
 
     def own_spelling(self, caller: str, name: str) -> str:
         """For a name that has lost its case, so that no other tenant's spelling comes before the caller's."""
@@ -57,27 +62,31 @@ class Lookup:
         by_id = self._visible(caller, namespace, self._single_instances(agent))
         named += [alone for alone in by_id if alone.namespace not in taken]
         if not named:
-            known = (
-                name
-                for name, found in table.by_name.items()
-                if self._visible(caller, namespace, found.values())
+            known = self._agent_names().around(
+                agent, lambda name: self._visible(caller, namespace, table.by_name[name].values())
             )
             raise _not_found(f"No agent named `{agent[:200]}`", agent, known, namespace, "`reachctl agents`")
         (replicas,) = self._nearest(caller, namespace, named, agent)
+        if (
+            capability
+            and replicas.offers(capability)
+            and table.policy.allows(caller, replicas.namespace, capability)
+        ):
+            return [table.target(replicas, capability)]
         offered = [
             name for name in replicas.capabilities() if table.policy.allows(caller, replicas.namespace, name)
         ]
-        if capability and capability not in offered:
+        if capability:
             missing = f"`{agent}` has no capability named `{capability[:200]}`"
             raise _not_found(missing, capability, offered, None, f"`reachctl describe {agent}`")
-        return [table.target(replicas, name) for name in ([capability] if capability else offered or [""])]
+        return [table.target(replicas, name) for name in offered or [""]]
 
     def _offering(self, caller: str, namespace: str | None, capability: str) -> list[Target]:
         by_capability = self._table.by_capability
         offering = self._visible(caller, namespace, by_capability.get(capability, ()), capability)
         if not offering:
-            known = (
-                name for name, found in by_capability.items() if self._visible(caller, namespace, found, name)
+            known = self._capability_names().around(
+                capability, lambda name: self._visible(caller, namespace, by_capability[name], name)
             )
             missing = f"No capability named `{capability[:200]}`"
             raise _not_found(missing, capability, known, namespace, "`reachctl routes`")

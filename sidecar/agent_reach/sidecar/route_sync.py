@@ -10,12 +10,12 @@ from pathlib import Path
 import msgspec
 
 from agent_reach.errors import ReachError
-from agent_reach.model.agent import AGENT, Agent
 from agent_reach.model.names import SidecarIdentity
 from agent_reach.model.policy import POLICY
 from agent_reach.sidecar.instance import Instance
 from agent_reach.sidecar.publisher import Listing, Publisher
 from agent_reach.sidecar.registrations import Registrations
+from agent_reach.sidecar.route_document import RouteDocument
 from agent_reach.sidecar.routes import RouteTable
 from agent_reach.sidecar.state_file import State, load_state, save_state
 from agent_reach.v1 import registry_pb2
@@ -26,11 +26,12 @@ ORPHAN_SECONDS = 60
 
 
 class _SavedInstance(msgspec.Struct):
-    agent: Agent
+    agent: msgspec.Raw
     sidecar_id: str
     address: str
     healthy: bool
     suspect: bool
+    digest: bytes = b""
 
 
 class _SavedRoutes(State):
@@ -54,7 +55,9 @@ class RouteSync:
         self.policy = registry_pb2.PolicyRevision()
         self._file, self._identity, self._table = file, identity, table
         self._registrations, self._publisher = registrations, publisher
-        self._own: dict[str, Agent] = {}
+        self._own: set[str] = set()
+        self._documents: dict[str, RouteDocument] = {}  # by key
+        self._offered: dict[bytes, RouteDocument] = {}  # by digest
         self._unsaved = asyncio.Event()
         self._store = "", 0  # the epoch and revision of the store that the table reflects
         self._orphans: set[str] = set()
@@ -63,18 +66,15 @@ class RouteSync:
     def restore(self) -> None:
         try:
             saved = load_state(self._file, _SavedRoutes)
+            if saved and saved.spiffe_id == self._identity.spiffe_id:
+                self._start_from(saved)
         except ReachError as error:
             log.warning("Starting with no routes. %s", error.detail)
-            return
-        if saved and saved.spiffe_id == self._identity.spiffe_id:
-            self._apply_policy(registry_pb2.PolicyRevision.FromString(saved.policy))
-            self._store, self._table.own_address = saved.store, saved.own_address
-            for one in saved.instances:
-                instance = Instance(
-                    one.agent, one.sidecar_id, one.address, healthy=one.healthy, suspect=one.suspect
-                )
-                self._table.put(instance.key, instance, own=False)
-            self.has_routes.set()
+
+    def held_digests(self) -> list[bytes]:
+        """For a new stream's hello. Their documents are kept for its snapshot, whatever comes meanwhile."""
+        self._offered = {document.digest: document for document in self._documents.values()}
+        return list(self._offered)
 
     def apply(self, update: registry_pb2.RouteUpdate) -> None:
         removed, listed = set(update.removed_keys), {pushed.key for pushed in update.instances}
@@ -94,8 +94,7 @@ class RouteSync:
         if update.HasField("policy") and update.policy.applied_at >= self.policy.applied_at:
             self._apply_policy(update.policy)
         for key in removed:
-            self._forget_own(key)
-            self._table.put(key, None, own=False)
+            self._remove(key)
         for pushed in update.instances:
             try:
                 self._apply_instance(pushed, outdated=behind)
@@ -103,6 +102,8 @@ class RouteSync:
                 log.error(
                     "Cannot route to `%s`; this sidecar may need an upgrade. %s", pushed.key, error.detail
                 )
+        if update.version == 1:
+            self._offered = {}
         self.has_routes.set()
         self._unsaved.set()
 
@@ -110,7 +111,7 @@ class RouteSync:
         """To be called while the control plane is connected."""
         if self._orphans and now > self._orphans_expire:
             while self._orphans:
-                self._table.put(self._orphans.pop(), None, own=False)
+                self._remove(self._orphans.pop())
             self._unsaved.set()
 
     async def keep_saving(self) -> None:
@@ -118,16 +119,12 @@ class RouteSync:
             await self._unsaved.wait()
             self._unsaved.clear()
             started = time.monotonic()
-            pushed = self._table.pushed.values()
-            instances = [
-                _SavedInstance(i.agent, i.sidecar_id, i.address, i.healthy, i.suspect) for i in pushed
-            ]
             saved = _SavedRoutes(
                 self._identity.spiffe_id,
                 self.policy.SerializeToString(),
                 self._table.own_address,
                 self._store,
-                instances,
+                [*map(self._to_save, self._table.pushed.values())],
             )
             try:
                 await asyncio.to_thread(save_state, self._file, saved)
@@ -135,6 +132,24 @@ class RouteSync:
                 log.warning("The routes will not survive a restart. %s", error.detail)
             # However large the table, saving it takes a small share of the time.
             await asyncio.sleep(min(20 * (time.monotonic() - started), 5))
+
+    def _to_save(self, one: Instance) -> _SavedInstance:
+        document = self._documents[one.key]
+        text = msgspec.Raw(document.text)
+        return _SavedInstance(text, one.sidecar_id, one.address, one.healthy, one.suspect, document.digest)
+
+    def _start_from(self, saved: _SavedRoutes) -> None:
+        documents = [RouteDocument(one.digest, bytes(one.agent)) for one in saved.instances]
+        # All are read before any is used, so that a damaged file leaves no part of a table.
+        self._documents = {document.for_calling.key: document for document in documents}
+        self._apply_policy(registry_pb2.PolicyRevision.FromString(saved.policy))
+        self._store, self._table.own_address = saved.store, saved.own_address
+        for one, document in zip(saved.instances, documents, strict=True):
+            instance = Instance(
+                document.for_calling, one.sidecar_id, one.address, healthy=one.healthy, suspect=one.suspect
+            )
+            self._table.put(instance.key, instance, own=False)
+        self.has_routes.set()
 
     def _is_continued_by(self, snapshot: registry_pb2.RouteUpdate) -> bool:
         """Whether the snapshot's store has every write that the table reflects."""
@@ -157,21 +172,21 @@ class RouteSync:
 
     def _apply_instance(self, pushed: registry_pb2.Instance, *, outdated: bool) -> None:
         key, table = pushed.key, self._table
-        known = table.pushed.get(key)
-        agent = AGENT.from_json(pushed.document.encode()) if pushed.document else None
-        agent = agent or (known.agent if known else self._own.get(key))
-        if agent is None:
+        if not (document := self._document_of(pushed)):
             return
-        if pushed.sidecar_id == self._identity.id:
+        known, is_own = table.pushed.get(key), pushed.sidecar_id == self._identity.id
+        agent = document.whole if is_own else document.for_calling
+        self._documents[key] = document
+        if is_own:
             table.put(key, None, own=False)
-            self._own[key] = agent
+            self._own.add(key)
             self._publisher.observe(key, Listing(agent, pushed.healthy))
             self._registrations.confirm(key, evicted=pushed.evicted)
             return
         if not (pushed.suspect or outdated):
             self._registrations.yield_to(key, pushed.sidecar_id)
         self._forget_own(key)
-        if known and known.agent == agent and known.sidecar_id == pushed.sidecar_id:
+        if known and known.agent is agent and known.sidecar_id == pushed.sidecar_id:
             known.set_status(pushed.sidecar_address, healthy=pushed.healthy, suspect=pushed.suspect)
         else:
             new = Instance(
@@ -183,6 +198,20 @@ class RouteSync:
             )
             table.put(key, new, own=False)
 
+    def _document_of(self, pushed: registry_pb2.Instance) -> RouteDocument | None:
+        held = self._documents.get(pushed.key)
+        if held and held.digest == pushed.digest:
+            return held
+        if text := pushed.document:
+            return RouteDocument(pushed.digest, text.encode())
+        return self._offered.get(pushed.digest, held)
+
+    def _remove(self, key: str) -> None:
+        self._forget_own(key)
+        self._documents.pop(key, None)
+        self._table.put(key, None, own=False)
+
     def _forget_own(self, key: str) -> None:
-        if self._own.pop(key, None):
+        if key in self._own:
+            self._own.remove(key)
             self._publisher.observe(key, None)

@@ -9,21 +9,29 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from agent_reach.control_plane.registry.documents import AgentDocument
 from agent_reach.control_plane.registry.mirror import Changed, Mirror
+from agent_reach.control_plane.registry.storms import Storms
+from agent_reach.control_plane.registry.turns import Turns
 from agent_reach.control_plane.registry.visibility import Sight
 from agent_reach.control_plane.store.epochs import lineage
 from agent_reach.control_plane.store.layout import PolicyRecord
 from agent_reach.daemon.histogram import Histogram
 from agent_reach.model.names import SidecarIdentity, within
-from agent_reach.v1.registry_pb2 import Instance, PolicyRevision, RouteUpdate
+from agent_reach.v1.registry_pb2 import Instance, Move, PolicyRevision, RouteUpdate
 
 Presenter = Callable[[PolicyRecord], PolicyRevision]
 
+# gRPC has one queue for all its work, and takes one new call or one change from etcd each time round it.
+# With every sidecar's update in that queue, the replica would hear only a few of those a second.
+_SMALL_AT_ONCE, _LONGEST_SMALL_TURN = 32, 0.1
+# Each stream needs its own copy of an update while it is written. A scope's large ones wait for no other's.
+_LARGE_AT_ONCE, _LONGEST_LARGE_TURN = 8, 1.0
+_LARGE_BYTES = 128 * 1024
 _LAG_SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 15)
 
 
@@ -46,6 +54,7 @@ class Route:
             healthy=self.healthy,
             suspect=self.suspect,
             evicted=self.evicted,
+            digest=self.document.short_digest,
         )
 
     @cached_property
@@ -63,10 +72,12 @@ class Route:
 class _View:
     """The routes that one scope sees, and the sidecars that have that scope."""
 
-    def __init__(self, sight: Sight) -> None:
+    def __init__(self, sight: Sight, small_turns: Turns) -> None:
         self.sight = sight
         self.routes: dict[str, Route] = {}
         self.subscribers: set[Subscriber] = set()
+        self.bytes_added = 0  # of all the documents that it has ever gained
+        self.small_turns, self.large_turns = small_turns, Turns(_LARGE_AT_ONCE, _LONGEST_LARGE_TURN)
 
     def update(self, key: str, whole: Route | None) -> None:
         before, after = self.routes.get(key), whole and whole.seen_with(self.sight)
@@ -76,6 +87,8 @@ class _View:
             subscriber.expect_change(key)
         if after:
             self.routes[key] = after
+            if not before or before.document is not after.document:
+                self.bytes_added += len(after.document.text)
         else:
             del self.routes[key]
 
@@ -88,6 +101,9 @@ class Subscriber:
         self._sidecar_id, self._view, self._whole, self._mirror = sidecar_id, view, whole, mirror
         self._version = 0
         self._matches_changed = False
+        self._move: Move | None = None
+        self._bytes_told, self._turn = 0, contextlib.ExitStack()
+        self.held: Iterable[bytes] = ()  # the digests of documents that its first snapshot can leave out
         self._policy = mirror.policy_record
         self._last_told: dict[str, Route | None] = {}
         self.stale = asyncio.Event()
@@ -95,24 +111,39 @@ class Subscriber:
         self.oldest_change: float | None = None  # of those in the last update, by this replica's clock
 
     async def next_update(self) -> RouteUpdate:
-        """A snapshot first, once the mirror has loaded. Then waits for something to tell."""
+        """A snapshot first, once the mirror has loaded. Then waits for something to tell.
+
+        Call `end_turn` once the update is written.
+        """
         await self._mirror.loaded.wait()
-        while not (update := self.take_update()):
-            await self.stale.wait()
-        return update
+        while True:
+            if not self._snapshot_due:
+                await self.stale.wait()
+            turns = self._view.large_turns if self._bytes_due() > _LARGE_BYTES else self._view.small_turns
+            await turns.take(self._turn)
+            if update := self.take_update():
+                return update
+            self.end_turn()
+
+    def end_turn(self) -> None:
+        self._turn.close()
 
     def take_update(self) -> RouteUpdate | None:
         told, self._last_told = self._last_told, {}
         self.stale.clear()
+        self._bytes_told = self._view.bytes_added
         self.oldest_change, self._stale_since = self._stale_since, None
         update = self._snapshot() if self._snapshot_due else self._delta(told)
         # Whatever changed while the sidecar had no stream, it was not told.
         update.matches_changed = self._matches_changed or self._snapshot_due
         self._snapshot_due = self._matches_changed = False
+        move, self._move = self._move, None
+        if move:
+            update.move.CopyFrom(move)
         if update.snapshot or self._policy != self._mirror.policy_record:
             self._policy = self._mirror.policy_record
             update.policy.CopyFrom(self._present(self._policy))
-        elif not (update.instances or update.removed_keys or update.matches_changed):
+        elif not (update.instances or update.removed_keys or update.matches_changed or move):
             return None
         update.version = self._version = self._version + 1
         update.store_id = lineage(self._mirror.epoch) if update.snapshot else self._mirror.epoch.id
@@ -131,11 +162,21 @@ class Subscriber:
         self._matches_changed = True
         self.fall_behind()
 
+    def ask_to_move(self, move: Move) -> None:
+        self._move = move
+        self.fall_behind()
+
     def expect_change(self, key: str) -> None:
         """Must be called before the route changes, while what the sidecar holds can still be seen."""
-        if key not in self._last_told:
+        if not self._snapshot_due and key not in self._last_told:
             self._last_told[key] = self._sees(key)
-        self.fall_behind()
+            self.fall_behind()
+
+    def _bytes_due(self) -> int:
+        if not self._snapshot_due:
+            return self._view.bytes_added - self._bytes_told
+        held, routes = set(self.held), self._view.routes.values()
+        return sum(len(route.document.text) for route in routes if route.document.short_digest not in held)
 
     def _sees(self, key: str) -> Route | None:
         # A sidecar reconciles against its own instances, so it sees them whole, even when evicted.
@@ -146,7 +187,11 @@ class Subscriber:
         routes = self._view.routes | {
             key: self._whole[key] for key in self._mirror.hosted_by(self._sidecar_id)
         }
-        return RouteUpdate(snapshot=True, instances=[route.message for route in routes.values()])
+        held, self.held = set(self.held), ()
+        instances = [
+            r.without_document if r.document.short_digest in held else r.message for r in routes.values()
+        ]
+        return RouteUpdate(snapshot=True, instances=instances)
 
     def _delta(self, told: dict[str, Route | None]) -> RouteUpdate:
         instances, removed = [], []
@@ -169,12 +214,21 @@ class Distribution:
         self._views: dict[str, _View] = {}
         self._subscribers: dict[str, set[Subscriber]] = {}
         self._access = mirror.access
-        self.lag = Histogram(_LAG_SECONDS)
+        self._small_turns = Turns(_SMALL_AT_ONCE, _LONGEST_SMALL_TURN)
+        self.lag, self._storms = Histogram(_LAG_SECONDS), Storms()
         self._update(mirror.instances)
         mirror.listeners.append(self._notice)
 
     def visible_to(self, scope: str) -> list[Route]:
         return list(self._view_of(scope).routes.values())
+
+    @property
+    def sidecar_ids(self) -> Collection[str]:
+        return self._subscribers.keys()
+
+    def ask_to_move(self, sidecar_id: str, move: Move) -> None:
+        for subscriber in self._subscribers[sidecar_id]:
+            subscriber.ask_to_move(move)
 
     def outdate_matches(self, namespace: str = "") -> None:
         """Tells each sidecar that may have callers within `namespace` to drop its cached matches."""
@@ -195,6 +249,7 @@ class Distribution:
         try:
             yield subscriber
         finally:
+            subscriber.end_turn()
             view.subscribers.remove(subscriber)
             namesakes.remove(subscriber)
             if not view.subscribers:
@@ -211,9 +266,13 @@ class Distribution:
             if subscriber.oldest_change:
                 self.lag.add([time.monotonic() - subscriber.oldest_change])
 
+    async def let_changes_gather(self) -> None:
+        if pause := self._storms.pause(len(self._subscribers), time.monotonic()):
+            await asyncio.sleep(pause)
+
     def _view_of(self, scope: str) -> _View:
         if not (view := self._views.get(scope)):
-            view = _View(Sight(self._mirror.policy, scope))
+            view = _View(Sight(self._mirror.policy, scope), self._small_turns)
             for key, route in self._whole.items():
                 view.update(key, route)
         return view
@@ -241,6 +300,8 @@ class Distribution:
             before, after = self._whole.get(key), self._route(key)
             if before == after:
                 after = before  # keeps the messages that it has built
+            else:
+                self._storms.note_change(time.monotonic())
             for owner in {route.sidecar_id for route in (before, after) if route}:
                 for subscriber in self._subscribers.get(owner, ()):
                     subscriber.expect_change(key)

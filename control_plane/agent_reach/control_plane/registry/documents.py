@@ -6,6 +6,7 @@ import hashlib
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -34,6 +35,11 @@ class AgentDocument:
 
     def digest(self) -> str:
         return hashlib.sha256(self.text.encode()).hexdigest()
+
+    @cached_property
+    def short_digest(self) -> bytes:
+        """How a sidecar says that it holds this text."""
+        return bytes.fromhex(self.digest())[:16]
 
     def to_parts(self) -> list[bytes]:
         packed = zlib.compress(self.text.encode(), 1)

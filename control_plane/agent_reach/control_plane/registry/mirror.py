@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, field
@@ -74,6 +74,9 @@ class Mirror:
     def leases_of(self, sidecar_id: str) -> set[int]:
         """One for each replica that hears the sidecar's heartbeats. With none, it is suspect."""
         return self._leases.get(sidecar_id, set())
+
+    def sidecars_by_lease(self) -> Counter[int]:
+        return Counter(lease for leases in self._leases.values() for lease in leases)
 
     def revision_of(self, key: str) -> int:
         return item.revision if (item := self.items.get(key)) else 0

@@ -56,6 +56,9 @@ class Presence:
                 del self._streams[sidecar_id]
             self._check({sidecar_id})
 
+    def address_of(self, sidecar_id: str) -> str | None:
+        return record.address if (record := self._mirror.sidecars.get(sidecar_id)) else None
+
     async def run(self) -> None:
         """When this stops, the keys stay until the lease ends, which gives sidecars time to move."""
         await self._mirror.loaded.wait()

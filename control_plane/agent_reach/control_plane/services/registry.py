@@ -9,9 +9,10 @@ import grpc
 
 from agent_reach.control_plane.identity.own_certificate import OwnCertificate
 from agent_reach.control_plane.policy_copies import PolicyCopies
-from agent_reach.control_plane.registry.distribution import Distribution
+from agent_reach.control_plane.registry.distribution import Distribution, Subscriber
 from agent_reach.control_plane.registry.presence import Presence, Stream
 from agent_reach.control_plane.registry.registrar import Registrar
+from agent_reach.control_plane.registry.spreading import Spreader
 from agent_reach.control_plane.services.calls import Context, calling_badge, calling_sidecar, typed_errors
 from agent_reach.control_plane.services.preflight import advertised_address, preflight, source_host
 from agent_reach.control_plane.store.layout import SidecarRecord
@@ -32,12 +33,13 @@ class RegistryService(RegistryServicer):
         distribution: Distribution,
         certificate: OwnCertificate,
         policy_copies: PolicyCopies,
+        spreader: Spreader,
         *,
         silence: float = SILENCE_SECONDS,
     ) -> None:
         self._registrar, self._presence, self._distribution = registrar, presence, distribution
         self._certificate, self._silence = certificate, silence
-        self._policy_copies = policy_copies
+        self._policy_copies, self._spreader = policy_copies, spreader
 
     @typed_errors
     async def Register(self, request: pb.RegisterRequest, context: Context) -> pb.RegisterResponse:
@@ -57,27 +59,17 @@ class RegistryService(RegistryServicer):
     @typed_errors
     async def Watch(self, request_iterator: object, context: Context) -> None:  # type: ignore[override]
         sidecar = calling_sidecar(context)
-        if not (first := await self._read(context)):
+        if not (message := await self._read(context)):
             return
-        hello, source = first.hello, source_host(context.peer())
-        address = advertised_address(hello, source)
-        await preflight(sidecar.id, address, source, self._certificate.client_context())
-        badge = calling_badge(context)
-        record = SidecarRecord(
-            sidecar.scope,
-            str(address),
-            hello.hostname[:MAX_NAME],
-            hello.version[:MAX_NAME],
-            badge.token_id,
-            badge.roots_tag,
-        )
-        acknowledged = _Acknowledged()
+        record, acknowledged = await self._receive(sidecar, message.hello, context), _Acknowledged()
         with (
             self._registrar.quotas.room_for_sidecar(sidecar),
             self._presence.attend(sidecar.id, record) as stream,
+            self._distribution.subscribe(sidecar) as subscriber,
         ):
-            restoring = asyncio.create_task(self._policy_copies.take_back(hello.policy))
-            pushing = asyncio.create_task(self._push(sidecar, stream, restoring, acknowledged, context))
+            subscriber.held = message.hello.held_digests
+            restoring = asyncio.create_task(self._policy_copies.take_back(message.hello.policy))
+            pushing = asyncio.create_task(self._push(subscriber, stream, restoring, acknowledged, context))
             try:
                 while (message := await self._read(context)) and not pushing.done():
                     acknowledged.advance(message.acknowledged)
@@ -85,6 +77,24 @@ class RegistryService(RegistryServicer):
                 for task in [task for task in (restoring, pushing) if not task.cancel()]:
                     if not task.cancelled():
                         task.result()
+
+    async def _receive(self, sidecar: SidecarIdentity, hello: pb.Hello, context: Context) -> SidecarRecord:
+        """Raises unless the sidecar may stay."""
+        source = source_host(context.peer())
+        address = advertised_address(hello, source)
+        if hello.HasField("move"):
+            self._spreader.admit(hello.move)
+        if not (hello.returning and self._presence.address_of(sidecar.id) == str(address)):
+            await preflight(sidecar.id, address, source, self._certificate.client_context())
+        badge = calling_badge(context)
+        return SidecarRecord(
+            sidecar.scope,
+            str(address),
+            hello.hostname[:MAX_NAME],
+            hello.version[:MAX_NAME],
+            badge.token_id,
+            badge.roots_tag,
+        )
 
     async def _read(self, context: Context) -> pb.WatchRequest | None:
         try:
@@ -96,7 +106,7 @@ class RegistryService(RegistryServicer):
 
     async def _push(
         self,
-        sidecar: SidecarIdentity,
+        subscriber: Subscriber,
         stream: Stream,
         restoring: asyncio.Task[None],
         acknowledged: _Acknowledged,
@@ -107,19 +117,18 @@ class RegistryService(RegistryServicer):
             async with asyncio.timeout(_RECORDING_SECONDS):
                 await asyncio.wait([restoring])
                 await stream.recorded.wait()
-        with self._distribution.subscribe(sidecar) as subscriber, contextlib.suppress(grpc.aio.InternalError):
+        with contextlib.suppress(grpc.aio.InternalError):
             while True:
                 update = await subscriber.next_update()
+                if update.snapshot:
+                    update.own_address = stream.record.address
                 with self._distribution.delivering(subscriber):
-                    await acknowledged.reach(await _send(context, update, stream))
-                del update  # a snapshot is large, and the next change may be long in coming
-
-
-async def _send(context: Context, update: pb.RouteUpdate, stream: Stream) -> int:
-    if update.snapshot:
-        update.own_address = stream.record.address
-    await context.write(update)
-    return update.version
+                    await context.write(update)
+                    version = update.version
+                    del update  # it may be large, and the sidecar slow
+                    subscriber.end_turn()
+                    await acknowledged.reach(version)
+                await self._distribution.let_changes_gather()
 
 
 class _Acknowledged:

@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import grpc
@@ -28,28 +29,33 @@ log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_STREAMS = 1
 
 
+async def keep_answering(control: ControlConnection, answer: Callable[[Question], Answer]) -> None:
+    while True:
+        session, began = await control.next_session(), time.monotonic()
+        try:
+            with contextlib.suppress(ReachError, grpc.aio.UsageError, asyncio.InvalidStateError):
+                await call(session.start(_attend(session, answer)))
+        except Exception:
+            log.exception("Cannot report on calls; they are not affected")
+        await asyncio.sleep(max(0, began + _SECONDS_BETWEEN_STREAMS - time.monotonic()))
+
+
+async def _attend(session: Session, answer: Callable[[Question], Answer]) -> None:
+    stream = ReportsStub(session.channel).Attend()
+    try:
+        async for question in stream:
+            await stream.write(answer(question))
+    finally:
+        stream.cancel()
+
+
 class Reporter:
     def __init__(self, core: Core) -> None:
         self._core, self._recent, self._minutes = core, RecentCalls(), Minutes(core.table)
         core.recorder.sinks += [self._recent.add, self._minutes.add]
 
     async def run(self, control: ControlConnection) -> None:
-        while True:
-            session, began = await control.next_session(), time.monotonic()
-            try:
-                with contextlib.suppress(ReachError, grpc.aio.UsageError, asyncio.InvalidStateError):
-                    await call(self._attend(session))
-            except Exception:
-                log.exception("Cannot report on calls; they are not affected")
-            await asyncio.sleep(max(0, began + _SECONDS_BETWEEN_STREAMS - time.monotonic()))
-
-    async def _attend(self, session: Session) -> None:
-        stream = ReportsStub(session.channel).Attend()
-        try:
-            async for question in stream:
-                await stream.write(self._answer(question))
-        finally:
-            stream.cancel()
+        await keep_answering(control, self._answer)
 
     def _answer(self, question: Question) -> Answer:
         self._core.recorder.flush()
