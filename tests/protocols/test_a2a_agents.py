@@ -50,6 +50,12 @@ async def test_skills_are_capabilities_and_words_are_text(pair, version):
         }
 
 
+async def test_the_payload_does_not_come_back_as_history_and_count_against_the_limit(pair):
+    async with serving(echo) as endpoint:
+        await host(pair, endpoint)
+        assert len((await send(pair, payload="x" * (9 << 20))).json()["result"]) == 9 << 20
+
+
 @both_versions
 @pytest.mark.parametrize("accept", ["application/json", "text/event-stream"])
 async def test_a_question_is_answered_in_its_task_at_its_replica(pair, version, accept):

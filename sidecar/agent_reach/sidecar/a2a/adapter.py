@@ -130,7 +130,8 @@ def _message_params(visit: Visit, native: Native, begun: Conversation, via: Inte
             [parts.part_of(call.body, call.content_type)],
             metadata=Raw(wire.encode({"capability": call.capability})),
         )
-        params = SendParams(message)
+        # Only an A2A caller is shown the history, which would bring the whole payload back.
+        params = SendParams(message, wire.Configuration(history_length=0))
     params.message.context_id, params.message.task_id = begun.context_id, begun.task_id
     if via.version == "1.0" and any(numbers.rounds(part.data) for part in params.message.parts):
         raise InvalidPayload(
