@@ -20,7 +20,6 @@ ABSENT = Raw()
 SEND, STREAM, SUBSCRIBE = "SendMessage", "SendStreamingMessage", "SubscribeToTask"
 GET, CANCEL = "GetTask", "CancelTask"
 
-USER, AGENT = "ROLE_USER", "ROLE_AGENT"
 WORKING, COMPLETED = "TASK_STATE_WORKING", "TASK_STATE_COMPLETED"
 FAILED, CANCELED = "TASK_STATE_FAILED", "TASK_STATE_CANCELED"
 UNSPECIFIED = "TASK_STATE_UNSPECIFIED"
@@ -71,7 +70,7 @@ class Message(Wire):
     reference_task_ids: Annotated[list[str], Meta(max_length=MOST_PARTS)] | None = None
 
     def __post_init__(self) -> None:
-        self.role = "ROLE_USER" if self.role in ("user", USER) else "ROLE_AGENT"
+        self.role = "ROLE_USER" if self.role in ("user", "ROLE_USER") else "ROLE_AGENT"
 
 
 class Artifact(Wire):
