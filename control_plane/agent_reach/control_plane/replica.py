@@ -166,7 +166,9 @@ async def _serve(settings: Settings, store: Store, authority: Authority, seed: S
         identity = IdentityService(office, mesh.address, pods)
         routing = RoutingService(tokens, mirror, models, FeedbackBook(store, mirror), searches)
         doctor = DoctorService(tokens, store, mirror, models)
-        backend = Backend(Passes(authority), tokens, mirror, admin, routing, insight, settings.jaeger_url)
+        backend = Backend(
+            Passes(authority), tokens, mirror, distribution, admin, routing, insight, settings.jaeger_url
+        )
         console.open(backend, settings.console_url or others.get("http"))
         public.add("Console", add_ConsoleServicer_to_server, console)
         try:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from agent_reach.control_plane.console.passes import Passes
 from agent_reach.control_plane.identity.tokens import Tokens
+from agent_reach.control_plane.registry.distribution import Distribution
 from agent_reach.control_plane.registry.mirror import Mirror
 from agent_reach.control_plane.routing.service import RoutingService
 from agent_reach.control_plane.services.admin import AdminService
@@ -28,6 +29,7 @@ class Backend(NamedTuple):
     passes: Passes
     tokens: Tokens
     mirror: Mirror
+    distribution: Distribution
     admin: AdminService
     routing: RoutingService
     insight: Insight

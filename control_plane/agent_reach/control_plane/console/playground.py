@@ -26,7 +26,7 @@ async def route(visit: Visit) -> object:
     asked = pb.MatchRequest(query=question.query, caller_namespace=question.caller_namespace)
     answer = await visit.call(visit.backend.routing.Match, asked)
     names = {match.agent for match in answer.matches}
-    matched = [agent for name in names for agent in await visit.instances(name=name)]
+    matched = [agent for name in names for agent in visit.instances(name=name)]
     return decide_from(asked, answer, untried_options(matched, visit.backend.mirror.policy))
 
 

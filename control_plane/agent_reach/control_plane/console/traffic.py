@@ -18,7 +18,7 @@ _LONGEST_CHAIN = 1000  # halves of calls
 async def overview(visit: Visit) -> object:
     statuses: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     capabilities: dict[tuple[str, str], set[str]] = defaultdict(set)
-    for instance in await visit.instances():
+    for instance in visit.instances():
         statuses[instance.namespace, instance.name][instance.status] += 1
         capabilities[instance.namespace, instance.name].update(one.name for one in instance.capabilities)
     registered = [
@@ -30,7 +30,7 @@ async def overview(visit: Visit) -> object:
 
 async def agent(visit: Visit) -> object:
     namespace, name = visit.query.get("namespace", ""), visit.query.get("name", "")
-    instances = [one for one in await visit.instances(name=name) if one.namespace == namespace]
+    instances = [one for one in visit.instances(name=name) if one.namespace == namespace]
     traffic = await _traffic(visit, (namespace, name))
     traffic.agents = [one for one in traffic.agents if (one.namespace, one.agent) == (namespace, name)]
     traffic.edges = []

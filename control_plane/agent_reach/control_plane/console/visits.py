@@ -13,10 +13,8 @@ from agent_reach.control_plane.identity.tokens import Claims
 from agent_reach.errors import Forbidden, InvalidRequest, ReachError
 from agent_reach.model.agent import ListedAgent
 from agent_reach.model.codec import Document, Reader
-from agent_reach.rpc.instances import listed_agents
 from agent_reach.rpc.status import problem_in
 from agent_reach.rpc.token import Token
-from agent_reach.v1.admin_pb2 import ListInstancesRequest
 
 Reply = TypeVar("Reply")
 
@@ -43,9 +41,13 @@ class Visit:
         """Calls a gRPC service's method with the visitor's token, so that its own checks decide."""
         return method(request, _TokenContext(self._token))
 
-    async def instances(self, **filters: str) -> list[ListedAgent]:
-        reply = await self.call(self.backend.admin.ListInstances, ListInstancesRequest(**filters))
-        return listed_agents(reply.instances)
+    def instances(self, **filters: str) -> list[ListedAgent]:
+        """From the documents that the replica holds, since reading them all again would hold up its loop."""
+        routes = self.backend.distribution.visible_to(self.claims.scope)
+        return [
+            ListedAgent.of(r.document.agent, healthy=r.healthy, suspect=r.suspect, sidecar=r.sidecar_id)
+            for r in sorted((r for r in routes if r.document.agent.matches(**filters)), key=lambda r: r.key)
+        ]
 
 
 class _TokenContext:
