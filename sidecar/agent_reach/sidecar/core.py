@@ -150,6 +150,7 @@ class Core:
                 version=metadata.version("agent-reach-mesh"),
                 hostname=socket.gethostname(),
                 policy=self.routes.policy,
+                held_digests=self.routes.held_digests(),
             )
 
         tasks.create_task(self._control.follow(hello, self._apply))
