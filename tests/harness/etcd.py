@@ -1,6 +1,8 @@
 """A real etcd cluster on loopback, whose members can be killed, frozen and restarted."""
 
 import contextlib
+import itertools
+import secrets
 import shutil
 import socket
 import subprocess
@@ -13,11 +15,19 @@ from tests.harness.lifecycle import OneProcess, RunsInBlock
 from tests.harness.programs import program
 from tests.harness.waiting import wait_for
 
+# Below those that the system hands out, so that nothing takes a port while its server is down.
+_PORTS = range(26_000, 32_768)
+_candidates = itertools.islice(itertools.cycle(_PORTS), secrets.randbelow(len(_PORTS)), None)
+
 
 def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in held]
+    return list(itertools.islice(filter(_is_free, _candidates), count))
+
+
+def _is_free(port):
+    with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
+    return False
 
 
 class Member(OneProcess):

@@ -14,6 +14,7 @@ from agent_reach.daemon.data_folder import read_addresses
 from agent_reach.rpc.channel import CHANNEL_OPTIONS, fetch_root
 from agent_reach.rpc.token import Token
 from agent_reach.v1 import admin_pb2, admin_pb2_grpc
+from tests.harness.etcd import free_ports
 from tests.harness.lifecycle import OneProcess
 from tests.harness.waiting import wait_for
 
@@ -63,7 +64,7 @@ class Control(Server):
     program = "reach-control"
 
     def own_flags(self):
-        return ["--listen", self.addresses.get("listen", "127.0.0.1:0")]
+        return ["--listen", self.addresses.get("listen") or f"127.0.0.1:{free_ports(1)[0]}"]
 
     def start(self):
         super().start()
@@ -86,7 +87,7 @@ class Sidecar(Server):
     program = "reach-sidecar"
 
     def own_flags(self):
-        return ["--port", self.addresses.get("url", ":0").rpartition(":")[2]]
+        return ["--port", self.addresses.get("url", "").rpartition(":")[2] or str(free_ports(1)[0])]
 
     def start(self):
         super().start()
