@@ -25,8 +25,9 @@ from tests.robustness.no_model import without_a_model
 
 SIZES = (50, 50_000)
 CAPABILITIES_EACH = 50
-CALLS_A_ROUND = 1000
-SLIPS_A_ROUND = 20
+CALLS_A_ROUND = 2000
+SLIPS_A_ROUND = 50
+CHANGES_A_ROUND = 5
 
 
 class _Site:
@@ -56,7 +57,7 @@ class _Site:
         return self._cpu_of(self._slip, SLIPS_A_ROUND)
 
     def change(self) -> float:
-        return self._cpu_of(self._change, 1)
+        return self._cpu_of(self._change, CHANGES_A_ROUND)
 
     def restart(self) -> float:
         self._caller.kill()

@@ -1,10 +1,12 @@
 """Sidecars, and so their queries in words, even out over the replicas."""
 
 import asyncio
+import contextlib
 import functools
 import json
 import random
 
+import grpc
 import pytest
 
 from agent_reach.control_plane import replica
@@ -12,7 +14,12 @@ from agent_reach.control_plane.identity import roll_call
 from agent_reach.control_plane.registry import spreading
 from agent_reach.control_plane.routing.totals import RoutingTotals
 from agent_reach.daemon.address import Address
+from agent_reach.errors import ReachError
+from agent_reach.rpc.channel import CHANNEL_OPTIONS
 from agent_reach.sidecar import control as sidecar_control
+from agent_reach.sidecar.session import call
+from agent_reach.v1.identity_pb2 import LocateRequest
+from agent_reach.v1.identity_pb2_grpc import IdentityStub
 from agent_reach.v1.routing_pb2 import MatchRequest
 from tests.control_plane.parts import document
 from tests.harness.etcd import etcd  # noqa: F401
@@ -55,6 +62,11 @@ class ServicePort(Proxy):
         pass
 
 
+async def _answers(session):
+    with contextlib.suppress(ReachError):
+        return await call(session.identity.Locate(LocateRequest()))
+
+
 class Deployment:
     def __init__(self, replicas, store, monkeypatch):
         self.pods, self.sidecars = [], []
@@ -91,6 +103,13 @@ class Deployment:
         await asyncio.gather(*(s.control.session.routing.Match(question) for s in self.sidecars))
         return [sum(pod.searches.counts) - count for pod, count in zip(self.pods, before, strict=True)]
 
+    async def recover(self):
+        """A sidecar has its session for a moment after the replica has gone, so this asks through each."""
+        async with asyncio.timeout(60):
+            for sidecar in self.sidecars:
+                while not await _answers(await sidecar.control.next_session()):  # noqa: ASYNC110
+                    await asyncio.sleep(0.01)
+
     async def even_out(self):
         async with asyncio.timeout(60):
             while max(counts := await self.queries_by_pod()) - min(counts) > 3:  # noqa: ASYNC110
@@ -117,7 +136,7 @@ async def test_behind_one_service_they_even_out_after_scaling_up_and_after_a_rol
         await deployment.add_pod()
         deployment.pods.remove(old)
         await old.stop()
-    await until(lambda: all(sidecar.control.session for sidecar in deployment.sidecars))
+    await deployment.recover()
     await deployment.even_out()
 
 
@@ -147,3 +166,27 @@ async def test_they_move_to_a_listed_replica_only_once_it_has_its_model(deployme
     hub.downloads.set()
     await deployment.even_out()
     door.close()
+
+
+async def test_a_move_cuts_no_call_that_is_under_way(deployment, hub):
+    service = await deployment.behind_a_service()
+    await (await deployment.add_pod()).match("look up")
+    await deployment.add_sidecars(service)
+    sessions = {sidecar: sidecar.control.session for sidecar in deployment.sidecars}
+    held = [session.routing.Match(MatchRequest(query="look up slowly")) for session in sessions.values()]
+    await deployment.add_pod()
+    await until(lambda: sum(one.control.session is not old for one, old in sessions.items()) >= 3)
+    assert not any(match.done() for match in held)
+    hub.slow_texts.set()
+    assert all(answer.matches for answer in await asyncio.gather(*held))
+
+
+async def test_a_name_with_several_addresses_leads_to_each(replicas):
+    pods = [await replicas.start() for _ in range(2)]
+    # What gRPC's resolver makes of such a name.
+    target, found = "ipv4:" + ",".join(pod.addresses["listen"] for pod in pods), set()
+    for _ in range(40):
+        credentials = grpc.ssl_channel_credentials(pods[0].root)
+        async with grpc.aio.secure_channel(target, credentials, CHANNEL_OPTIONS) as channel:
+            found.add((await IdentityStub(channel).Locate(LocateRequest())).port)
+    assert len(found) == 2

@@ -72,7 +72,7 @@ def main() -> None:
         default=str(DEFAULT_MAX_CLAIMS),
     )
     # Telling every sidecar of a change would otherwise set off collections, which scan the whole registry.
-    gc.set_threshold(100_000)
+    gc.set_threshold(5000)
     # A thread that is downloading or embedding cannot be stopped, and Python would wait for it.
     try:
         program.run(_serve)

@@ -209,7 +209,8 @@ class ControlConnection:
 
         stream = session.registry.Watch(heartbeats())
         try:
-            async for update in stream:
+            # Not `async for`, which would hold on to a large snapshot until the next change.
+            while isinstance(update := await stream.read(), RouteUpdate):
                 if not version:
                     self._take_over(session, replica)
                 apply(update)
@@ -217,7 +218,7 @@ class ControlConnection:
                 applied.set()
                 if update.HasField("move"):
                     news.move = Move(share=update.move.share, needs_model=update.move.needs_model)
-                del update  # a snapshot is large, and the next change may be long in coming
+                del update
             raise Unavailable(f"The control plane at {replica} closed the stream.")
         finally:
             stream.cancel()
