@@ -1,24 +1,35 @@
-"""Has the C library keep freed memory while a server is busy, and return it at set times.
+"""Keeps freed memory while a server is busy, and returns it at intervals.
 
 Left to itself, glibc returns the top of its heap after each large body, so that the next one takes a page
-fault for every 4 KiB, and never returns the gaps below. Other C libraries have neither function.
+fault for every 4 KiB, and never returns the gaps below. Other C libraries are left as they are.
 """
 
+import asyncio
 import ctypes
 import gc
+import time
 
 _LIBC = ctypes.CDLL(None)
 _IS_GLIBC = hasattr(_LIBC, "gnu_get_libc_version")
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from malloc.h
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # from malloc.h
+
+_SHORTEST_PAUSE = 10
+_SHARE_OF_TIME = 0.002
 
 
-def keep_freed_memory() -> None:
+def manage_memory() -> None:
+    """For a running loop, before the process has threads."""
     if _IS_GLIBC:
         _LIBC.mallopt(_MMAP_THRESHOLD, 32 << 20)
         _LIBC.mallopt(_TRIM_THRESHOLD, 64 << 20)
+        _LIBC.mallopt(_ARENA_MAX, 1)  # the top of a thread's own arena is never trimmed
+    asyncio.get_running_loop().call_later(_SHORTEST_PAUSE, _return_freed_memory)
 
 
-def return_freed_memory() -> None:
-    gc.collect()  # broken connections leave cycles: too few to set off a collection, but large
+def _return_freed_memory() -> None:
+    began = time.thread_time()
+    gc.collect()  # broken connections leave cycles: too few to set off a full collection, but large
     if _IS_GLIBC:
         _LIBC.malloc_trim(0)
+    pause = max(_SHORTEST_PAUSE, (time.thread_time() - began) / _SHARE_OF_TIME)
+    asyncio.get_running_loop().call_later(pause, _return_freed_memory)

@@ -14,6 +14,7 @@ from typing import Any
 
 import uvloop
 
+from agent_reach.daemon.heap import manage_memory
 from agent_reach.daemon.logs import configure_logging, printable
 from agent_reach.errors import InvalidRequest, ReachError, TooLarge
 
@@ -56,6 +57,7 @@ class Program:
         """Calls `serve` with the flags and an event that SIGTERM or SIGINT sets."""
 
         async def main(flags: argparse.Namespace) -> None:
+            manage_memory()
             stopping = asyncio.Event()
             for number in (signal.SIGTERM, signal.SIGINT):
                 asyncio.get_running_loop().add_signal_handler(number, stopping.set)

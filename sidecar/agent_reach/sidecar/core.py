@@ -15,7 +15,6 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from agent_reach.daemon.address import Address
-from agent_reach.daemon.heap import return_freed_memory
 from agent_reach.errors import Unavailable
 from agent_reach.model.names import SidecarIdentity
 from agent_reach.sidecar.accounts import Accounts
@@ -231,4 +230,3 @@ class Core:
                 self.tally.forget_departed(
                     lambda namespace, name: namespace in self.table.by_name.get(name, ())
                 )
-                return_freed_memory()

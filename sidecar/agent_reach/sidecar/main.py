@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 
 from agent_reach.daemon.address import Address, is_loopback
 from agent_reach.daemon.data_folder import open_folder, write_addresses
-from agent_reach.daemon.heap import keep_freed_memory
 from agent_reach.daemon.logs import logging_in_background
 from agent_reach.daemon.probes import serving_probes
 from agent_reach.errors import ReachError
@@ -113,7 +112,6 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event, sinks: list
         # Calls leave no cycles, so frequent collections would only scan what is in flight or lives for ever.
         gc.freeze()
         gc.set_threshold(10_000)
-        keep_freed_memory()
         log.info("Sidecar %s is ready at %s", core.identity.id, url)
 
     try:
