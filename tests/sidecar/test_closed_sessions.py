@@ -7,8 +7,8 @@ import grpc
 import pytest
 
 from agent_reach.errors import Unavailable
-from agent_reach.sidecar.control import Session, call
 from agent_reach.sidecar.publisher import Listing, Publisher
+from agent_reach.sidecar.session import Session, call
 from agent_reach.v1.registry_pb2 import DeregisterRequest
 from tests.harness.waiting import until
 

@@ -8,10 +8,12 @@ from typing import Any
 import grpc
 
 from agent_reach.daemon.address import Address
+from agent_reach.rpc.channel import NO_BANDWIDTH_PROBES
 from agent_reach.rpc.serving import SERVER_OPTIONS, add_health_and_reflection
 
 _OPTIONS = (
     *SERVER_OPTIONS,
+    *NO_BANDWIDTH_PROBES,
     ("grpc.keepalive_time_ms", 60_000),
     # Every sidecar comes back at once after a restart, and gRPC would turn away all past a thousand.
     ("grpc.server.max_pending_requests", 100_000),

@@ -14,7 +14,11 @@ from agent_reach.rpc.token import Token, fingerprint
 # Replicas are known by the mesh's root, not by where they run, so all of them carry this name.
 CONTROL_DNS_NAME = "control.reach"
 
+# Measuring the bandwidth costs a ping and its answer for each small message, and most messages are small.
+NO_BANDWIDTH_PROBES = (("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1 << 20))
+
 CHANNEL_OPTIONS = (
+    *NO_BANDWIDTH_PROBES,
     ("grpc.ssl_target_name_override", CONTROL_DNS_NAME),
     ("grpc.max_receive_message_length", -1),
     ("grpc.enable_http_proxy", 0),  # HTTP_PROXY may well point at a sidecar

@@ -9,9 +9,10 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from agent_reach.errors import DeadlineExceeded, Unavailable
-from agent_reach.sidecar.control import ControlConnection, call
+from agent_reach.sidecar.control import ControlConnection
 from agent_reach.sidecar.publisher import Publisher
 from agent_reach.sidecar.routes import RouteTable
+from agent_reach.sidecar.session import call
 from agent_reach.v1.routing_pb2 import MatchRequest, MatchResponse
 
 if TYPE_CHECKING:

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from agent_reach.errors import ReachError
 from agent_reach.model.agent import Agent
 from agent_reach.model.codec import to_json
-from agent_reach.sidecar.control import RPC_SECONDS, ControlConnection, Session, call
+from agent_reach.sidecar.control import RPC_SECONDS, ControlConnection
+from agent_reach.sidecar.session import Session, call
 from agent_reach.v1 import registry_pb2
 
 log = logging.getLogger(__name__)

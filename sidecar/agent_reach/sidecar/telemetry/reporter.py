@@ -15,7 +15,8 @@ from msgspec import json, msgpack
 from agent_reach.errors import ReachError
 from agent_reach.model.insight import CallFilter
 from agent_reach.model.reports import Load
-from agent_reach.sidecar.control import ControlConnection, Session, call
+from agent_reach.sidecar.control import ControlConnection
+from agent_reach.sidecar.session import Session, call
 from agent_reach.sidecar.telemetry.minutes import Minutes
 from agent_reach.sidecar.telemetry.recent import RecentCalls
 from agent_reach.v1.insight_pb2 import Answer, Question
