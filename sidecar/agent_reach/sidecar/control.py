@@ -23,8 +23,6 @@ from agent_reach.sidecar.session import Session, call
 from agent_reach.v1 import identity_pb2, identity_pb2_grpc
 from agent_reach.v1.registry_pb2 import Hello, Move, RouteUpdate, WatchRequest
 
-__all__ = ["RPC_SECONDS", "ControlConnection", "Session", "call"]
-
 log = logging.getLogger(__name__)
 
 RPC_SECONDS = 10

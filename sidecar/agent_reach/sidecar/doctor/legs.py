@@ -8,10 +8,11 @@ import time
 from agent_reach.errors import Forbidden, ReachError
 from agent_reach.model.checkup import Checkup, Finding, failing_agent, unchecked
 from agent_reach.rpc.checkup import CHECK_SECONDS, replica_findings, unreached_replica
-from agent_reach.sidecar.control import ControlConnection, call
+from agent_reach.sidecar.control import ControlConnection
 from agent_reach.sidecar.core import Core
 from agent_reach.sidecar.doctor.peers import check_peers
 from agent_reach.sidecar.hosted import Hosted
+from agent_reach.sidecar.session import call
 from agent_reach.v1.doctor_pb2 import CheckRequest
 from agent_reach.v1.doctor_pb2_grpc import DoctorStub
 

@@ -9,8 +9,9 @@ import time
 from collections import OrderedDict
 
 from agent_reach.errors import ReachError, Unavailable
-from agent_reach.sidecar.control import ControlConnection, call
+from agent_reach.sidecar.control import ControlConnection
 from agent_reach.sidecar.ids import digest, new_id
+from agent_reach.sidecar.session import call
 from agent_reach.v1.claims_pb2 import AcquireRequest, Claim, ClaimId
 
 _RPC_SECONDS = 2
