@@ -25,6 +25,7 @@ MAX_BYTES = 1 << 30
 _SCHEMA = f"""
 PRAGMA journal_mode = WAL;
 PRAGMA secure_delete = ON;
+PRAGMA cache_size = -256; -- KiB; few records are read again, and the system caches the file
 PRAGMA user_version = {FORMAT};
 CREATE TABLE IF NOT EXISTS records (name TEXT PRIMARY KEY, stored_at REAL NOT NULL, record BLOB NOT NULL);
 CREATE INDEX IF NOT EXISTS records_by_age ON records (stored_at);
