@@ -1,6 +1,10 @@
-"""Measures sidecars beside Envoy (`calls`), how fast the mesh learns of agents (`registry`), and what a
-hung agent does to its callers and its neighbour (`overload`). The other scenarios, which run only when named,
-each put one protocol beside a direct call.
+"""Measures one scenario, or else the first four:
+
+  calls, memory                   sidecars beside Envoy; a sidecar's memory
+  registry, overload              how fast the mesh learns of agents; what a hung agent does to others
+  rest, grpc, queues, a2a, mcp    each protocol beside a direct call
+  sdk, operator                   the SDK beside httpx and FastAPI; reachctl and the console
+  fleet, routes                   1,000 sidecars; 50,000 capabilities
 
 For a quick look at one case: make bench ARGS="calls --paths call --cases cpu --rounds 1"
 """
@@ -38,7 +42,7 @@ def parse_options() -> argparse.Namespace:
         prog="python -m benchmarks", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("scenario", nargs="?", choices=USUAL + PROTOCOLS + CLIENTS + SCALES, help="default: the first four")
+    add("scenario", nargs="?", choices=USUAL + PROTOCOLS + CLIENTS + SCALES)
     add("--paths", nargs="+", choices=TITLES, default=list(TITLES), help="what carries the calls")
     add("--cases", nargs="+", choices=CASES, default=list(CASES), help="which loads to send")
     add("--rounds", type=positive, default=5, help="turns that each path gets in each case (default: 5)")
