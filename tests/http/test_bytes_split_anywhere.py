@@ -12,7 +12,8 @@ from agent_reach.errors import TooLarge
 from agent_reach.http.client import Connection, Pool
 from agent_reach.http.events import KEEP_ALIVE, Event, EventSplitter, parse_events
 from agent_reach.http.message import Response
-from agent_reach.http.server import HttpServer, _Connection
+from agent_reach.http.server import HttpServer
+from agent_reach.http.server_connection import ServerConnection
 from agent_reach.model.limits import MAX_BODY
 
 seeded = settings(derandomize=True, deadline=None, max_examples=120, database=None)
@@ -59,7 +60,7 @@ async def serve_reads(reads):
 
     server = HttpServer(handler)
     server.loop = asyncio.get_running_loop()
-    connection = attach(_Connection(server))
+    connection = attach(ServerConnection(server))
     for read in reads:
         connection.data_received(read)
         await asyncio.sleep(0)

@@ -167,7 +167,7 @@ async def test_a_tunnel_carries_what_came_with_its_request_and_a_half_close(serv
 
 
 async def test_a_refusal_over_tls_ends_its_connection(cleanup, monkeypatch):
-    monkeypatch.setattr("agent_reach.http.server._LINGER_SECONDS", 0)
+    monkeypatch.setattr("agent_reach.http.server_connection._LINGER_SECONDS", 0)
     authority = trustme.CA()
     ours, theirs = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     authority.issue_cert("127.0.0.1").configure_cert(ours)
