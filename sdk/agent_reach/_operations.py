@@ -34,7 +34,7 @@ from agent_reach.model.call import (
 )
 from agent_reach.model.codec import Reader, to_json
 from agent_reach.model.duration import Duration
-from agent_reach.model.limits import MAX_BODY, body_too_large, too_deep
+from agent_reach.model.limits import MAX_BODY, body_too_large, too_deep, why_unreadable
 
 T = TypeVar("T")
 
@@ -101,7 +101,7 @@ class Operation(msgspec.Struct, Generic[T]):
             error = error_of(msgspec.json.decode(received.body))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError, InvalidRequest) as reason:
             error = InvalidResponse(
-                f"The reply (status {received.status}) cannot be read: {reason}. "
+                f"The reply (status {received.status}) cannot be read: {why_unreadable(reason)}. "
                 "Check that `gateway_url` or REACH_URL names a sidecar.",
                 outcome="unknown",
             )

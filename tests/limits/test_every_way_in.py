@@ -85,3 +85,13 @@ def test_an_agent_of_too_many_values_is_refused(pair):
     agent = {"name": "a", "endpoint": "http://127.0.0.1:1/", "schemas": {"s": {"enum": [0] * 1_000_000}}}
     refused = pair.near.http.put("/v1/agents", json=agent)
     assert (refused.status_code, "1,000,000 values" in refused.json()["detail"]) == (413, True)
+
+
+@pytest.mark.parametrize(
+    ("depth", "capability"),
+    [(100_000, {}), (100_000, {"output_schema": {"type": "object"}}), (300, {"output_schema": {"const": 1}})],
+)
+def test_a_reply_too_deep_to_read_names_the_limit(pair, depth, capability):
+    pair.host("a", lambda call: call.reply(nested(depth).encode()), capability=capability)
+    refused = pair.near.send(agent="a").json()
+    assert (refused["code"], "depth limit of 128" in refused["detail"]) == ("invalid_response", True)

@@ -32,6 +32,14 @@ def too_deep() -> TooLarge:
     return TooLarge(f"The document is nested past the depth limit of {MAX_JSON_DEPTH}. Flatten it.")
 
 
+def why_unreadable(error: Exception) -> str:
+    """A parser's complaint, in which running out of stack is put as the limit that was passed."""
+    # The second is how the schema validator says it.
+    if isinstance(error, RecursionError) or str(error) == "Recursion limit reached":
+        return f"it is nested past the depth limit of {MAX_JSON_DEPTH}"
+    return str(error)
+
+
 def check_json_depth(text: bytes, *, wrapping: int = 0) -> None:
     """Refuses deep JSON before a recursive parser sees it. `wrapping` levels do not count."""
     if _count_up_to_the_limit(text, b"[") + _count_up_to_the_limit(text, b"{") <= MAX_JSON_DEPTH:

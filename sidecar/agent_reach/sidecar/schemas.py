@@ -12,6 +12,7 @@ import msgspec
 
 from agent_reach.errors import InvalidRequest
 from agent_reach.model.agent import Agent, Schema
+from agent_reach.model.limits import why_unreadable
 
 _decode = msgspec.json.Decoder().decode
 _URI = "json-schema:///"  # the library's own default, so that a relative `$ref` means the same everywhere
@@ -107,7 +108,7 @@ def find_mismatch(text: bytes, validator: Validator) -> Mismatch | None:
             path.append(error.kind.unexpected[0])
         return Mismatch(".".join(map(str, path))[:300], _shorten(error.message))
     except (ValueError, RecursionError) as error:
-        return Mismatch("", f"it is not valid JSON ({error})")
+        return Mismatch("", f"it is not valid JSON ({why_unreadable(error)})")
     return Mismatch("", "the value does not match")
 
 

@@ -10,6 +10,7 @@ import msgspec
 from agent_reach.errors import InvalidResponse, Unavailable, Unreachable
 from agent_reach.http.message import JSON, JSON_HEADER, Received, header_lines
 from agent_reach.model.agent import Agent
+from agent_reach.model.limits import why_unreadable
 from agent_reach.sidecar.a2a import legacy, rpc, wire
 from agent_reach.sidecar.a2a.card import CARD_PATHS, Card, Interface
 from agent_reach.sidecar.a2a.wire import SendParams, Task, TaskParams, Update
@@ -106,7 +107,8 @@ class Peer(HttpAdapter):
             return (wire.read_update if via.version == "1.0" else legacy.read_update)(answer.result)
         except (ValueError, RecursionError) as error:
             raise InvalidResponse(
-                f"The reply of `{self.agent.name}` is not A2A {via.version}: {error}. Check its log.",
+                f"The reply of `{self.agent.name}` is not A2A {via.version}: {why_unreadable(error)}. "
+                "Check its log.",
                 outcome="unknown",
             ) from None
 

@@ -14,6 +14,7 @@ from agent_reach.errors import AgentError, InvalidResponse, ReachError
 from agent_reach.http.events import Event
 from agent_reach.http.message import EVENT_STREAM_HEADERS, Response, Stream, charset_of, header_lines, is_json
 from agent_reach.model.call import ReachReply, Usage
+from agent_reach.model.limits import why_unreadable
 from agent_reach.sidecar.conversation import conversation_token
 from agent_reach.sidecar.delivery import Delivery
 from agent_reach.sidecar.link.messages import Reply
@@ -108,8 +109,8 @@ def _result(delivery: Delivery, reply: Reply) -> object:
         value = reply.body[:1_000_000].decode(errors="replace")
         if reply.ok:
             raise InvalidResponse(
-                f"The reply of `{delivery.target}` cannot be read as its content type says: {error}. "
-                "The work was done. /v1/call passes any body through.",
+                f"The reply of `{delivery.target}` cannot be read as its content type says: "
+                f"{why_unreadable(error)}. The work was done. /v1/call passes any body through.",
                 raw=value,
             ) from None
     if reply.ok:

@@ -12,7 +12,7 @@ from msgspec import Raw
 from agent_reach.errors import InvalidPayload, InvalidResponse
 from agent_reach.http.message import JSON
 from agent_reach.model.agent import AgentCapability, Effects, Schema
-from agent_reach.model.limits import check_json_depth
+from agent_reach.model.limits import check_json_depth, why_unreadable
 from agent_reach.sidecar.link.messages import Reply
 from agent_reach.sidecar.mcp import wire
 from agent_reach.sidecar.schemas import validator_for
@@ -120,7 +120,9 @@ def reply_to(answer: wire.Message, agent: str) -> Reply:
         content = result.content or []
         only = msgspec.json.decode(content[0], type=_Block) if len(content) == 1 else None
     except (ValueError, RecursionError) as error:
-        raise InvalidResponse(f"The answer of `{agent}` is not an MCP tool result: {error}.") from None
+        raise InvalidResponse(
+            f"The answer of `{agent}` is not an MCP tool result: {why_unreadable(error)}."
+        ) from None
     if result.result_type != "complete":
         raise InvalidResponse(
             f"`{agent}` stopped to ask its client for more, which the mesh cannot give. "
