@@ -91,6 +91,27 @@ def test_a_wide_charset_that_is_not_declared_hides_no_field(charset):
     assert redact_body(other := '{"name": "Ada"}'.encode(charset), JSON, PATHS) == (other, JSON)
 
 
+@pytest.mark.parametrize("charset", ["utf-16", "utf-16-be", "utf-32"])
+def test_a_wide_charset_that_is_declared_as_another_hides_no_field(charset):
+    with pytest.raises(InvalidRequest, match="not UTF-8"):
+        redact_body(json.dumps(USER).encode(charset), JSON + b"; charset=iso-8859-1", PATHS)
+
+
+@pytest.mark.parametrize("content_type", [FORM, JSON + b"; charset=iso-8859-1"])
+def test_a_byte_order_mark_hides_no_field(content_type):
+    body, _ = redact_body(json.dumps(USER).encode("utf-8-sig"), content_type, PATHS)
+    assert json.loads(body) == {"name": "Ada"}
+
+
+def test_a_form_may_start_with_a_byte_order_mark():
+    assert cleaned("\ufeffpassword=LEAK&name=Ada", FORM) == "name=Ada"
+
+
+def test_xml_that_curl_calls_a_form_hides_no_field():
+    with pytest.raises(InvalidRequest, match="may hold"):
+        cleaned("<user><password>LEAK</password></user>", FORM)
+
+
 def test_a_body_that_outgrows_the_limit_as_utf8_is_refused():
     with pytest.raises(TooLarge, match="16 MiB"):
         redact_body(b"\xe9" * (MAX_BODY // 2 + 1), b"text/plain; charset=latin-1", PATHS)

@@ -72,19 +72,23 @@ def redact_body(body: bytes, content_type: bytes, paths: Paths) -> tuple[bytes, 
         if _may_hold(body, paths) or any(() in _inside_field(n, paths) for n in _PART_NAME.findall(body)):
             raise InvalidRequest(f"{_MAY_HOLD}, and is multipart. Leave the field out, or use JSON.")
         return body, content_type
-    if charset.lower() not in ("utf-8", "utf8"):
+    sent = body
+    if charset.lower() not in ("utf-8", "utf8") and not body.startswith(codecs.BOM_UTF8):
         try:
             body, content_type = body.decode(charset).encode(), kind + b"; charset=utf-8"
         except (ValueError, LookupError) as error:
             raise InvalidRequest(f"The body cannot be searched for fields to redact: {error}.") from None
-    elif 0 in body[:4] and _may_hold(body.decode(json.detect_encoding(body), "replace").encode(), paths):
+    if (
+        0 in sent[:4]
+        and 0 in body[:8]
+        and _may_hold(sent.decode(json.detect_encoding(sent), "replace").encode(), paths)
+    ):
         # Other parsers recognise UTF-16 and UTF-32 unasked.
         raise InvalidRequest(f"{_MAY_HOLD}, and is not UTF-8. State its charset in the Content-Type.")
-    # curl calls JSON a form unless it is told otherwise.
-    if kind == FORM and not body.lstrip().startswith((b"{", b"[")):
+    # curl calls JSON and XML a form unless it is told otherwise.
+    if kind == FORM and not body.removeprefix(codecs.BOM_UTF8).lstrip().startswith((b"{", b"[")):
         body = b"&".join(_kept_fields(body, paths))
-    else:
-        body = redact(body, paths)
+    body = redact(body, paths)
     if len(body) > MAX_BODY:  # UTF-8 and a form's escapes may take more room than what was sent
         raise body_too_large()
     return body, content_type
@@ -144,7 +148,7 @@ def _json_name(name: str) -> str:
 def _kept_fields(form: bytes, paths: Paths) -> Iterator[bytes]:
     for field in form.split(b"&"):
         name, _, value = field.partition(b"=")
-        if () not in (inside := _inside_field(name, paths)):
+        if () not in (inside := _inside_field(name.removeprefix(codecs.BOM_UTF8), paths)):
             given = unquote_to_bytes(value.replace(b"+", b" ")) if inside else b""
             cleaned = redact(given, inside) if given and _may_hold(given, inside) else given
             yield field if cleaned == given else b"%b=%b" % (name, quote_plus(cleaned).encode())
