@@ -13,6 +13,7 @@ from agent_reach.control_plane import replica
 from agent_reach.control_plane.identity import roll_call
 from agent_reach.control_plane.registry import spreading
 from agent_reach.control_plane.routing.totals import RoutingTotals
+from agent_reach.control_plane.services import registry
 from agent_reach.daemon.address import Address
 from agent_reach.errors import ReachError
 from agent_reach.rpc.channel import CHANNEL_OPTIONS
@@ -22,6 +23,7 @@ from agent_reach.v1.identity_pb2 import LocateRequest
 from agent_reach.v1.identity_pb2_grpc import IdentityStub
 from agent_reach.v1.routing_pb2 import MatchRequest
 from tests.control_plane.parts import document
+from tests.control_plane.replicas import refusal
 from tests.harness.etcd import etcd  # noqa: F401
 from tests.harness.light_sidecar import LightSidecar
 from tests.harness.waiting import until
@@ -166,6 +168,17 @@ async def test_they_move_to_a_listed_replica_only_once_it_has_its_model(deployme
     hub.downloads.set()
     await deployment.even_out()
     door.close()
+
+
+async def test_a_replica_that_is_cut_off_from_its_store_takes_none(replicas, etcd, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(registry, "_RECORDING_SECONDS", 0.05)
+    link = await Proxy(etcd.addresses[0].port).open()
+    replicas.callback(link.close)
+    pod = await replicas.start(etcd=[Address("127.0.0.1", link.port)])
+    sidecar = await pod.join()
+    with link.partition():
+        stream = await sidecar.greet(pod, move={"share": SIDECARS})
+        assert "its store" in (await refusal(stream.read())).detail
 
 
 async def test_a_move_cuts_no_call_that_is_under_way(deployment, hub):

@@ -67,6 +67,8 @@ class RegistryService(RegistryServicer):
             self._presence.attend(sidecar.id, record) as stream,
             self._distribution.subscribe(sidecar) as subscriber,
         ):
+            if message.hello.HasField("move"):
+                await _confirm_move(stream)
             subscriber.held = message.hello.held_digests
             restoring = asyncio.create_task(self._policy_copies.take_back(message.hello.policy))
             pushing = asyncio.create_task(self._push(subscriber, stream, restoring, acknowledged, context))
@@ -129,6 +131,14 @@ class RegistryService(RegistryServicer):
                     subscriber.end_turn()
                     await acknowledged.reach(version)
                 await self._distribution.let_changes_gather()
+
+
+async def _confirm_move(stream: Stream) -> None:
+    """A replica that is cut off from its store has stale routes, and its sidecars turn suspect."""
+    try:
+        await asyncio.wait_for(stream.recorded.wait(), _RECORDING_SECONDS)
+    except TimeoutError:
+        raise Unavailable("This replica cannot write to its store. Keep the stream that is open.") from None
 
 
 class _Acknowledged:
