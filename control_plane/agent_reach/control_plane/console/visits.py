@@ -43,10 +43,9 @@ class Visit:
 
     def instances(self, **filters: str) -> list[ListedAgent]:
         """From the documents that the replica holds, since reading them all again would hold up its loop."""
-        routes = self.backend.distribution.visible_to(self.claims.scope)
         return [
             ListedAgent.of(r.document.agent, healthy=r.healthy, suspect=r.suspect, sidecar=r.sidecar_id)
-            for r in sorted((r for r in routes if r.document.agent.matches(**filters)), key=lambda r: r.key)
+            for r in self.backend.distribution.visible_to(self.claims.scope, **filters)
         ]
 
 

@@ -219,8 +219,10 @@ class Distribution:
         self._update(mirror.instances)
         mirror.listeners.append(self._notice)
 
-    def visible_to(self, scope: str) -> list[Route]:
-        return list(self._view_of(scope).routes.values())
+    def visible_to(self, scope: str, **filters: str) -> list[Route]:
+        """In the order of their keys. The filters are those of `Agent.matches`."""
+        routes = self._view_of(scope).routes.values()
+        return sorted((r for r in routes if r.document.agent.matches(**filters)), key=lambda r: r.key)
 
     @property
     def sidecar_ids(self) -> Collection[str]:

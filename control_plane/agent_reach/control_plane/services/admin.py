@@ -38,11 +38,8 @@ class AdminService(AdminServicer):
     async def ListInstances(
         self, request: pb.ListInstancesRequest, context: Context
     ) -> pb.ListInstancesResponse:
-        routes = self._distribution.visible_to(token_claims(context, self._tokens).scope)
         filters = {field.name: value for field, value in request.ListFields()}
-        found = sorted(
-            (r for r in routes if r.document.agent.matches(**filters)), key=lambda route: route.key
-        )
+        found = self._distribution.visible_to(token_claims(context, self._tokens).scope, **filters)
         return pb.ListInstancesResponse(instances=[route.message for route in found])
 
     @typed_errors
