@@ -1,6 +1,7 @@
 """A session's channel can close under whoever holds it."""
 
 import asyncio
+import weakref
 from types import SimpleNamespace
 
 import grpc
@@ -18,6 +19,20 @@ async def test_a_call_on_a_closed_session_is_unavailable(tmp_path):
         session = Session(channel)
     with pytest.raises(Unavailable):
         await call(session.registry.Deregister(DeregisterRequest(key="a")))
+
+
+async def test_a_closed_session_lets_go_of_its_streams(tmp_path):
+    """gRPC keeps a connection open for as long as a call that used it is alive."""
+    session, streams = Session(grpc.aio.insecure_channel(f"unix:{tmp_path}/nobody")), weakref.WeakSet()
+
+    async def follow():
+        streams.add(stream := asyncio.Event())
+        await stream.wait()
+
+    session.depend_on(follow())
+    await until(lambda: streams)
+    await session.close()
+    await until(lambda: not streams)
 
 
 async def test_the_publisher_retries_on_the_session_that_is_open_by_then():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar, cast
 
@@ -86,5 +87,7 @@ class Session:
 
     def _forget(self, task: asyncio.Task[None]) -> None:
         self._tasks.remove(task)
-        if not task.cancelled():
-            task.exception()  # when streams break together, only the first is awaited
+        # When streams break together, only the first is awaited. And a cancellation that is left in its
+        # task holds the stream, which keeps the connection open though the channel is closed.
+        with contextlib.suppress(asyncio.CancelledError):
+            task.exception()
