@@ -136,7 +136,8 @@ class RegistryService(RegistryServicer):
 async def _confirm_move(stream: Stream) -> None:
     """A replica that is cut off from its store has stale routes, and its sidecars turn suspect."""
     try:
-        await asyncio.wait_for(stream.recorded.wait(), _RECORDING_SECONDS)
+        async with asyncio.timeout(_RECORDING_SECONDS):
+            await stream.recorded.wait()
     except TimeoutError:
         raise Unavailable("This replica cannot write to its store. Keep the stream that is open.") from None
 
