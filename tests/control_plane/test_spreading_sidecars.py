@@ -119,7 +119,7 @@ class Deployment:
 
 
 @pytest.fixture
-def deployment(replicas, etcd, monkeypatch):  # noqa: F811
+def deployment(etcd, replicas, monkeypatch):  # noqa: F811
     monkeypatch.setattr(spreading, "ROUND_SECONDS", 0.2)
     monkeypatch.setattr(sidecar_control, "_UPKEEP_SECONDS", 0.05)
     monkeypatch.setattr(roll_call, "LEASE_SECONDS", 2)
@@ -170,7 +170,7 @@ async def test_they_move_to_a_listed_replica_only_once_it_has_its_model(deployme
     door.close()
 
 
-async def test_a_replica_that_is_cut_off_from_its_store_takes_none(replicas, etcd, monkeypatch):  # noqa: F811
+async def test_a_replica_that_is_cut_off_from_its_store_takes_none(etcd, replicas, monkeypatch):  # noqa: F811
     monkeypatch.setattr(registry, "_RECORDING_SECONDS", 0.05)
     link = await Proxy(etcd.addresses[0].port).open()
     replicas.callback(link.close)

@@ -18,12 +18,16 @@ log = logging.getLogger(__name__)
 async def persist(doing: str, attempt: Callable[[], Awaitable[T]]) -> T:
     """Tries until the store lets `attempt` finish. Says why it failed, at most every ten seconds."""
     loop = asyncio.get_running_loop()
-    pause = quiet_until = 0.0
+    task = asyncio.current_task()
+    assert task
+    pause, quiet_until, cancellations = 0.0, 0.0, task.cancelling()
     while True:
         started = loop.time()
         try:
             return await attempt()
         except StoreUnavailable as error:
+            if task.cancelling() > cancellations:  # grpc drops a cancellation that meets a failing call
+                raise asyncio.CancelledError from None
             if loop.time() >= quiet_until:
                 log.warning("Cannot %s, and will keep trying: %s", doing, error.detail)
                 quiet_until = loop.time() + 10
