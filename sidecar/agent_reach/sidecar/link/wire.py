@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 ALPN = "reach-link/1"
 
 _MOST_TURNS = 3
+_LONE_BATCHES = 8  # after this many in a row of one message each, polling for more is a waste
 _FLUSH_AT = 128 * 1024
 _MAX_BATCH = MAX_BODY + 8 * _FLUSH_AT
 _encode_into = msgspec.msgpack.Encoder().encode_into
@@ -41,7 +42,7 @@ class Wire(asyncio.Protocol):
         self._outgoing: list[tuple[int, Any]] = []
         self._outgoing_size = 0
         self._incoming: list[bytes] = []
-        self._missing = 0
+        self._missing = self._lone = 0
         self._open = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -69,7 +70,7 @@ class Wire(asyncio.Protocol):
 
     def send(self, call_id: int, message: Any, size: int) -> None:
         if not self._outgoing:
-            self._call_soon(self._flush_when_quiet, 0, _MOST_TURNS)
+            self._call_soon(self._flush_when_quiet, 0, _MOST_TURNS if self._lone < _LONE_BATCHES else 0)
         self._outgoing.append((call_id, message))
         self._outgoing_size += size + 64
         if self._outgoing_size > _FLUSH_AT:
@@ -85,6 +86,7 @@ class Wire(asyncio.Protocol):
     def flush(self) -> None:
         batch, self._outgoing, self._outgoing_size = self._outgoing, [], 0
         if batch and self._open and not self.transport.is_closing():
+            self._lone = self._lone + 1 if len(batch) == 1 else 0
             buffer = bytearray(4)
             _encode_into(batch, buffer, 4)
             buffer[:4] = (len(buffer) - 4).to_bytes(4)
