@@ -38,9 +38,11 @@ async def test_a_hundred_thousand_calls_under_hundreds_of_faults(tmp_path, capsy
     print(f"Seed {seed}")
     # The longest outlasts every deadline, and the silence after which a link is given up.
     holds = (0.1, 0.3, 0.5, 1, 2) * 4 + (8,)
-    # 680 faults take eight minutes. A sidecar's memory fills for four, so it is full by the middle.
+    # 1,000 faults take twelve minutes. A sidecar's memory fills for about six, so it is full by the middle.
     async with Cluster(tmp_path) as cluster:
-        history = await run_under_faults(cluster, seed, calls=100_000, fault_count=680, rate=500, holds=holds)
+        history = await run_under_faults(
+            cluster, seed, calls=100_000, fault_count=1000, rate=500, holds=holds
+        )
     with capsys.disabled():
         print(f"\n{summary(history, seed)}")
     judge(history, cluster, checkers.memory_levels_off)
