@@ -146,6 +146,17 @@ class KeyReused(ReachError):
     code, status = "key_reused", 422
 
 
+class ConfirmationRequired(ReachError):
+    """The call would change something on the mesh's reading of its words; send `proposal` to run it."""
+
+    code, status = "confirmation_required", 428
+
+    @property
+    def proposal(self) -> dict[str, Any]:
+        """`agent`, `capability`, `namespace` and `payload`: a request that runs as it stands."""
+        return dict(self.extra["proposal"])
+
+
 class OutcomeUnknown(ReachError):
     """The call was sent and its reply was lost, so the work may have run."""
 

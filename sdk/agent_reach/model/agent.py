@@ -95,6 +95,9 @@ class Agent(Document, kw_only=True, frozen=True):
         str,
         Meta(description="Where its sidecar reaches it. The scheme picks the protocol."),
     ]
+    description: Annotated[
+        str, Meta(description="What the agent is for. It helps words find its capabilities.")
+    ] = ""
     agent_id: Annotated[
         str,
         Meta(description="This instance. Left out, it derives from sidecar, namespace, name and endpoint."),

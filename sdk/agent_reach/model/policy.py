@@ -36,7 +36,7 @@ class Weights(Document, frozen=True):
             raise ValueError("at least one weight must be above 0")
 
 
-class Judge(Document, frozen=True):
+class Llm(Document, frozen=True):
     base_url: Annotated[
         str, Meta(pattern="^https?://", description="An OpenAI-style API, such as `http://llm:8080/v1`.")
     ]
@@ -47,6 +47,13 @@ class Judge(Document, frozen=True):
     timeout: Annotated[Duration, Meta(description="After this, the decision is made without it.")] = _seconds(
         3
     )
+    max_tokens: Annotated[
+        Count | None, Meta(description="The most that one answer may spend, thinking included.")
+    ] = None
+    extra_body: Annotated[Section, Meta(description="More members for each request, for one vendor.")] = {}
+    examples: Annotated[
+        bool, Meta(description="Whether it writes examples for capabilities that have none.")
+    ] = True
 
 
 class Routing(Document, frozen=True):
@@ -67,9 +74,13 @@ class Routing(Document, frozen=True):
     model: Annotated[
         str | None, Meta(description="A hub name or a folder, in place of the default model.")
     ] = None
-    llm: Annotated[Judge | None, Meta(description="A judge for close calls. It is sent their queries.")] = (
-        None
-    )
+    llm: Annotated[
+        Llm | None, Meta(description="A model that fills arguments and settles close calls. It sees queries.")
+    ] = None
+    confirm: Annotated[
+        Literal["changes", "never"],
+        Meta(description="Whether a call that would change something on a reading of words is held."),
+    ] = "changes"
 
 
 class Timeouts(Document, frozen=True):

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x61gent_reach/v1/routing.proto\x12\x0e\x61gent_reach.v1\"\x94\x01\n\x0cMatchRequest\x12\r\n\x05query\x18\x01 \x01(\t\x12\x18\n\x10\x63\x61ller_namespace\x18\x02 \x01(\t\x12\x11\n\tnamespace\x18\x03 \x01(\t\x12\r\n\x05\x61gent\x18\x04 \x01(\t\x12\x12\n\ncapability\x18\x05 \x01(\t\x12\x0c\n\x04tags\x18\x06 \x03(\t\x12\x17\n\x0f\x65xcluded_agents\x18\x07 \x03(\t\"\xaf\x01\n\rMatchResponse\x12\x30\n\x07matches\x18\x01 \x03(\x0b\x32\x1f.agent_reach.v1.CapabilityMatch\x12\x11\n\tthreshold\x18\x02 \x01(\x01\x12\x10\n\x08\x63omplete\x18\x03 \x01(\x08\x12(\n\x07verdict\x18\x04 \x01(\x0b\x32\x17.agent_reach.v1.Verdict\x12\x0e\n\x06sketch\x18\x05 \x01(\x06\x12\r\n\x05notes\x18\x06 \x03(\t\")\n\x07Verdict\x12\x13\n\x06\x63hosen\x18\x01 \x01(\rH\x00\x88\x01\x01\x42\t\n\x07_chosen\"|\n\x08\x46\x65\x65\x64\x62\x61\x63k\x12\r\n\x05query\x18\x01 \x01(\t\x12\x12\n\ncapability\x18\x02 \x01(\t\x12\r\n\x05\x61gent\x18\x03 \x01(\t\x12\x11\n\tnamespace\x18\x04 \x01(\t\x12\n\n\x02id\x18\x05 \x01(\t\x12\r\n\x05scope\x18\x06 \x01(\t\x12\x10\n\x08given_at\x18\x07 \x01(\x01\":\n\x0c\x46\x65\x65\x64\x62\x61\x63kList\x12*\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x01 \x03(\x0b\x32\x18.agent_reach.v1.Feedback\"Z\n\x12\x41\x64\x64\x46\x65\x65\x64\x62\x61\x63kRequest\x12\x18\n\x10\x63\x61ller_namespace\x18\x01 \x01(\t\x12*\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x02 \x03(\x0b\x32\x18.agent_reach.v1.Feedback\"/\n\x13ListFeedbackRequest\x12\x18\n\x10\x63\x61ller_namespace\x18\x01 \x01(\t\">\n\x15RemoveFeedbackRequest\x12\x18\n\x10\x63\x61ller_namespace\x18\x01 \x01(\t\x12\x0b\n\x03ids\x18\x02 \x03(\t\"\xc4\x01\n\x0f\x43\x61pabilityMatch\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x12\n\ncapability\x18\x03 \x01(\t\x12\x12\n\nsimilarity\x18\x04 \x01(\x01\x12\x39\n\x05parts\x18\x05 \x03(\x0b\x32*.agent_reach.v1.CapabilityMatch.PartsEntry\x1a,\n\nPartsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x32\xca\x02\n\x07Routing\x12\x44\n\x05Match\x12\x1c.agent_reach.v1.MatchRequest\x1a\x1d.agent_reach.v1.MatchResponse\x12O\n\x0b\x41\x64\x64\x46\x65\x65\x64\x62\x61\x63k\x12\".agent_reach.v1.AddFeedbackRequest\x1a\x1c.agent_reach.v1.FeedbackList\x12Q\n\x0cListFeedback\x12#.agent_reach.v1.ListFeedbackRequest\x1a\x1c.agent_reach.v1.FeedbackList\x12U\n\x0eRemoveFeedback\x12%.agent_reach.v1.RemoveFeedbackRequest\x1a\x1c.agent_reach.v1.FeedbackListb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x61gent_reach/v1/routing.proto\x12\x0e\x61gent_reach.v1\"\xa2\x01\n\x0cMatchRequest\x12\r\n\x05query\x18\x01 \x01(\t\x12\x18\n\x10\x63\x61ller_namespace\x18\x02 \x01(\t\x12\x11\n\tnamespace\x18\x03 \x01(\t\x12\r\n\x05\x61gent\x18\x04 \x01(\t\x12\x12\n\ncapability\x18\x05 \x01(\t\x12\x0c\n\x04tags\x18\x06 \x03(\t\x12\x17\n\x0f\x65xcluded_agents\x18\x07 \x03(\t\x12\x0c\n\x04\x66ill\x18\x08 \x01(\x08\"\xdc\x01\n\rMatchResponse\x12\x30\n\x07matches\x18\x01 \x03(\x0b\x32\x1f.agent_reach.v1.CapabilityMatch\x12\x11\n\tthreshold\x18\x02 \x01(\x01\x12\x10\n\x08\x63omplete\x18\x03 \x01(\x08\x12(\n\x07verdict\x18\x04 \x01(\x0b\x32\x17.agent_reach.v1.Verdict\x12\x0e\n\x06sketch\x18\x05 \x01(\x06\x12\r\n\x05notes\x18\x06 \x03(\t\x12\x14\n\x0cinput_tokens\x18\x07 \x01(\x04\x12\x15\n\routput_tokens\x18\x08 \x01(\x04\"`\n\x07Verdict\x12\x13\n\x06\x63hosen\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\x16\n\targuments\x18\x02 \x01(\x0cH\x01\x88\x01\x01\x12\x0f\n\x07missing\x18\x03 \x03(\tB\t\n\x07_chosenB\x0c\n\n_arguments\"|\n\x08\x46\x65\x65\x64\x62\x61\x63k\x12\r\n\x05query\x18\x01 \x01(\t\x12\x12\n\ncapability\x18\x02 \x01(\t\x12\r\n\x05\x61gent\x18\x03 \x01(\t\x12\x11\n\tnamespace\x18\x04 \x01(\t\x12\n\n\x02id\x18\x05 \x01(\t\x12\r\n\x05scope\x18\x06 \x01(\t\x12\x10\n\x08given_at\x18\x07 \x01(\x01\":\n\x0c\x46\x65\x65\x64\x62\x61\x63kList\x12*\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x01 \x03(\x0b\x32\x18.agent_reach.v1.Feedback\"Z\n\x12\x41\x64\x64\x46\x65\x65\x64\x62\x61\x63kRequest\x12\x18\n\x10\x63\x61ller_namespace\x18\x01 \x01(\t\x12*\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x02 \x03(\x0b\x32\x18.agent_reach.v1.Feedback\"/\n\x13ListFeedbackRequest\x12\x18\n\x10\x63\x61ller_namespace\x18\x01 \x01(\t\">\n\x15RemoveFeedbackRequest\x12\x18\n\x10\x63\x61ller_namespace\x18\x01 \x01(\t\x12\x0b\n\x03ids\x18\x02 \x03(\t\"\xd6\x01\n\x0f\x43\x61pabilityMatch\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x12\n\ncapability\x18\x03 \x01(\t\x12\x12\n\nsimilarity\x18\x04 \x01(\x01\x12\x39\n\x05parts\x18\x05 \x03(\x0b\x32*.agent_reach.v1.CapabilityMatch.PartsEntry\x12\x10\n\x08labelled\x18\x06 \x01(\x08\x1a,\n\nPartsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x32\xca\x02\n\x07Routing\x12\x44\n\x05Match\x12\x1c.agent_reach.v1.MatchRequest\x1a\x1d.agent_reach.v1.MatchResponse\x12O\n\x0b\x41\x64\x64\x46\x65\x65\x64\x62\x61\x63k\x12\".agent_reach.v1.AddFeedbackRequest\x1a\x1c.agent_reach.v1.FeedbackList\x12Q\n\x0cListFeedback\x12#.agent_reach.v1.ListFeedbackRequest\x1a\x1c.agent_reach.v1.FeedbackList\x12U\n\x0eRemoveFeedback\x12%.agent_reach.v1.RemoveFeedbackRequest\x1a\x1c.agent_reach.v1.FeedbackListb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,25 +34,25 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CAPABILITYMATCH_PARTSENTRY']._loaded_options = None
   _globals['_CAPABILITYMATCH_PARTSENTRY']._serialized_options = b'8\001'
   _globals['_MATCHREQUEST']._serialized_start=49
-  _globals['_MATCHREQUEST']._serialized_end=197
-  _globals['_MATCHRESPONSE']._serialized_start=200
-  _globals['_MATCHRESPONSE']._serialized_end=375
-  _globals['_VERDICT']._serialized_start=377
-  _globals['_VERDICT']._serialized_end=418
-  _globals['_FEEDBACK']._serialized_start=420
-  _globals['_FEEDBACK']._serialized_end=544
-  _globals['_FEEDBACKLIST']._serialized_start=546
-  _globals['_FEEDBACKLIST']._serialized_end=604
-  _globals['_ADDFEEDBACKREQUEST']._serialized_start=606
-  _globals['_ADDFEEDBACKREQUEST']._serialized_end=696
-  _globals['_LISTFEEDBACKREQUEST']._serialized_start=698
-  _globals['_LISTFEEDBACKREQUEST']._serialized_end=745
-  _globals['_REMOVEFEEDBACKREQUEST']._serialized_start=747
-  _globals['_REMOVEFEEDBACKREQUEST']._serialized_end=809
-  _globals['_CAPABILITYMATCH']._serialized_start=812
-  _globals['_CAPABILITYMATCH']._serialized_end=1008
-  _globals['_CAPABILITYMATCH_PARTSENTRY']._serialized_start=964
-  _globals['_CAPABILITYMATCH_PARTSENTRY']._serialized_end=1008
-  _globals['_ROUTING']._serialized_start=1011
-  _globals['_ROUTING']._serialized_end=1341
+  _globals['_MATCHREQUEST']._serialized_end=211
+  _globals['_MATCHRESPONSE']._serialized_start=214
+  _globals['_MATCHRESPONSE']._serialized_end=434
+  _globals['_VERDICT']._serialized_start=436
+  _globals['_VERDICT']._serialized_end=532
+  _globals['_FEEDBACK']._serialized_start=534
+  _globals['_FEEDBACK']._serialized_end=658
+  _globals['_FEEDBACKLIST']._serialized_start=660
+  _globals['_FEEDBACKLIST']._serialized_end=718
+  _globals['_ADDFEEDBACKREQUEST']._serialized_start=720
+  _globals['_ADDFEEDBACKREQUEST']._serialized_end=810
+  _globals['_LISTFEEDBACKREQUEST']._serialized_start=812
+  _globals['_LISTFEEDBACKREQUEST']._serialized_end=859
+  _globals['_REMOVEFEEDBACKREQUEST']._serialized_start=861
+  _globals['_REMOVEFEEDBACKREQUEST']._serialized_end=923
+  _globals['_CAPABILITYMATCH']._serialized_start=926
+  _globals['_CAPABILITYMATCH']._serialized_end=1140
+  _globals['_CAPABILITYMATCH_PARTSENTRY']._serialized_start=1096
+  _globals['_CAPABILITYMATCH_PARTSENTRY']._serialized_end=1140
+  _globals['_ROUTING']._serialized_start=1143
+  _globals['_ROUTING']._serialized_end=1473
 # @@protoc_insertion_point(module_scope)

@@ -29,6 +29,7 @@ class MatchRequest(_message.Message):
     CAPABILITY_FIELD_NUMBER: _builtins.int
     TAGS_FIELD_NUMBER: _builtins.int
     EXCLUDED_AGENTS_FIELD_NUMBER: _builtins.int
+    FILL_FIELD_NUMBER: _builtins.int
     query: _builtins.str
     caller_namespace: _builtins.str
     """The namespace that the caller acts in, which decides what it sees. It must be within the
@@ -38,6 +39,8 @@ class MatchRequest(_message.Message):
     """These narrow the search when set. `namespace` includes those below it."""
     agent: _builtins.str
     capability: _builtins.str
+    fill: _builtins.bool
+    """The call has words and no payload, so `routing.llm` is also asked for the arguments."""
     @_builtins.property
     def tags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Lift the capabilities that have them."""
@@ -56,10 +59,11 @@ class MatchRequest(_message.Message):
         capability: _builtins.str = ...,
         tags: _abc.Iterable[_builtins.str] | None = ...,
         excluded_agents: _abc.Iterable[_builtins.str] | None = ...,
+        fill: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "caller_namespace", b"caller_namespace", "capability", b"capability", "excluded_agents", b"excluded_agents", "namespace", b"namespace", "query", b"query", "tags", b"tags"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "caller_namespace", b"caller_namespace", "capability", b"capability", "excluded_agents", b"excluded_agents", "fill", b"fill", "namespace", b"namespace", "query", b"query", "tags", b"tags"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -75,23 +79,28 @@ class MatchResponse(_message.Message):
     VERDICT_FIELD_NUMBER: _builtins.int
     SKETCH_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    INPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
     threshold: _builtins.float
     """The similarity below which a match does not fit, calibrated for the model and the registry."""
     complete: _builtins.bool
-    """False when some other sidecar's registration was not indexed yet, or the judge failed: do not
+    """False when some other sidecar's registration was not indexed yet, or `routing.llm` failed: do not
     cache this answer.
     """
     sketch: _builtins.int
     """Random projections of the query's vector, one a bit. Similar queries differ in few bits, and the
     text cannot be had back.
     """
+    input_tokens: _builtins.int
+    """What `routing.llm` spent on this match, whether or not its answer could be used."""
+    output_tokens: _builtins.int
     @_builtins.property
     def matches(self) -> _containers.RepeatedCompositeFieldContainer[Global___CapabilityMatch]:
         """The policy's `recall_k` best, best first."""
 
     @_builtins.property
     def verdict(self) -> Global___Verdict:
-        """Set when confidence was low and the policy's LLM judge answered."""
+        """Set when `routing.llm` answered. It is asked when confidence is low, or for arguments."""
 
     @_builtins.property
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -106,10 +115,12 @@ class MatchResponse(_message.Message):
         verdict: Global___Verdict | None = ...,
         sketch: _builtins.int = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
+        input_tokens: _builtins.int = ...,
+        output_tokens: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["verdict", b"verdict"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["complete", b"complete", "matches", b"matches", "notes", b"notes", "sketch", b"sketch", "threshold", b"threshold", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["complete", b"complete", "input_tokens", b"input_tokens", "matches", b"matches", "notes", b"notes", "output_tokens", b"output_tokens", "sketch", b"sketch", "threshold", b"threshold", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -120,19 +131,34 @@ class Verdict(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     CHOSEN_FIELD_NUMBER: _builtins.int
+    ARGUMENTS_FIELD_NUMBER: _builtins.int
+    MISSING_FIELD_NUMBER: _builtins.int
     chosen: _builtins.int
-    """The position in `matches` of the judge's choice. Not set if it found that none fits."""
+    """The position in `matches` of the model's choice. Not set if it found that none fits."""
+    arguments: _builtins.bytes
+    """With `fill`, for a choice that needs arguments: a JSON object, not yet checked against the schema."""
+    @_builtins.property
+    def missing(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Parameters that the caller must be asked for, as the model's values for them are not in the words."""
+
     def __init__(
         self,
         *,
         chosen: _builtins.int | None = ...,
+        arguments: _builtins.bytes | None = ...,
+        missing: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_chosen", b"_chosen", "chosen", b"chosen"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_arguments", b"_arguments", "_chosen", b"_chosen", "arguments", b"arguments", "chosen", b"chosen"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_chosen", b"_chosen", "chosen", b"chosen"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_arguments", b"_arguments", "_chosen", b"_chosen", "arguments", b"arguments", "chosen", b"chosen", "missing", b"missing"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__arguments: _TypeAlias = _typing.Literal["arguments"]  # noqa: Y015
+    _WhichOneofArgType__arguments: _TypeAlias = _typing.Literal["_arguments", b"_arguments"]  # noqa: Y015
     _WhichOneofReturnType__chosen: _TypeAlias = _typing.Literal["chosen"]  # noqa: Y015
     _WhichOneofArgType__chosen: _TypeAlias = _typing.Literal["_chosen", b"_chosen"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__arguments) -> _WhichOneofReturnType__arguments | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__chosen) -> _WhichOneofReturnType__chosen | None: ...
 
 Global___Verdict: _TypeAlias = Verdict  # noqa: Y015
@@ -295,11 +321,14 @@ class CapabilityMatch(_message.Message):
     CAPABILITY_FIELD_NUMBER: _builtins.int
     SIMILARITY_FIELD_NUMBER: _builtins.int
     PARTS_FIELD_NUMBER: _builtins.int
+    LABELLED_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     agent: _builtins.str
     capability: _builtins.str
     similarity: _builtins.float
     """0 to 1"""
+    labelled: _builtins.bool
+    """feedback names this capability for this very query"""
     @_builtins.property
     def parts(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """what the similarity is made of"""
@@ -312,10 +341,11 @@ class CapabilityMatch(_message.Message):
         capability: _builtins.str = ...,
         similarity: _builtins.float = ...,
         parts: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        labelled: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "capability", b"capability", "namespace", b"namespace", "parts", b"parts", "similarity", b"similarity"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "capability", b"capability", "labelled", b"labelled", "namespace", b"namespace", "parts", b"parts", "similarity", b"similarity"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -52,10 +52,7 @@ class Offer:
     @cached_property
     def entries(self) -> list[Entry]:
         agent = self.document.agent
-        return [
-            Entry(agent.namespace, agent.name, c.name, c.description, tuple(c.examples), tuple(c.tags))
-            for c in agent.capabilities
-        ]
+        return [Entry.of(agent, capability) for capability in agent.capabilities]
 
     @cached_property
     def texts(self) -> list[str]:

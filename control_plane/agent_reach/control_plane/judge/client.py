@@ -13,7 +13,7 @@ from agent_reach.control_plane.judge.ballot import Ballot
 from agent_reach.errors import TooLarge
 from agent_reach.http.client import Pool, ReplyLost
 from agent_reach.http.message import JSON_HEADER, Received
-from agent_reach.model.policy import Judge
+from agent_reach.model.policy import Llm
 
 MAX_CONCURRENT = 8  # for each endpoint
 _MAX_TOKENS = 256
@@ -39,7 +39,7 @@ class _Completion(msgspec.Struct):
 class JudgeClient:
     """One endpoint, as one policy set it up."""
 
-    def __init__(self, settings: Judge) -> None:
+    def __init__(self, settings: Llm) -> None:
         self._settings = settings
         self._pool: Pool | None = None
         self._slots = asyncio.Semaphore(MAX_CONCURRENT)

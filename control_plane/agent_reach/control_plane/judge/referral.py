@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from agent_reach.control_plane.judge.ballot import Ballot
 from agent_reach.control_plane.judge.client import JudgeClient, NoVerdict
-from agent_reach.model.policy import Policy
+from agent_reach.model.codec import Reader, to_json
+from agent_reach.model.policy import Llm, Policy
 from agent_reach.model.ranking import Option, is_confident
 from agent_reach.v1.routing_pb2 import MatchRequest, MatchResponse, Verdict
 
@@ -20,7 +21,9 @@ _MAX_ENDPOINTS = 64
 
 class Referrals:
     def __init__(self) -> None:
-        self._client_for = functools.lru_cache(_MAX_ENDPOINTS)(JudgeClient)
+        self._client_for = functools.lru_cache(_MAX_ENDPOINTS)(
+            lambda settings: JudgeClient(Reader(Llm, "policy").from_json(settings))
+        )
 
     async def refer(
         self,
@@ -43,7 +46,7 @@ class Referrals:
         if is_confident(options, response.threshold):
             return
         try:
-            chosen = await self._client_for(judge).ask(Ballot(request.query, entries), time_left)
+            chosen = await self._client_for(to_json(judge)).ask(Ballot(request.query, entries), time_left)
         except NoVerdict as reason:
             response.notes.append(f"Decided without the judge, as {reason}.")
             response.complete = False
