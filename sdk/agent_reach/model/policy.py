@@ -45,15 +45,22 @@ class Llm(Document, frozen=True):
         str | None, Meta(description="The control plane's variable that holds the key.")
     ] = None
     timeout: Annotated[Duration, Meta(description="After this, the decision is made without it.")] = _seconds(
-        3
+        30
     )
     max_tokens: Annotated[
         Count | None, Meta(description="The most that one answer may spend, thinking included.")
     ] = None
-    extra_body: Annotated[Section, Meta(description="More members for each request, for one vendor.")] = {}
+    extra_body: Annotated[
+        Section, Meta(description="More members for each request, for one vendor. `null` leaves one out.")
+    ] = {}
     examples: Annotated[
         bool, Meta(description="Whether it writes examples for capabilities that have none.")
     ] = True
+
+    def __post_init__(self) -> None:
+        for name in ("model", "messages", "tools", "stream"):
+            if name in self.extra_body:
+                raise ValueError(f"`extra_body` cannot set `{name}`, which the mesh sets itself")
 
 
 class Routing(Document, frozen=True):

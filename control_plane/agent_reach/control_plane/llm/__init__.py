@@ -1,0 +1,1 @@
+"""What the control plane asks of the language model in `routing.llm`."""
