@@ -48,6 +48,7 @@ class AgentNode:
         self,
         name: str,
         *,
+        description: str = "",
         namespace: str | None = None,
         endpoint: str | None = None,
         agent_id: str | None = None,
@@ -71,6 +72,7 @@ class AgentNode:
         self._login = Login(username, password, broker_tls)
         self._document: dict[str, Any] = {
             "name": name,
+            "description": description,
             "namespace": namespace or "",
             "agent_id": agent_id or "",
             "version": version,

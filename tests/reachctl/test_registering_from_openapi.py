@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from tests.harness.waiting import wait_for
 
-shop = FastAPI(title="Pet Shop")
+shop = FastAPI(title="Pet Shop", description="Sells pets.\n\nAnd trees.")
 
 
 class Category(BaseModel):
@@ -102,6 +102,7 @@ def test_a_fastapi_service_is_called_by_its_own_description(ctl, service, tmp_pa
     offered = done.json()["agents"][0]["capabilities"]
     assert [one["effects"] for one in offered] == ["read_only", "unsafe", "unsafe", "unsafe"]
     assert offered[0]["description"] == "Get Pet\nLook up one pet."
+    assert "Sells pets. And trees." in ctl("describe", "pet_shop").out
 
     assert call("get_pet", pet=2**53 + 1).json() == [2**53 + 1, None, "main"]
     assert call("get_pet", pet=1, tag=["a&b", "猫"], **{"x-shop": "east"}).json() == [

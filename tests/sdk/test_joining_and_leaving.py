@@ -148,3 +148,8 @@ async def test_both_clients_give_the_same_route_and_listing(offer, node, client)
             == node.name
         )
         assert client.agents(name=node.name) == await async_client.agents(name=node.name) != []
+
+
+def test_a_node_registers_its_description(make_node):
+    with make_node(description="Keeps the books") as node:
+        assert node.registered.description == "Keeps the books"

@@ -8,7 +8,8 @@ from agent_reach.reachctl.output import plain, print_table
 
 
 def print_description(instances: Sequence[ListedAgent]) -> None:
-    _print_facts(f"Agent {instances[0].name}", namespace=instances[0].namespace)
+    description = next((agent.description for agent in instances if agent.description), "")
+    _print_facts(f"Agent {instances[0].name}", namespace=instances[0].namespace, description=description)
     for agent in instances:
         print()
         _print_facts(

@@ -11,6 +11,7 @@ from agent_reach.errors import InvalidRequest, TooLarge
 from agent_reach.http.message import FORM, JSON, is_json
 from agent_reach.model.agent import Schema
 from agent_reach.model.codec import Reader, to_json
+from agent_reach.model.discovered import description_from
 from agent_reach.model.limits import MAX_BODY
 from agent_reach.model.names import MAX_NAME
 from agent_reach.model.yaml_file import read_documents
@@ -60,6 +61,7 @@ class Service:
         return {
             "name": name,
             "endpoint": endpoint,
+            "description": description_from(info.summary, info.description, info.title),
             "version": str(info.version),
             "capabilities": capabilities,
         }

@@ -19,6 +19,8 @@ class Server(Struct):
 
 class Info(Struct):
     title: str = ""
+    summary: Any = None
+    description: Any = None
     version: str | int | float = ""
 
 

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from agent_reach.errors import Forbidden, InvalidRequest, ReachError, Unreachable
 from agent_reach.model.agent import AGENT, Agent
 from agent_reach.model.codec import to_builtins
+from agent_reach.model.discovered import description_from
 from agent_reach.model.names import SidecarIdentity
 from agent_reach.sidecar.adapters import Adapter, adapter_class
 from agent_reach.sidecar.config import Config
@@ -24,6 +25,7 @@ from agent_reach.sidecar.schemas import check_schemas
 log = logging.getLogger(__name__)
 
 _REDISCOVER_SECONDS = 10
+_DESCRIBE_SECONDS = 2
 
 
 class Backend(NamedTuple):
@@ -39,11 +41,20 @@ class Backend(NamedTuple):
 
     async def discovered(self) -> Backend:
         capabilities = await self.adapter.discover() if self.discovers else self.agent.capabilities
-        if capabilities == self.agent.capabilities:
+        description = self.adapter.agent.description or await self._own_description()
+        if (capabilities, description) == (self.agent.capabilities, self.agent.description):
             return self
-        agent = AGENT.from_builtins(to_builtins(self.agent) | {"capabilities": capabilities})
+        found = {"capabilities": capabilities, "description": description}
+        agent = AGENT.from_builtins(to_builtins(self.agent) | found)
         check_schemas(agent)
         return self._replace(agent=agent)
+
+    async def _own_description(self) -> str:
+        """An agent works without one, so a failure to ask keeps what was known."""
+        with contextlib.suppress(ReachError, TimeoutError):
+            async with asyncio.timeout(_DESCRIBE_SECONDS):
+                return description_from(await self.adapter.describe())
+        return self.agent.description
 
     async def next_offer(self) -> Backend:
         """Returns once the agent says that it can do something else."""

@@ -31,6 +31,7 @@ T = TypeVar("T")
 class _Saved(State):
     agent: Agent  # as it was given
     discovered: list[AgentCapability] = []
+    description: str = ""  # given or discovered
 
 
 class Registrations:
@@ -60,11 +61,12 @@ class Registrations:
             try:
                 if saved := load_state(file, _Saved):
                     backend = self._enrolment.backend(self._enrolment.complete(saved.agent))
-                    if saved.discovered:
-                        backend = backend._replace(
-                            agent=replace(backend.agent, capabilities=saved.discovered)
-                        )
-                    self._install(backend, keep=True)
+                    agent = replace(
+                        backend.agent,
+                        capabilities=saved.discovered or saved.agent.capabilities,
+                        description=saved.description or saved.agent.description,
+                    )
+                    self._install(backend._replace(agent=agent), keep=True)
                     self._confirmed.add(saved.agent.key)
                     backend.health.doubt()
             except ReachError as error:
@@ -141,7 +143,8 @@ class Registrations:
             previous = self.hosted[agent.key].backend if agent.key in self.hosted else None
             changed = not previous or previous.agent != agent
             if keep and (changed or not file.exists()):
-                saved = _Saved(backend.adapter.agent, agent.capabilities if backend.discovers else [])
+                discovered = agent.capabilities if backend.discovers else []
+                saved = _Saved(backend.adapter.agent, discovered, agent.description)
                 await asyncio.to_thread(save_state, file, saved)
             if previous and previous.adapter is backend.adapter and agent.key not in self.hosted:
                 file.unlink(missing_ok=True)  # it was removed meanwhile, and its adapter is closing

@@ -90,10 +90,11 @@ def card_for(offered: list[Target], url: str, *, with_legacy: bool) -> dict[str,
     """Made from the registry alone, so it has only the capabilities in `offered`, and no internal address."""
     agent = offered[0].instances[0].agent
     declared = [target.declared[0] for target in offered if target.declared]
+    summary = "; ".join(capability.description for capability in declared[:5])
     modes = ["text/plain", "application/json"]
     card = {
         "name": agent.name,
-        "description": "; ".join(capability.description for capability in declared[:5]) or agent.name,
+        "description": agent.description or summary or agent.name,
         "version": agent.version or "unversioned",
         "supportedInterfaces": [
             {"url": url, "protocolBinding": "JSONRPC", "protocolVersion": version}

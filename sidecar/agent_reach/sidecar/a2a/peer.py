@@ -36,6 +36,10 @@ class Peer(HttpAdapter):
     def __init__(self, agent: Agent, config: Config) -> None:
         super().__init__(agent, config)
         self._interface: Interface | None = None
+        self._description: str | None = None  # of the card that was last read
+
+    async def describe(self) -> str:
+        return (await self.read_card()).description if self._description is None else self._description
 
     async def read_card(self) -> Card:
         """Looks below the endpoint's path, then at its host's root."""
@@ -54,7 +58,7 @@ class Peer(HttpAdapter):
                     raise Unreachable(f"The card of `{self.agent.name}` is of no use: {error}.") from None
                 # The root's card may be that of another agent on the host.
                 if base == own or interface.target.partition(b"?")[0].rstrip(b"/") == own:
-                    self._interface = interface
+                    self._interface, self._description = interface, card.description
                     return card
         raise Unreachable(
             f"`{self.agent.name}` has no card at {own.decode()}{CARD_PATHS[0]}. "

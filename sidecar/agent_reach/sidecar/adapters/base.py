@@ -67,6 +67,10 @@ class Adapter(ABC):
         """What the agent says it can do. Raises a `ReachError` if it cannot be asked."""
         return []
 
+    async def describe(self) -> str:
+        """What the agent says it is for. Raises a `ReachError` if it cannot be asked."""
+        return ""
+
     async def aclose(self) -> None:  # noqa: B027
         """Called once, when no call is running."""
 

@@ -15,6 +15,7 @@ from msgspec import UNSET, Raw
 
 from agent_reach.errors import ReachError, TooLarge, Unavailable, Unreachable
 from agent_reach.model.agent import Agent, AgentCapability
+from agent_reach.model.discovered import description_from
 from agent_reach.model.limits import MAX_CAPABILITIES
 from agent_reach.sidecar.adapters.base import Adapter
 from agent_reach.sidecar.config import Config
@@ -31,6 +32,7 @@ T = TypeVar("T")
 
 _ASK_SECONDS = 30  # a command may have to install itself first
 _MOST_PAGES = MAX_CAPABILITIES
+_SERVER_INFO_KEY = "io.modelcontextprotocol/serverInfo"
 _STATELESS_META = {
     wire.VERSION_KEY: wire.STATELESS,
     wire.CAPABILITIES_KEY: {},
@@ -44,6 +46,7 @@ class Session:
     def __init__(self, version: str = "") -> None:
         self.version = version
         self.id = b""
+        self.description = ""
         self.announces_changes = False
         self.listening = False
         self.lost = False
@@ -75,6 +78,15 @@ class _Greeting(msgspec.Struct, rename="camel"):
     capabilities: _Capabilities
     protocol_version: str = ""
     supported_versions: list[str] = []
+    # Of any type, since a malformed description must not make the server unusable.
+    instructions: Any = None
+    server_info: Any = None
+    meta: Any = msgspec.field(name="_meta", default=None)
+
+    def description(self) -> str:
+        stateless = self.meta.get(_SERVER_INFO_KEY) if isinstance(self.meta, dict) else None
+        info = next((one for one in (self.server_info, stateless) if isinstance(one, dict)), {})
+        return description_from(info.get("description"), info.get("title"), self.instructions)
 
 
 class _Page(msgspec.Struct, rename="camel"):
@@ -129,6 +141,9 @@ class McpAdapter(Adapter):
                 raise
             await self._follow_tools(await self.opened())
         return [tool.capability for tool in self.tools.values()]
+
+    async def describe(self) -> str:
+        return (await self.opened()).description
 
     async def _follow_tools(self, session: Session) -> None:
         if session.announces_changes and not session.listening:
@@ -280,4 +295,5 @@ class _Declined(Unreachable):
 def _with_capabilities(session: Session, greeting: _Greeting) -> Session:
     tools = greeting.capabilities.tools
     session.announces_changes = bool(tools and tools.list_changed)
+    session.description = greeting.description()
     return session
