@@ -36,7 +36,13 @@ class Endpoint:
 
     def settings(self, **more):
         url = f"http://127.0.0.1:{self.server.port}/v1/"
-        return {"base_url": url, "model": "small", "api_key_env": "JUDGE_KEY", "timeout": 60} | more
+        return {
+            "base_url": url,
+            "model": "small",
+            "api_key_env": "JUDGE_KEY",
+            "timeout": 60,
+            "examples": False,
+        } | more
 
     async def appoint(self, **more):
         await self._control.apply_policy(routing={"llm": self.settings(**more)})

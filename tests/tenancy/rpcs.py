@@ -10,6 +10,7 @@ from agent_reach.v1 import admin_pb2 as admin
 from agent_reach.v1 import claims_pb2 as claims
 from agent_reach.v1 import console_pb2 as console
 from agent_reach.v1 import doctor_pb2 as doctor
+from agent_reach.v1 import examples_pb2 as examples
 from agent_reach.v1 import identity_pb2 as identity
 from agent_reach.v1 import insight_pb2 as insight
 from agent_reach.v1 import records_pb2 as records
@@ -69,6 +70,7 @@ RPCS = {
     "Claims.Release": Rpc(CERTIFICATE, REFUSED, CLAIM),
     "Console.IssueTicket": Rpc(TOKEN, NO_EFFECT, console.IssueTicketRequest()),
     "Doctor.Check": Rpc(EITHER, NO_EFFECT, doctor.CheckRequest()),
+    "Examples.ListExamples": Rpc(TOKEN, NO_EFFECT, examples.ListExamplesRequest()),
     "Identity.Join": Rpc(TOKEN, NO_EFFECT, _joining),
     "Identity.FollowTrust": Rpc(CERTIFICATE, NO_EFFECT, identity.Revoked()),
     "Identity.Renew": Rpc(CERTIFICATE, NO_EFFECT, identity.RenewRequest()),

@@ -26,6 +26,10 @@ from agent_reach.control_plane.insight.replicas import Replicas, dialable
 from agent_reach.control_plane.insight.service import InsightService
 from agent_reach.control_plane.insight.sidecars import Sidecars
 from agent_reach.control_plane.listener import Listener
+from agent_reach.control_plane.llm.examples_collector import ExamplesCollector
+from agent_reach.control_plane.llm.examples_demand import Demand
+from agent_reach.control_plane.llm.examples_priority import OpenSearches
+from agent_reach.control_plane.llm.examples_writer import ExamplesWriter
 from agent_reach.control_plane.policies import Policies, Seed
 from agent_reach.control_plane.policy_copies import PolicyCopies
 from agent_reach.control_plane.registry.distribution import Distribution
@@ -35,11 +39,11 @@ from agent_reach.control_plane.registry.reaper import Reaper
 from agent_reach.control_plane.registry.registrar import Registrar
 from agent_reach.control_plane.registry.spreading import Spreader
 from agent_reach.control_plane.routing.service import RoutingService
-from agent_reach.control_plane.routing.totals import RoutingTotals
 from agent_reach.control_plane.services.access import AccessService
 from agent_reach.control_plane.services.admin import AdminService
 from agent_reach.control_plane.services.claims import ClaimsService
 from agent_reach.control_plane.services.doctor import DoctorService
+from agent_reach.control_plane.services.examples import ExamplesService
 from agent_reach.control_plane.services.identity import IdentityService
 from agent_reach.control_plane.services.records import RecordsService
 from agent_reach.control_plane.services.registry import RegistryService
@@ -59,6 +63,7 @@ from agent_reach.v1.admin_pb2_grpc import add_AdminServicer_to_server
 from agent_reach.v1.claims_pb2_grpc import add_ClaimsServicer_to_server
 from agent_reach.v1.console_pb2_grpc import add_ConsoleServicer_to_server
 from agent_reach.v1.doctor_pb2_grpc import add_DoctorServicer_to_server
+from agent_reach.v1.examples_pb2_grpc import add_ExamplesServicer_to_server
 from agent_reach.v1.identity_pb2_grpc import add_IdentityServicer_to_server
 from agent_reach.v1.insight_pb2_grpc import (
     add_InsightServicer_to_server,
@@ -118,7 +123,8 @@ async def _serve(settings: Settings, store: Store, authority: Authority, seed: S
     policy_copies = PolicyCopies(authority, policies, mirror)
     registrar, presence = Registrar(store, mirror), Presence(store, mirror)
     distribution = Distribution(mirror, policy_copies.sealed)
-    models = Models(store, mirror, grace=settings.reap_after, on_switch=distribution.outdate_matches)
+    demand, grace = Demand(mirror), settings.reap_after
+    models = Models(store, mirror, demand, grace=grace, outdate_matches=distribution.outdate_matches)
     reporting = Sidecars()
     replicas = Replicas(reporting, office.roll_call, certificate)
     insight = Insight(replicas, mirror)
@@ -131,7 +137,7 @@ async def _serve(settings: Settings, store: Store, authority: Authority, seed: S
         elif seed:
             await policies.seed(seed)
 
-    searches = RoutingTotals()
+    searches = OpenSearches()
     vitals = Vitals(mirror, models, store, searches, distribution.lag)
     console = ConsoleDoor()
     probes = serving_probes(
@@ -145,6 +151,8 @@ async def _serve(settings: Settings, store: Store, authority: Authority, seed: S
         tasks.create_task(Reaper(store, mirror, settings.reap_after).run())
         tasks.create_task(compact_for_ever(store))
         tasks.create_task(retention.run())
+        tasks.create_task(ExamplesWriter(store, mirror, demand, searches).run())
+        tasks.create_task(ExamplesCollector(store, mirror, demand, grace).run())
 
         public = Listener(settings.listen, "--listen", certificate.server_credentials(mutual=False))
         mesh = Listener(
@@ -154,6 +162,7 @@ async def _serve(settings: Settings, store: Store, authority: Authority, seed: S
         public.add("Admin", add_AdminServicer_to_server, admin)
         public.add("Records", add_RecordsServicer_to_server, RecordsService(office, store, mirror))
         public.add("Access", add_AccessServicer_to_server, AccessService(office, mirror, audit))
+        public.add("Examples", add_ExamplesServicer_to_server, ExamplesService(tokens, mirror, demand))
         spreader = Spreader(mirror, distribution, lambda: models.is_serving)
         registry = RegistryService(registrar, presence, distribution, certificate, policy_copies, spreader)
         mesh.add("Registry", add_RegistryServicer_to_server, registry)

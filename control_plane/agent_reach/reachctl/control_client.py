@@ -14,6 +14,7 @@ from agent_reach.model.insight import CallFilter, Traffic
 from agent_reach.model.policy import POLICY, Policy
 from agent_reach.model.record import CallRecord
 from agent_reach.reachctl.output import remark
+from agent_reach.reachctl.written_examples import Written
 from agent_reach.rpc.channel import CHANNEL_OPTIONS, fetch_root
 from agent_reach.rpc.checkup import CHECK_SECONDS
 from agent_reach.rpc.instances import listed_agents
@@ -28,6 +29,8 @@ from agent_reach.v1 import (
     console_pb2_grpc,
     doctor_pb2,
     doctor_pb2_grpc,
+    examples_pb2,
+    examples_pb2_grpc,
     insight_pb2,
     insight_pb2_grpc,
     records_pb2,
@@ -59,6 +62,21 @@ class ControlClient:
     def agents(self, **filters: str) -> list[ListedAgent]:
         reply = self._call(self._admin.ListInstances, admin_pb2.ListInstancesRequest(**filters))
         return listed_agents(reply.instances)
+
+    def written_examples(self, namespace: str, agent: str = "") -> list[Written]:
+        def fetch(request: examples_pb2.ListExamplesRequest, **options: Any) -> list[Written]:
+            try:
+                reply = examples_pb2_grpc.ExamplesStub(self._channel).ListExamples(request, **options)
+            except grpc.RpcError as error:
+                if error.code() == grpc.StatusCode.UNIMPLEMENTED:  # an older release writes none
+                    return []
+                raise
+            return [
+                Written(c.namespace, c.agent, c.capability, c.description, list(c.examples), c.model)
+                for c in reply.capabilities
+            ]
+
+        return self._call(fetch, examples_pb2.ListExamplesRequest(namespace=namespace, agent=agent))
 
     def console_ticket(self) -> tuple[str, str]:
         """Where the console is, and what signs a browser in there."""

@@ -34,6 +34,7 @@ _KINDS = {
     "instances": layout.INSTANCES,
     "sidecars": layout.SIDECARS,
     "feedback": layout.FEEDBACK,
+    "examples": layout.EXAMPLES,
     "claims": layout.CLAIMS,
     "vectors": layout.VECTORS,
     "audit": layout.AUDIT,

@@ -8,10 +8,14 @@ import heapq
 import time
 from collections import deque
 from collections.abc import Callable, Container, Iterable
+from itertools import chain
 
 from agent_reach.control_plane.indexing.sources import Lesson, Offer, Reach, Source
 from agent_reach.control_plane.indexing.threads import EMBEDDING
+from agent_reach.control_plane.indexing.written import WrittenExamples
+from agent_reach.control_plane.llm.examples_demand import Demand, llm_settings
 from agent_reach.control_plane.registry.mirror import Changed, Mirror
+from agent_reach.control_plane.routing.entry import texts_of
 from agent_reach.control_plane.routing.vector_cache import BATCH, VectorCache
 from agent_reach.control_plane.store.upkeep import persist
 
@@ -19,14 +23,15 @@ _REMEMBERED_CHANGES = 64
 
 
 class Catalog:
-    def __init__(self, mirror: Mirror, cache: VectorCache) -> None:
+    def __init__(self, mirror: Mirror, cache: VectorCache, demand: Demand) -> None:
         self._mirror, self.cache = mirror, cache
+        self.written = WrittenExamples(mirror, demand, cache)
         self.ready: dict[str, Source] = {}
         self.backlog: dict[str, Source] = {}
-        self.version = 1  # grows by one with each change to `ready` or to the grants
+        self.version = 1  # grows by one with each change to `ready` or to `_rules`
         self.stopped = False
         self._changes: deque[Reach] = deque(maxlen=_REMEMBERED_CHANGES)  # newest first
-        self._access = mirror.access
+        self._known_rules = self._rules()
         self._progress = asyncio.Event()
         self._turns: deque[str] = deque()  # the tenants that have a backlog, the next first
         self._take_stock()
@@ -65,6 +70,8 @@ class Catalog:
                 while (left := tidy_at - time.monotonic()) > 0:
                     if self.backlog:
                         await self._embed_some()
+                    elif self.written.has_backlog():
+                        await self.written.embed_some()
                     else:
                         with contextlib.suppress(TimeoutError):
                             async with asyncio.timeout(left):
@@ -80,9 +87,14 @@ class Catalog:
         feedback = {key: record.scope for key, record in self._mirror.feedback.items()}
         self._notice(Changed(instances=set(self._mirror.instances), feedback=feedback, policy=True))
 
+    def _rules(self) -> object:
+        """The part of the policy that decides what is in an index."""
+        return self._mirror.access, llm_settings(self._mirror.policy)
+
     def _notice(self, changed: Changed) -> None:
-        if changed.policy and self._access != self._mirror.access:
-            self._access = self._mirror.access
+        self.written.notice(changed.examples)
+        if changed.policy and self._known_rules != (rules := self._rules()):
+            self._known_rules = rules
             self._advance("")  # bears on every caller
         for key in changed.instances:
             instance, known = self._mirror.instances.get(key), self.backlog.get(key) or self.ready.get(key)
@@ -133,7 +145,8 @@ class Catalog:
 
     async def _tidy(self, *, collect: bool) -> None:
         sources = [*self.ready.values(), *self.backlog.values()]
-        used = await EMBEDDING.run(lambda: {text for source in sources for text in source.texts})
+        texts = chain((source.texts for source in sources), map(texts_of, self.written.entries()))
+        used = await EMBEDDING.run(lambda: set(chain.from_iterable(texts)))
         self.cache.keep_only(used)
         if collect:
             await persist("collect unused vectors", lambda: self.cache.collect(used, time.monotonic()))

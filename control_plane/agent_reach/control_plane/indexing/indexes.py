@@ -7,7 +7,7 @@ import contextlib
 import threading
 import weakref
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -16,13 +16,17 @@ from agent_reach.control_plane.indexing.catalog import Catalog
 from agent_reach.control_plane.indexing.question import Question
 from agent_reach.control_plane.indexing.sources import Lesson, Offer, Reach, Source
 from agent_reach.control_plane.indexing.threads import FITTING
+from agent_reach.control_plane.indexing.written import Name, name_of
+from agent_reach.control_plane.llm.examples_demand import writer_for
 from agent_reach.control_plane.registry.mirror import Mirror
 from agent_reach.control_plane.routing.encoder import Encoder
 from agent_reach.control_plane.routing.index import Entry, Index
-from agent_reach.model.names import tenant_of
+from agent_reach.model.names import tenant_of, within
 from agent_reach.model.policy import Policy
 
 MAX_VIEWS = 256
+# While model-written examples keep arriving, the pause between two rebuilds doubles within these seconds.
+MIN_REBUILD_PAUSE, MAX_REBUILD_PAUSE = 0.25, 30.0
 
 
 @dataclass
@@ -79,6 +83,25 @@ class Indexes:
         }
         return Searchable(index, lambda e: (e.namespace, e.agent) in agents and question.admits(e), complete)
 
+    async def follow_written(self, outdate_matches: Callable[[str], None]) -> None:
+        """Rebuilds indexes in the background as examples arrive, then has cached matches dropped."""
+        written, pause = self._catalog.written, MIN_REBUILD_PAUSE
+        while await written.unpublished.wait():
+            audience = _audience_of(written.publish(), self._mirror.policy)
+            for caller, view in list(self._views.items()):
+                if any(within(caller, scope) or within(scope, caller) for scope in audience):
+                    await self._rebuild(view, caller)
+            for scope in audience:
+                outdate_matches(scope)
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, MAX_REBUILD_PAUSE) if written.unpublished.is_set() else MIN_REBUILD_PAUSE
+
+    async def _rebuild(self, view: _View, caller: str) -> None:
+        while view.refreshing and not view.refreshing.done():  # it may have begun before the change
+            await asyncio.wait([view.refreshing])
+        view.refreshing = asyncio.create_task(self._refresh(view, caller))
+        await asyncio.wait([view.refreshing])
+
     def _view_of(self, caller: str) -> _View:
         view = self._views[caller] = self._views.pop(caller, _View())
         if len(self._views) > MAX_VIEWS:
@@ -97,9 +120,10 @@ class Indexes:
     async def _refresh(self, view: _View, caller: str) -> None:
         catalog, policy = self._catalog, self._mirror.policy
         version, sources, vectors = catalog.version, list(catalog.ready.values()), catalog.cache.vectors
+        written = catalog.written.published
 
         def fit() -> _Shared:
-            entries, unwanted = contents = _contents_for(caller, sources, policy)
+            entries, unwanted = contents = _contents_for(caller, sources, written, policy)
             shared = self._shared.setdefault(contents, _Shared())
             with shared.building:
                 if shared.index is None:
@@ -110,7 +134,16 @@ class Indexes:
         view.shared, view.version = await FITTING.run(fit, tenant_of(caller)), version
 
 
-def _contents_for(caller: str, sources: list[Source], policy: Policy) -> _Contents:
+def _audience_of(namespaces: set[str], policy: Policy) -> set[str]:
+    """Every caller that sees one of `namespaces` is within one of these, or above it."""
+    if namespaces and not policy.namespace_isolation:
+        return {""}
+    return namespaces | {g.source for g in policy.grants if any(within(one, g.to) for one in namespaces)}
+
+
+def _contents_for(
+    caller: str, sources: list[Source], written: Mapping[Name, Entry], policy: Policy
+) -> _Contents:
     """Where replicas describe one capability differently, the newest document speaks for them."""
     merged = {
         (entry.namespace, entry.agent, entry.capability): entry
@@ -119,6 +152,9 @@ def _contents_for(caller: str, sources: list[Source], policy: Policy) -> _Conten
         for entry in offer.entries
         if policy.allows(caller, entry.namespace, entry.capability)
     }
+    for name, entry in merged.items():
+        if not entry.examples and (found := written.get(name_of(entry))) and writer_for(policy, *name):
+            merged[name] = replace(entry, written=found.written)
     taught: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)
     for label in in_force((s.record for s in sources if isinstance(s, Lesson)), caller):
         taught[label.namespace, label.agent, label.capability].append(label.query)

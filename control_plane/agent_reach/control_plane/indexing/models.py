@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from agent_reach.control_plane.indexing.question import Question
 from agent_reach.control_plane.indexing.threads import LOADING
+from agent_reach.control_plane.llm.examples_demand import Demand
 from agent_reach.control_plane.registry.mirror import Mirror
 from agent_reach.control_plane.store.interface import Store
 from agent_reach.errors import Unavailable
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 _LONGEST_RETRY = 60
 _FIRST_BACKLOG_SECONDS = 30
+_FIRST_EXAMPLES_SECONDS = 1
 
 log = logging.getLogger(__name__)
 
@@ -50,9 +52,17 @@ def _named(model: str | None) -> str:
 
 
 class Models:
-    def __init__(self, store: Store, mirror: Mirror, *, grace: float, on_switch: Callable[[], None]) -> None:
-        self._store, self._mirror, self._grace = store, mirror, grace
-        self._on_switch, self._has_served = on_switch, False
+    def __init__(
+        self,
+        store: Store,
+        mirror: Mirror,
+        demand: Demand,
+        *,
+        grace: float,
+        outdate_matches: Callable[[str], None],
+    ) -> None:
+        self._store, self._mirror, self._demand, self._grace = store, mirror, demand, grace
+        self._outdate_matches, self._has_served = outdate_matches, False
         self._serving: _Serving | None = None
         self._warming: Catalog | None = None  # of the newest model, from its loading until it serves
         self._newest: asyncio.Task[None] | None = None
@@ -129,20 +139,27 @@ class Models:
             # While two models are in play, each would take the other's vectors for unused.
             return task is self._newest and self._serving is not None and self._serving.task is task
 
-        catalog = self._warming = Catalog(self._mirror, VectorCache(self._store, encoder, self._grace))
+        cache = VectorCache(self._store, encoder, self._grace)
+        catalog = self._warming = Catalog(self._mirror, cache, self._demand)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(catalog.run(tidy_every=self._grace / 4, may_collect=may_collect))
             # With no old model to fall back on, a long backlog must not keep every caller waiting.
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(None if self._serving else _FIRST_BACKLOG_SECONDS):
                     await catalog.drained_of(lambda _: True)
+                # Routes should not get worse for a while after a restart or a change of model.
+                async with asyncio.timeout(None if self._serving else _FIRST_EXAMPLES_SECONDS):
+                    await catalog.written.caught_up.wait()
             if catalog.stopped:
                 return
             if self._serving:
                 self._serving.task.cancel()
-            self._serving = _Serving(model, Indexes(self._mirror, encoder, catalog), catalog, task)
+            catalog.written.publish()
+            indexes = Indexes(self._mirror, encoder, catalog)
+            tasks.create_task(indexes.follow_written(self._outdate_matches))
+            self._serving = _Serving(model, indexes, catalog, task)
             if self._has_served:
-                self._on_switch()
+                self._outdate_matches("")
             self._has_served, self._failure, self._warming = True, "", None
             self._settled.set()
             log.info("The routing model %s is ready", encoder.name)

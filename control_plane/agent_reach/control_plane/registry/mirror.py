@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import time
 import zlib
 from collections import Counter, defaultdict
@@ -17,6 +18,7 @@ from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Changes, Item, Listing, Store, StoreUnavailable
 from agent_reach.control_plane.store.layout import (
     EpochRecord,
+    ExamplesRecord,
     FeedbackRecord,
     InstanceRecord,
     PolicyRecord,
@@ -30,6 +32,8 @@ T = TypeVar("T")
 
 _LONGEST_LAG = 10
 
+log = logging.getLogger(__name__)
+
 
 class Instance(NamedTuple):
     record: InstanceRecord
@@ -41,6 +45,7 @@ class Changed:
     instances: set[str] = field(default_factory=set)  # also those whose sidecar changed
     sidecars: set[str] = field(default_factory=set)
     feedback: dict[str, str] = field(default_factory=dict)  # each record's key, and its scope
+    examples: set[str] = field(default_factory=set)
     policy: bool = False
     relisted: bool = False  # found by listing again, so perhaps lost by the store and not removed
 
@@ -51,6 +56,7 @@ class Mirror:
         self.instances: dict[str, Instance] = {}
         self.sidecars: dict[str, SidecarRecord] = {}
         self.feedback: dict[str, FeedbackRecord] = {}
+        self.examples: dict[str, ExamplesRecord] = {}
         self.policy_record: PolicyRecord = UNSET
         self.policy = Policy()
         self.epoch = EpochRecord("", [])
@@ -164,6 +170,9 @@ class Mirror:
                 if item:
                     self.feedback[key] = layout.unpack(item, FeedbackRecord)
                     changed.feedback[key] = self.feedback[key].scope
+            elif key.startswith(layout.EXAMPLES):
+                changed.examples.add(key)
+                self._set_examples(key, item)
             elif key == layout.EPOCH and item:
                 self.epoch = layout.decode(item, EpochRecord)
             elif key == layout.POLICY:
@@ -188,6 +197,14 @@ class Mirror:
             return AgentDocument.from_parts(layout.unwrap(self.items[key]) for key in record.part_keys)
         except (KeyError, zlib.error, InvalidRequest) as error:
             raise layout.damaged(item.key, f"its document cannot be read: {error}") from None
+
+    def _set_examples(self, key: str, item: Item | None) -> None:
+        self.examples.pop(key, None)
+        try:
+            if item:
+                self.examples[key] = layout.decode(item, ExamplesRecord)
+        except layout.UnreadableRecord:  # they can be written again, so this need not stop the replica
+            log.warning("Passing over the model-written examples in %s, which cannot be read", key)
 
     def _set_policy(self, record: PolicyRecord) -> None:
         try:

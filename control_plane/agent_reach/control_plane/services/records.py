@@ -84,9 +84,9 @@ class RecordsService(RecordsServicer):
     async def _save(self, actor: str) -> bytearray:
         items, revision = await self._store.scan(layout.PREFIX)
         await self._audit.record(actor, "backup.create", f"store revision {revision}", "")
-        return await asyncio.to_thread(
-            Archive(time.time(), revision, {i.key: i.value for i in items}).to_bytes
-        )
+        # Restored without its lease, the lock would be held for ever.
+        saved = {item.key: item.value for item in items if item.key != layout.EXAMPLES_LOCK}
+        return await asyncio.to_thread(Archive(time.time(), revision, saved).to_bytes)
 
 
 async def _receive(context: Context) -> tuple[Archive, bool]:

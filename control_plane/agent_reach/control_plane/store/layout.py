@@ -38,6 +38,8 @@ SIDECARS = MIRRORED + "sidecars/"  # + SIDECAR_ID: SidecarRecord
 LIVE = MIRRORED + "live/"  # + SIDECAR_ID/LEASE: empty, under the lease of the replica that has its stream
 FEEDBACK = MIRRORED + "feedback/"  # + NONCE: FeedbackRecord, compressed with zlib
 FEEDBACK_TURN = MIRRORED + "feedback-turn"  # empty; written with every change, so that writers take turns
+EXAMPLES = MIRRORED + "examples/"  # + TENANT/DIGEST of a capability's names and description: ExamplesRecord
+EXAMPLES_LOCK = MIRRORED + "examples-lock"  # empty, under a lease of the replica that is writing examples
 
 
 class UnreadableRecord(Unavailable):
@@ -155,6 +157,16 @@ class FeedbackRecord(Record, frozen=True):
     order: int  # of two labels with one id, that of the higher order counts
     given_at: float
     labels: list[Label]
+
+
+class ExamplesRecord(Record, frozen=True):
+    """What `routing.llm` wrote for one description."""
+
+    examples: list[str]  # empty if no answer was of use
+    model: str
+    failed_attempts: int = 0
+    failed_with: str = ""  # a digest of the model's settings in those attempts
+    unused_since: float = 0  # Unix seconds; 0 while a capability uses it
 
 
 R = TypeVar("R", bound=Record)

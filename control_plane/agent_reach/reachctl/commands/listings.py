@@ -68,8 +68,13 @@ def describe(
     from agent_reach.reachctl.output import show
     from agent_reach.reachctl.target import Target
 
-    found = Target(options).instances_of(agent, namespace)
-    show(options, {"agents": found}, lambda: print_description(found))
+    target = Target(options)
+    found = target.instances_of(agent, namespace)
+    name, space = found[0].name, found[0].namespace
+    listed = target.control.written_examples(space, name) if target.has_control else []
+    written = [one for one in listed if one.namespace == space]
+    document = {"agents": found, "model_written_examples": written} if written else {"agents": found}
+    show(options, document, lambda: print_description(found, written))
 
 
 def routes(options: Options, namespace: Namespace = "", capability: Capability = "", tag: Tag = "") -> None:

@@ -141,8 +141,32 @@ def lint(
     model: Annotated[
         str | None, typer.Option(help="The embedding model. Left out, the mesh's; for files, the default.")
     ] = None,
+    examples: Annotated[
+        bool, typer.Option("--examples", help="Check nothing; print the model-written examples, to keep.")
+    ] = False,
 ) -> None:
     """Find vague descriptions, capabilities that cannot be told apart, and stray examples."""
+    paths = [*(files or []), *(more_files or [])]
+    if not examples:
+        _check_texts(options, paths, namespace, model)
+    elif paths:
+        raise InvalidRequest("--examples prints what the mesh holds, so it takes no file. Narrow it with -n.")
+    else:
+        _print_written_examples(options, namespace)
+
+
+def _print_written_examples(options: Options, namespace: str) -> None:
+    from agent_reach.reachctl.output import remark, show
+    from agent_reach.reachctl.target import Target
+    from agent_reach.reachctl.written_examples import as_agent_documents, print_to_keep
+
+    documents = as_agent_documents(Target(options).control.written_examples(namespace))
+    show(options, {"agents": documents}, lambda: print_to_keep(documents))
+    if not documents:
+        remark("There are no model-written examples. `routing.llm` writes them for capabilities with none.")
+
+
+def _check_texts(options: Options, paths: list[Path], namespace: str, model: str | None) -> None:
     from agent_reach.control_plane.routing.encoder import ModelUnavailable, load_encoder
     from agent_reach.model.names import within
     from agent_reach.model.policy import Policy
@@ -150,11 +174,12 @@ def lint(
     from agent_reach.reachctl.quality.findings import entries_of, find_faults
     from agent_reach.reachctl.target import Target
 
-    if paths := [*(files or []), *(more_files or [])]:
-        entries, policy = entries_of(read_agents(paths)), Policy()
+    if paths:
+        entries, policy, written = entries_of(read_agents(paths)), Policy(), 0
     else:
         target = Target(options)
         entries, policy = entries_of(target.agents(namespace=namespace)), target.policy()
+        written = len(target.control.written_examples(namespace)) if target.has_control else 0
     if not (entries := [entry for entry in entries if within(entry.namespace, namespace)]):
         raise NotFound(
             "There is no capability to check. Register an agent, or give -f a file that lists some."
@@ -173,6 +198,8 @@ def lint(
             print()
         checked = counted(len(entries), "capability", "capabilities")
         print(f"{counted(len(findings), 'finding', 'findings')} in {checked}.")
+        if written:
+            print(f"Model-written examples stand in for {written:,}. `reachctl lint --examples` prints them.")
 
     show(options, {"checked": len(entries), "findings": findings}, for_people)
     raise typer.Exit(exit_codes.FAILED if findings else 0)

@@ -1,0 +1,87 @@
+"""The model-written examples whose vectors are at hand for one embedding model.
+
+They are apart from the catalog's backlog, since no match waits for them.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import islice
+
+from agent_reach.control_plane.llm.examples_demand import Demand
+from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.routing.entry import Entry, texts_of
+from agent_reach.control_plane.routing.vector_cache import BATCH, VectorCache
+from agent_reach.control_plane.store.upkeep import persist
+
+# A registration may have to wait for one step.
+_ENTRIES_IN_A_STEP = 2
+
+Name = tuple[str, str, str, str]
+
+
+def name_of(entry: Entry) -> Name:
+    return entry.namespace, entry.agent, entry.capability, entry.description
+
+
+class WrittenExamples:
+    def __init__(self, mirror: Mirror, demand: Demand, cache: VectorCache) -> None:
+        self._mirror, self._demand, self._cache = mirror, demand, cache
+        # What indexes are built from. It is replaced whole, so another thread may read it.
+        self.published: Mapping[Name, Entry] = {}
+        self.unpublished = asyncio.Event()
+        self.caught_up = asyncio.Event()  # set once all that was stored at the start is embedded
+        self._embedded: dict[str, Entry] = {}  # by key in the store
+        self._backlog: dict[str, Entry] = {}
+        self._demand_version = -1
+        self._changed_keys: set[str] = set()
+
+    def notice(self, keys: set[str]) -> None:
+        self._changed_keys |= keys
+
+    def has_backlog(self) -> bool:
+        self._take_stock()
+        if not self._backlog:
+            self.caught_up.set()
+        return bool(self._backlog)
+
+    async def embed_some(self) -> None:
+        step = dict(islice(self._backlog.items(), _ENTRIES_IN_A_STEP))
+        texts = [text for entry in step.values() for text in texts_of(entry)]
+        while missing := [text for text in texts if text not in self._cache.vectors]:
+            await persist("store vectors", lambda: self._cache.ensure(missing[:BATCH]))
+        for key in step:
+            self._embedded[key] = self._backlog.pop(key)
+        self.unpublished.set()
+
+    def publish(self) -> set[str]:
+        """Returns the namespaces whose examples changed."""
+        self.unpublished.clear()
+        before, after = self.published, {name_of(entry): entry for entry in self._embedded.values()}
+        self.published = after
+        return {name[0] for name in before.keys() | after.keys() if before.get(name) is not after.get(name)}
+
+    def entries(self) -> list[Entry]:
+        """All whose vectors must be kept."""
+        self._take_stock()
+        return [*self.published.values(), *self._embedded.values(), *self._backlog.values()]
+
+    def _take_stock(self) -> None:
+        if self._demand_version != self._demand.version:
+            self._demand_version = self._demand.version
+            self._changed_keys |= self._mirror.examples.keys()
+        while self._changed_keys:
+            self._review(self._changed_keys.pop())
+
+    def _review(self, key: str) -> None:
+        record, subject = self._mirror.examples.get(key), self._demand.subjects().get(key)
+        written = tuple(record.examples) if record and subject else ()
+        if (known := self._embedded.get(key) or self._backlog.get(key)) and known.written == written:
+            return
+        self._backlog.pop(key, None)
+        if self._embedded.pop(key, None):
+            self.unpublished.set()
+        if subject and written:
+            self._backlog[key] = replace(Entry.of(subject.agent, subject.capability), written=written)

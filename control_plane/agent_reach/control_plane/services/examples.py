@@ -1,0 +1,36 @@
+"""The Examples service."""
+
+from __future__ import annotations
+
+from agent_reach.control_plane.identity.tokens import Tokens
+from agent_reach.control_plane.llm.examples_demand import Demand
+from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.services.calls import Context, token_claims, typed_errors
+from agent_reach.model.names import within
+from agent_reach.v1 import examples_pb2 as pb
+from agent_reach.v1.examples_pb2_grpc import ExamplesServicer
+
+
+class ExamplesService(ExamplesServicer):
+    def __init__(self, tokens: Tokens, mirror: Mirror, demand: Demand) -> None:
+        self._tokens, self._mirror, self._demand = tokens, mirror, demand
+
+    @typed_errors
+    async def ListExamples(
+        self, request: pb.ListExamplesRequest, context: Context
+    ) -> pb.ListExamplesResponse:
+        scope, response = token_claims(context, self._tokens).scope, pb.ListExamplesResponse()
+        for key, agent, capability, _ in self._demand.subjects().values():
+            record = self._mirror.examples.get(key)
+            if not (record and record.examples and within(agent.namespace, scope)):
+                continue
+            if agent.matches(name=request.agent, namespace=request.namespace):
+                response.capabilities.add(
+                    namespace=agent.namespace,
+                    agent=agent.name,
+                    capability=capability.name,
+                    description=capability.description,
+                    examples=record.examples,
+                    model=record.model,
+                )
+        return response
