@@ -95,6 +95,13 @@ def in_force(records: Iterable[FeedbackRecord], caller: str) -> list[Label]:
     return list({_folded(label.query): label for _, label in bearing}.values())
 
 
+def is_labelled(query: str, labelled: Sequence[str]) -> bool:
+    """Whether `query` is one of `labelled`. A longer one than a label can hold is not, whatever its ends."""
+    if not labelled or len(query.strip()) > MAX_QUERY_CHARACTERS:
+        return False
+    return _folded(query) in map(_folded, labelled)
+
+
 def _folded(query: str) -> str:
     return tidy(query).casefold()
 

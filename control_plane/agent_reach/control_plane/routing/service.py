@@ -11,11 +11,12 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from agent_reach.control_plane.feedback.book import FeedbackBook, Listed
+from agent_reach.control_plane.feedback.labels import is_labelled
 from agent_reach.control_plane.identity.tokens import Tokens
 from agent_reach.control_plane.indexing.models import Models
 from agent_reach.control_plane.indexing.question import Question
 from agent_reach.control_plane.indexing.threads import SEARCHING
-from agent_reach.control_plane.judge.referral import Referrals
+from agent_reach.control_plane.llm.escalation import escalate
 from agent_reach.control_plane.registry.mirror import Mirror
 from agent_reach.control_plane.routing.totals import RoutingTotals
 from agent_reach.control_plane.services.calls import (
@@ -42,7 +43,7 @@ class RoutingService(RoutingServicer):
         self, tokens: Tokens, mirror: Mirror, models: Models, book: FeedbackBook, totals: RoutingTotals
     ) -> None:
         self._tokens, self._mirror, self._models, self._book = tokens, mirror, models, book
-        self._referrals, self._totals = Referrals(), totals
+        self._totals = totals
         self._searches: Counter[str] = Counter()  # by tenant
 
     @typed_errors
@@ -84,9 +85,10 @@ class RoutingService(RoutingServicer):
                 capability=match.entry.capability,
                 similarity=match.similarity,
                 parts=match.parts,
+                labelled=is_labelled(query, match.entry.feedback),
             )
         entries = [match.entry for match in found.matches]
-        await self._referrals.refer(request, response, entries, policy, answer_by - time.monotonic())
+        await escalate(request, response, entries, self._mirror, answer_by - time.monotonic())
         return response
 
     @typed_errors

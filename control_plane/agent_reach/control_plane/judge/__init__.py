@@ -1,1 +1,0 @@
-"""A language model's second opinion on a close call."""
