@@ -45,7 +45,7 @@ class Signature:
             for p in parameters
             if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL) and p.name not in self._call_parameters
         ]
-        self._whole = ""
+        self._whole, self._is_declared = "", declared is not None
         if len(named) == 1 and not self._takes_others:
             name, hint = named[0].name, hints.get(named[0].name, Any)
             if _takes_whole_payload(name, hint, declared):
@@ -59,9 +59,12 @@ class Signature:
         del self.schema["title"]
         self._members = set(self.schema["properties"])
         if not self._takes_others:
-            # A misspelt option must not pass for one left out. Any handler may be reached by a query, though.
+            # A misspelt option must not pass for one left out.
             self.schema["additionalProperties"] = False
-            self.schema["properties"].setdefault("query", {"type": "string"})
+        if self._takes_others and not self._members:
+            self.schema = {"type": "object"}
+        elif self.schema.get("required") == []:
+            del self.schema["required"]
 
     def bind(self, body: bytes, content_type: bytes, call: Call) -> tuple[list[Any], dict[str, Any]]:
         """Raises `InvalidPayload` or `TooLarge`."""
@@ -91,6 +94,10 @@ class Signature:
         if self._takes_others:
             others = (member for member in _read_members(body).items() if member[0] not in self._members)
             return {name: msgspec.json.decode(text) for name, text in others} | arguments
+        # A call that bypasses the sidecar has not been checked against the schema.
+        unread = not (self._is_declared or "query" in self._members) and b'"query"' in body
+        if unread and "query" in _read_members(body):
+            raise ValueError("it takes arguments, not words - at `$.query`")
         return arguments
 
 

@@ -6,6 +6,8 @@ from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from typing import Any
 from urllib.parse import unquote
 
+import msgspec
+
 from agent_reach._operations import Operation
 from agent_reach.errors import InvalidResponse
 from agent_reach.http.events import USAGE_EVENT, EventSplitter, parse_events
@@ -53,6 +55,11 @@ class _Source:
     @property
     def conversation(self) -> str | None:
         return self._header(b"reach-conversation") or None
+
+    @property
+    def payload(self) -> Any:
+        """The arguments, if the mesh took them from the words and they fit a header."""
+        return msgspec.json.decode(self._header(b"reach-payload") or "null")
 
     def _header(self, name: bytes) -> str:
         return unquote(self._reader.headers.get(name, b""))

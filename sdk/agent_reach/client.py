@@ -50,13 +50,17 @@ __all__ = [
 ]
 
 
-class RouteOptions(TypedDict, total=False):
+class _SharedOptions(TypedDict, total=False):
     namespace: str | None
     tags: list[str]
     timeout: float | str | None
 
 
-class CallOptions(RouteOptions, total=False):
+class RouteOptions(_SharedOptions, total=False):
+    fill: bool
+
+
+class CallOptions(_SharedOptions, total=False):
     """The other fields of `ReachRequest`."""
 
     query: str | None

@@ -135,7 +135,7 @@ class TooLarge(ReachError):
 
 
 class InvalidPayload(ReachError):
-    """The payload does not match the capability's input schema; `field` says where."""
+    """The payload does not match the input schema, or words did not give it; see `field` and `missing`."""
 
     code, status = "invalid_payload", 422
 

@@ -28,9 +28,9 @@ class ReachRequest(Document, kw_only=True, frozen=True, omit_defaults=True):
     capability: Annotated[str | None, Meta(description="The capability's name.")] = None
     target_capability: Annotated[str | None, Meta(description="Another spelling of `capability`.")] = None
     query: Annotated[str | None, Meta(description="What is wanted, in plain words.")] = None
-    payload: Annotated[Any, Meta(description='The body that the agent gets. Left out, `{"query": …}`.')] = (
-        None
-    )
+    payload: Annotated[
+        Any, Meta(description="The body that the agent gets. Left out, it comes from `query`.")
+    ] = None
     namespace: Annotated[
         str | None, Meta(description="Where to look. Left out, the caller's own, then all that it may see.")
     ] = None
@@ -52,10 +52,13 @@ class ReachRequest(Document, kw_only=True, frozen=True, omit_defaults=True):
     conversation: Annotated[
         str | None, Meta(description="From an earlier reply: goes on with the same instance.")
     ] = None
+    fill: Annotated[bool, Meta(description="For a route: also show the payload that `query` would give.")] = (
+        False
+    )
 
 
 class Usage(Struct, frozen=True):
-    """Tokens, as the agent reported them."""
+    """Tokens, as the agent and `routing.llm` reported them."""
 
     input_tokens: int = 0
     output_tokens: int = 0
@@ -82,6 +85,7 @@ class ReachReply(Struct, kw_only=True, omit_defaults=True):
     input_required: Annotated[
         bool, Meta(description="The result is a question. Answer it in `conversation`.")
     ] = False
+    payload: Annotated[Any, Meta(description="The arguments, if the mesh took them from the words.")] = None
 
 
 class Task(Struct, kw_only=True, omit_defaults=True):
@@ -118,6 +122,12 @@ class Decision(Struct, kw_only=True):
     ] = None
     confident: Annotated[bool, Meta(description="The best clearly fits, and clearly beats the rest.")] = True
     notes: Annotated[list[str], Meta(description="What else bore on the decision.")] = []
+    payload: Annotated[
+        Any, Meta(description="With `fill`: what `selected` would get, if the words give it.")
+    ] = None
+    missing: Annotated[list[str], Meta(description="With `fill`: the parameters that the words lack.")] = []
+    needs_confirmation: Annotated[bool, Meta(description="With `fill`: the call would be held.")] = False
+    usage: Annotated[Usage, Meta(description="What `routing.llm` spent on this decision.")] = Usage()
 
 
 class Feedback(Document, kw_only=True, frozen=True):

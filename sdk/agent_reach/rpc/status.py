@@ -23,6 +23,7 @@ _CODES = {
     410: grpc.StatusCode.DATA_LOSS,
     413: grpc.StatusCode.RESOURCE_EXHAUSTED,
     422: grpc.StatusCode.INVALID_ARGUMENT,
+    428: grpc.StatusCode.FAILED_PRECONDITION,
     429: grpc.StatusCode.RESOURCE_EXHAUSTED,
     501: grpc.StatusCode.UNIMPLEMENTED,
     502: grpc.StatusCode.FAILED_PRECONDITION,

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x61gent_reach/v1/gateway.proto\x12\x0e\x61gent_reach.v1\"\xab\x02\n\x0bSendRequest\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x12\n\ncapability\x18\x02 \x01(\t\x12\r\n\x05query\x18\x03 \x01(\t\x12\x0f\n\x07payload\x18\x04 \x01(\t\x12\x11\n\tnamespace\x18\x05 \x01(\t\x12\x0c\n\x04tags\x18\x06 \x03(\t\x12\x15\n\x08priority\x18\x07 \x01(\x05H\x00\x88\x01\x01\x12\x19\n\x0ctoken_budget\x18\x08 \x01(\x03H\x01\x88\x01\x01\x12\x0f\n\x07\x63ontext\x18\t \x01(\t\x12\x16\n\tbroadcast\x18\n \x01(\x08H\x02\x88\x01\x01\x12\x14\n\x0c\x63onversation\x18\x0b \x01(\t\x12\x1b\n\x13problem_in_response\x18\x0c \x01(\x08\x42\x0b\n\t_priorityB\x0f\n\r_token_budgetB\x0c\n\n_broadcast\"\xfe\x02\n\x0cSendResponse\x12\x0e\n\x06result\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x10\n\x08instance\x18\x03 \x01(\t\x12\x12\n\ncapability\x18\x04 \x01(\t\x12\x12\n\x05score\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\nmessage_id\x18\x06 \x01(\t\x12\x10\n\x08trace_id\x18\x07 \x01(\t\x12\x1c\n\x14\x63ontext_lifecycle_id\x18\x08 \x01(\t\x12\x31\n\x05usage\x18\t \x01(\x0b\x32\".agent_reach.v1.SendResponse.Usage\x12\x10\n\x08replayed\x18\n \x01(\x08\x12\x14\n\x0c\x63onversation\x18\x0b \x01(\t\x12\x16\n\x0einput_required\x18\x0c \x01(\x08\x12\r\n\x05\x65vent\x18\r \x01(\t\x12\x0f\n\x07problem\x18\x0e \x01(\t\x1a\x34\n\x05Usage\x12\x14\n\x0cinput_tokens\x18\x01 \x01(\x03\x12\x15\n\routput_tokens\x18\x02 \x01(\x03\x42\x08\n\x06_score\"\xe5\x03\n\rRouteDecision\x12\x39\n\x08selected\x18\x01 \x01(\x0b\x32\'.agent_reach.v1.RouteDecision.Candidate\x12;\n\ncandidates\x18\x02 \x03(\x0b\x32\'.agent_reach.v1.RouteDecision.Candidate\x12\x16\n\tthreshold\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x0f\n\x07refusal\x18\x04 \x01(\t\x12\x11\n\tconfident\x18\x05 \x01(\x08\x12\r\n\x05notes\x18\x06 \x03(\t\x1a\x82\x02\n\tCandidate\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x12\n\ncapability\x18\x02 \x01(\t\x12\x11\n\tnamespace\x18\x03 \x01(\t\x12\r\n\x05score\x18\x04 \x01(\x01\x12\x17\n\nsimilarity\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x41\n\x05parts\x18\x06 \x03(\x0b\x32\x32.agent_reach.v1.RouteDecision.Candidate.PartsEntry\x12\x17\n\x0frejected_reason\x18\x07 \x01(\t\x1a,\n\nPartsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\r\n\x0b_similarityB\x0c\n\n_threshold2\xdc\x01\n\x07Gateway\x12\x41\n\x04Send\x12\x1b.agent_reach.v1.SendRequest\x1a\x1c.agent_reach.v1.SendResponse\x12I\n\nSendStream\x12\x1b.agent_reach.v1.SendRequest\x1a\x1c.agent_reach.v1.SendResponse0\x01\x12\x43\n\x05Route\x12\x1b.agent_reach.v1.SendRequest\x1a\x1d.agent_reach.v1.RouteDecisionb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x61gent_reach/v1/gateway.proto\x12\x0e\x61gent_reach.v1\"\xb9\x02\n\x0bSendRequest\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x12\n\ncapability\x18\x02 \x01(\t\x12\r\n\x05query\x18\x03 \x01(\t\x12\x0f\n\x07payload\x18\x04 \x01(\t\x12\x11\n\tnamespace\x18\x05 \x01(\t\x12\x0c\n\x04tags\x18\x06 \x03(\t\x12\x15\n\x08priority\x18\x07 \x01(\x05H\x00\x88\x01\x01\x12\x19\n\x0ctoken_budget\x18\x08 \x01(\x03H\x01\x88\x01\x01\x12\x0f\n\x07\x63ontext\x18\t \x01(\t\x12\x16\n\tbroadcast\x18\n \x01(\x08H\x02\x88\x01\x01\x12\x14\n\x0c\x63onversation\x18\x0b \x01(\t\x12\x1b\n\x13problem_in_response\x18\x0c \x01(\x08\x12\x0c\n\x04\x66ill\x18\r \x01(\x08\x42\x0b\n\t_priorityB\x0f\n\r_token_budgetB\x0c\n\n_broadcast\"\x8f\x03\n\x0cSendResponse\x12\x0e\n\x06result\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x10\n\x08instance\x18\x03 \x01(\t\x12\x12\n\ncapability\x18\x04 \x01(\t\x12\x12\n\x05score\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\nmessage_id\x18\x06 \x01(\t\x12\x10\n\x08trace_id\x18\x07 \x01(\t\x12\x1c\n\x14\x63ontext_lifecycle_id\x18\x08 \x01(\t\x12\x31\n\x05usage\x18\t \x01(\x0b\x32\".agent_reach.v1.SendResponse.Usage\x12\x10\n\x08replayed\x18\n \x01(\x08\x12\x14\n\x0c\x63onversation\x18\x0b \x01(\t\x12\x16\n\x0einput_required\x18\x0c \x01(\x08\x12\r\n\x05\x65vent\x18\r \x01(\t\x12\x0f\n\x07problem\x18\x0e \x01(\t\x12\x0f\n\x07payload\x18\x0f \x01(\t\x1a\x34\n\x05Usage\x12\x14\n\x0cinput_tokens\x18\x01 \x01(\x03\x12\x15\n\routput_tokens\x18\x02 \x01(\x03\x42\x08\n\x06_score\"\xd6\x04\n\rRouteDecision\x12\x39\n\x08selected\x18\x01 \x01(\x0b\x32\'.agent_reach.v1.RouteDecision.Candidate\x12;\n\ncandidates\x18\x02 \x03(\x0b\x32\'.agent_reach.v1.RouteDecision.Candidate\x12\x16\n\tthreshold\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x0f\n\x07refusal\x18\x04 \x01(\t\x12\x11\n\tconfident\x18\x05 \x01(\x08\x12\r\n\x05notes\x18\x06 \x03(\t\x12\x0f\n\x07payload\x18\x07 \x01(\t\x12\x0f\n\x07missing\x18\x08 \x03(\t\x12\x1a\n\x12needs_confirmation\x18\t \x01(\x08\x12\x31\n\x05usage\x18\n \x01(\x0b\x32\".agent_reach.v1.SendResponse.Usage\x1a\x82\x02\n\tCandidate\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x12\n\ncapability\x18\x02 \x01(\t\x12\x11\n\tnamespace\x18\x03 \x01(\t\x12\r\n\x05score\x18\x04 \x01(\x01\x12\x17\n\nsimilarity\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x41\n\x05parts\x18\x06 \x03(\x0b\x32\x32.agent_reach.v1.RouteDecision.Candidate.PartsEntry\x12\x17\n\x0frejected_reason\x18\x07 \x01(\t\x1a,\n\nPartsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\r\n\x0b_similarityB\x0c\n\n_threshold2\xdc\x01\n\x07Gateway\x12\x41\n\x04Send\x12\x1b.agent_reach.v1.SendRequest\x1a\x1c.agent_reach.v1.SendResponse\x12I\n\nSendStream\x12\x1b.agent_reach.v1.SendRequest\x1a\x1c.agent_reach.v1.SendResponse0\x01\x12\x43\n\x05Route\x12\x1b.agent_reach.v1.SendRequest\x1a\x1d.agent_reach.v1.RouteDecisionb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,17 +34,17 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ROUTEDECISION_CANDIDATE_PARTSENTRY']._loaded_options = None
   _globals['_ROUTEDECISION_CANDIDATE_PARTSENTRY']._serialized_options = b'8\001'
   _globals['_SENDREQUEST']._serialized_start=49
-  _globals['_SENDREQUEST']._serialized_end=348
-  _globals['_SENDRESPONSE']._serialized_start=351
-  _globals['_SENDRESPONSE']._serialized_end=733
-  _globals['_SENDRESPONSE_USAGE']._serialized_start=671
-  _globals['_SENDRESPONSE_USAGE']._serialized_end=723
-  _globals['_ROUTEDECISION']._serialized_start=736
-  _globals['_ROUTEDECISION']._serialized_end=1221
-  _globals['_ROUTEDECISION_CANDIDATE']._serialized_start=949
-  _globals['_ROUTEDECISION_CANDIDATE']._serialized_end=1207
-  _globals['_ROUTEDECISION_CANDIDATE_PARTSENTRY']._serialized_start=1148
-  _globals['_ROUTEDECISION_CANDIDATE_PARTSENTRY']._serialized_end=1192
-  _globals['_GATEWAY']._serialized_start=1224
-  _globals['_GATEWAY']._serialized_end=1444
+  _globals['_SENDREQUEST']._serialized_end=362
+  _globals['_SENDRESPONSE']._serialized_start=365
+  _globals['_SENDRESPONSE']._serialized_end=764
+  _globals['_SENDRESPONSE_USAGE']._serialized_start=702
+  _globals['_SENDRESPONSE_USAGE']._serialized_end=754
+  _globals['_ROUTEDECISION']._serialized_start=767
+  _globals['_ROUTEDECISION']._serialized_end=1365
+  _globals['_ROUTEDECISION_CANDIDATE']._serialized_start=1093
+  _globals['_ROUTEDECISION_CANDIDATE']._serialized_end=1351
+  _globals['_ROUTEDECISION_CANDIDATE_PARTSENTRY']._serialized_start=1292
+  _globals['_ROUTEDECISION_CANDIDATE_PARTSENTRY']._serialized_end=1336
+  _globals['_GATEWAY']._serialized_start=1368
+  _globals['_GATEWAY']._serialized_end=1588
 # @@protoc_insertion_point(module_scope)

@@ -36,11 +36,12 @@ class SendRequest(_message.Message):
     BROADCAST_FIELD_NUMBER: _builtins.int
     CONVERSATION_FIELD_NUMBER: _builtins.int
     PROBLEM_IN_RESPONSE_FIELD_NUMBER: _builtins.int
+    FILL_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     capability: _builtins.str
     query: _builtins.str
     payload: _builtins.str
-    """JSON; left out, {"query": ...}"""
+    """JSON; left out, it comes from the query"""
     namespace: _builtins.str
     priority: _builtins.int
     """0 to 10"""
@@ -53,6 +54,8 @@ class SendRequest(_message.Message):
     """Trailers hold only a few KiB. With this, a failed Send or SendStream has the status OK,
     and its last message has the whole problem.
     """
+    fill: _builtins.bool
+    """for Route"""
     @_builtins.property
     def tags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -70,10 +73,11 @@ class SendRequest(_message.Message):
         broadcast: _builtins.bool | None = ...,
         conversation: _builtins.str = ...,
         problem_in_response: _builtins.bool = ...,
+        fill: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_broadcast", b"_broadcast", "_priority", b"_priority", "_token_budget", b"_token_budget", "broadcast", b"broadcast", "priority", b"priority", "token_budget", b"token_budget"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_broadcast", b"_broadcast", "_priority", b"_priority", "_token_budget", b"_token_budget", "agent", b"agent", "broadcast", b"broadcast", "capability", b"capability", "context", b"context", "conversation", b"conversation", "namespace", b"namespace", "payload", b"payload", "priority", b"priority", "problem_in_response", b"problem_in_response", "query", b"query", "tags", b"tags", "token_budget", b"token_budget"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_broadcast", b"_broadcast", "_priority", b"_priority", "_token_budget", b"_token_budget", "agent", b"agent", "broadcast", b"broadcast", "capability", b"capability", "context", b"context", "conversation", b"conversation", "fill", b"fill", "namespace", b"namespace", "payload", b"payload", "priority", b"priority", "problem_in_response", b"problem_in_response", "query", b"query", "tags", b"tags", "token_budget", b"token_budget"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__broadcast: _TypeAlias = _typing.Literal["broadcast"]  # noqa: Y015
     _WhichOneofArgType__broadcast: _TypeAlias = _typing.Literal["_broadcast", b"_broadcast"]  # noqa: Y015
@@ -128,6 +132,7 @@ class SendResponse(_message.Message):
     INPUT_REQUIRED_FIELD_NUMBER: _builtins.int
     EVENT_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
+    PAYLOAD_FIELD_NUMBER: _builtins.int
     result: _builtins.str
     """JSON; an agent's text is a JSON string"""
     agent: _builtins.str
@@ -144,6 +149,8 @@ class SendResponse(_message.Message):
     """in a stream, the event's name if it has one"""
     problem: _builtins.str
     """JSON; see problem_in_response"""
+    payload: _builtins.str
+    """JSON: the arguments, if the mesh took them from the words"""
     @_builtins.property
     def usage(self) -> Global___SendResponse.Usage: ...
     def __init__(
@@ -163,10 +170,11 @@ class SendResponse(_message.Message):
         input_required: _builtins.bool = ...,
         event: _builtins.str = ...,
         problem: _builtins.str = ...,
+        payload: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "score", b"score", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "agent", b"agent", "capability", b"capability", "context_lifecycle_id", b"context_lifecycle_id", "conversation", b"conversation", "event", b"event", "input_required", b"input_required", "instance", b"instance", "message_id", b"message_id", "problem", b"problem", "replayed", b"replayed", "result", b"result", "score", b"score", "trace_id", b"trace_id", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "agent", b"agent", "capability", b"capability", "context_lifecycle_id", b"context_lifecycle_id", "conversation", b"conversation", "event", b"event", "input_required", b"input_required", "instance", b"instance", "message_id", b"message_id", "payload", b"payload", "problem", b"problem", "replayed", b"replayed", "result", b"result", "score", b"score", "trace_id", b"trace_id", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
     _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
@@ -242,9 +250,18 @@ class RouteDecision(_message.Message):
     REFUSAL_FIELD_NUMBER: _builtins.int
     CONFIDENT_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    PAYLOAD_FIELD_NUMBER: _builtins.int
+    MISSING_FIELD_NUMBER: _builtins.int
+    NEEDS_CONFIRMATION_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
     threshold: _builtins.float
     refusal: _builtins.str
     confident: _builtins.bool
+    payload: _builtins.str
+    """These three are set by `fill`.
+    JSON
+    """
+    needs_confirmation: _builtins.bool
     @_builtins.property
     def selected(self) -> Global___RouteDecision.Candidate: ...
     @_builtins.property
@@ -253,6 +270,10 @@ class RouteDecision(_message.Message):
 
     @_builtins.property
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def missing(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def usage(self) -> Global___SendResponse.Usage: ...
     def __init__(
         self,
         *,
@@ -262,10 +283,14 @@ class RouteDecision(_message.Message):
         refusal: _builtins.str = ...,
         confident: _builtins.bool = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
+        payload: _builtins.str = ...,
+        missing: _abc.Iterable[_builtins.str] | None = ...,
+        needs_confirmation: _builtins.bool = ...,
+        usage: Global___SendResponse.Usage | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_threshold", b"_threshold", "selected", b"selected", "threshold", b"threshold"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_threshold", b"_threshold", "selected", b"selected", "threshold", b"threshold", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_threshold", b"_threshold", "candidates", b"candidates", "confident", b"confident", "notes", b"notes", "refusal", b"refusal", "selected", b"selected", "threshold", b"threshold"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_threshold", b"_threshold", "candidates", b"candidates", "confident", b"confident", "missing", b"missing", "needs_confirmation", b"needs_confirmation", "notes", b"notes", "payload", b"payload", "refusal", b"refusal", "selected", b"selected", "threshold", b"threshold", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__threshold: _TypeAlias = _typing.Literal["threshold"]  # noqa: Y015
     _WhichOneofArgType__threshold: _TypeAlias = _typing.Literal["_threshold", b"_threshold"]  # noqa: Y015

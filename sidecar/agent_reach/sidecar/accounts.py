@@ -24,13 +24,24 @@ class Accounts:
         self._settling: set[asyncio.Task[None]] = set()
 
     def open(
-        self, call: Call, policy: Policy, asked_budget: int | None, expires: float, calls: int = 1
+        self,
+        call: Call,
+        policy: Policy,
+        asked_budget: int | None,
+        expires: float,
+        tokens: int,
+        calls: int = 1,
     ) -> Account:
         """Gives `call` an account here: the chain's, or one more for a branch with a budget of its own."""
         limits = policy.chain
         budget = limits.token_budget if asked_budget is None else min(asked_budget, limits.token_budget)
         account = self._ledger.open(
-            call.message_id, token_budget=budget, max_calls=limits.max_calls, expires=expires, calls=calls
+            call.message_id,
+            token_budget=budget,
+            max_calls=limits.max_calls,
+            expires=expires,
+            calls=calls,
+            tokens=tokens,
         )
         call.accounts = (
             AccountRef(self._sidecar_id, self._table.own_address, call.message_id),

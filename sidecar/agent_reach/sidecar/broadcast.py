@@ -9,10 +9,10 @@ from typing import Annotated, NamedTuple
 import msgspec
 
 from agent_reach.errors import NoRoute, Outcome, ReachError
+from agent_reach.sidecar.choice import Choice
 from agent_reach.sidecar.collect import collected
 from agent_reach.sidecar.delivery import Delivery
 from agent_reach.sidecar.link.messages import Reply
-from agent_reach.sidecar.resolve import Choice
 
 _ENOUGH = 0.5  # what an agent that fits is taken to say, and what one that does not fit must say
 _SURE = 0.95

@@ -123,7 +123,7 @@ class Core:
         self.accounts = Accounts(self._ledger, self._peers, table, identity.id)
         self.matcher = Matcher(table, control, self._publisher)
         self.lookup = Lookup(table, identity.home)
-        self.resolver = Resolver(table, self.lookup, self.matcher)
+        self.resolver = Resolver(table, self.lookup, self.matcher, self.accounts)
         pins = Pins(self._claims, table, identity.home)
         self.outbound = Outbound(self.resolver, pins, self.accounts, self._peers, self.recorder)
         self.tasks = Tasks(folder / "tasks.sqlite", self.outbound, self._claims)

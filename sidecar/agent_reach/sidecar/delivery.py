@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable
 import msgspec
 
 from agent_reach.errors import CircuitOpen, OutcomeUnknown, ReachError
+from agent_reach.model.call import Usage
 from agent_reach.model.record import Attempt
 from agent_reach.sidecar import balancer
 from agent_reach.sidecar.accounts import Accounts
@@ -30,8 +31,8 @@ class Delivery:
     """One call's attempts. Afterwards `instance` is the one that the reply came from."""
 
     __slots__ = (
-        "_accounts", "_last", "_peers", "call", "deadline", "failed_attempts", "instance",
-        "last_attempt", "may_be_running", "payloads", "sent_at", "target", "tokens",
+        "_accounts", "_last", "_peers", "call", "deadline", "failed_attempts", "filled", "instance",
+        "last_attempt", "may_be_running", "payloads", "routing_usage", "sent_at", "target", "tokens",
     )  # fmt: skip
 
     instance: Instance
@@ -43,6 +44,8 @@ class Delivery:
         self._peers, self.call, self.target, self.deadline = peers, call, target, deadline
         self.payloads: dict[Instance, Payload] | None = None  # where replicas may get different ones
         self.tokens = 0
+        self.filled = b""
+        self.routing_usage: Usage | None = None
         self.failed_attempts: list[Attempt] | None = None
         self.last_attempt: Attempt | None = None  # if there was more than one
         self.sent_at = 0.0

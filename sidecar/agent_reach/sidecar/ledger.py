@@ -18,6 +18,14 @@ class Account(msgspec.Struct, gc=False):
     calls: int = 1
     unsettled: int = 1
 
+    def check_tokens(self) -> None:
+        if self.tokens >= self.token_budget:
+            raise BudgetExceeded(
+                f"The chain has spent {self.tokens} tokens of its `token_budget` of {self.token_budget}. "
+                "Raise it to go on.",
+                limit="token_budget",
+            )
+
 
 class Ledger:
     """An account stays while one of its calls may be running, and at most until the chain's deadline."""
@@ -26,12 +34,19 @@ class Ledger:
         self.accounts: dict[str, Account] = {}
 
     def open(
-        self, account_id: str, *, token_budget: int, max_calls: int, expires: float, calls: int = 1
+        self,
+        account_id: str,
+        *,
+        token_budget: int,
+        max_calls: int,
+        expires: float,
+        calls: int = 1,
+        tokens: int = 0,
     ) -> Account:
-        """Opens an account, with `calls` already charged."""
-        if token_budget <= 0:
-            raise _out_of_tokens(0, token_budget)
-        account = self.accounts[account_id] = Account(token_budget, max_calls, expires, calls=calls)
+        """Opens an account, with `calls` and `tokens` already charged."""
+        account = Account(token_budget, max_calls, expires, tokens, calls)
+        account.check_tokens()
+        self.accounts[account_id] = account
         return account
 
     def get(self, account_id: str) -> Account:
@@ -43,8 +58,7 @@ class Ledger:
 
     def charge(self, account_id: str) -> None:
         account = self.get(account_id)
-        if account.tokens >= account.token_budget:
-            raise _out_of_tokens(account.tokens, account.token_budget)
+        account.check_tokens()
         if account.calls >= account.max_calls:
             raise BudgetExceeded(
                 f"The chain has made all {account.max_calls} calls that `chain.max_calls` allows. "
@@ -64,10 +78,3 @@ class Ledger:
     def expire(self, now: float) -> None:
         for account_id in [key for key, account in self.accounts.items() if account.expires < now]:
             del self.accounts[account_id]
-
-
-def _out_of_tokens(spent: int, budget: int) -> BudgetExceeded:
-    return BudgetExceeded(
-        f"The chain has spent {spent} tokens of its `token_budget` of {budget}. Raise it to go on.",
-        limit="token_budget",
-    )

@@ -41,16 +41,20 @@ class Matcher:
         cache = self._cache
         if key in cache and (time.monotonic() < cache[key][0] or not self._control.session):
             cache.move_to_end(key)
-            return MatchResponse.FromString(cache[key][1])
+            answer = MatchResponse.FromString(cache[key][1])
+            answer.input_tokens = answer.output_tokens = 0  # the call that asked has paid
+            return answer
 
         query = question.query
         if len(query) > 2 * _KEPT_AT_EACH_END:
             question.query = f"{query[:_KEPT_AT_EACH_END]} {query[-_KEPT_AT_EACH_END:]}"
+            question.fill = False  # arguments from a part of the words would drop the rest
         try:
             answer = await self.ask(lambda routing: routing.Match(question, timeout=timeout))
         except DeadlineExceeded as error:
             raise DeadlineExceeded(error.detail, outcome="not_started", limit="timeout") from None
-        if answer.complete:
+        # Arguments are not kept, since "today" and "in an hour" go out of date.
+        if answer.complete and not answer.verdict.HasField("arguments"):
             cache[key] = time.monotonic() + _FRESH_SECONDS, answer.SerializeToString()
             if len(cache) > _MOST_CACHED:
                 cache.popitem(last=False)

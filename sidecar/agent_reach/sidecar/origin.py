@@ -27,8 +27,9 @@ class Origin:
     """
 
     __slots__ = (
-        "conversation", "detach", "idempotency_key", "name", "namespace", "native", "parent",
-        "parent_span", "proxied", "succeeded", "trace_flags", "trace_id", "untouched", "wants_stream",
+        "conversation", "detach", "has_attachments", "idempotency_key", "name", "namespace", "native",
+        "parent", "parent_span", "proxied", "succeeded", "trace_flags", "trace_id", "untouched",
+        "wants_stream",
     )  # fmt: skip
 
     # Says by its id whether a new trace is sampled. It is set once, by a sidecar that exports spans.
@@ -38,9 +39,10 @@ class Origin:
         self.untouched = False  # the agent's reply is to be passed on as it is
         self.proxied: Proxied | None = None
         self.conversation = ""
+        self.has_attachments = False  # the body is a message's words and files, not arguments
         self.native = b""  # with this and no body, a call asks after earlier work and has no payload to check
-        # For a task: awaited with the call, its target and its seconds left, just before it is sent.
-        self.detach: Callable[[Call, Target, float], Awaitable[None]] | None = None
+        # For a task: awaited with the call, its target, its seconds left and any filled arguments.
+        self.detach: Callable[[Call, Target, float, bytes], Awaitable[None]] | None = None
         self.wants_stream = b"accept" in headers and EVENT_STREAM in headers[b"accept"]
         self.idempotency_key = (
             _idempotency_key(headers[b"idempotency-key"]) if b"idempotency-key" in headers else ""

@@ -9,12 +9,14 @@ from collections.abc import Awaitable, Callable, Sequence
 
 import msgspec
 
-from agent_reach.errors import ReachError
+from agent_reach.errors import ConfirmationRequired, InvalidPayload, ReachError
 from agent_reach.model.call import ReachRequest
 from agent_reach.model.record import Routed
 from agent_reach.sidecar.accounts import Accounts
+from agent_reach.sidecar.arguments import Prepared, prepare
 from agent_reach.sidecar.broadcast import broadcast
 from agent_reach.sidecar.chain import new_call
+from agent_reach.sidecar.choice import Choice
 from agent_reach.sidecar.conversation import continued
 from agent_reach.sidecar.deadline import Deadline
 from agent_reach.sidecar.delivery import Delivery
@@ -25,7 +27,7 @@ from agent_reach.sidecar.link.messages import Call, Reply
 from agent_reach.sidecar.link.peers import Peers
 from agent_reach.sidecar.origin import Origin
 from agent_reach.sidecar.outgoing import Outgoing
-from agent_reach.sidecar.resolve import Choice, Resolver
+from agent_reach.sidecar.resolve import Resolver
 from agent_reach.sidecar.target import Payload, Target
 from agent_reach.sidecar.telemetry.recorder import Recorder, reply_for
 
@@ -96,7 +98,9 @@ class Outbound:
         named = (
             [outgoing.target] if outgoing.target else self._resolver.named(origin.namespace, outgoing.request)
         )
-        if len(named) == 1 and not origin.idempotency_key:
+        if len(named) == 1 and not (
+            origin.idempotency_key or outgoing.request.query or origin.has_attachments
+        ):
             return self._deliver(outgoing, named[0])
         return self._choose_and_deliver(outgoing, named)
 
@@ -105,32 +109,63 @@ class Outbound:
     ) -> tuple[Delivery, Reply]:
         """Only words and keys can make a call wait on the control plane."""
         origin, request = outgoing.origin, outgoing.request
-        if len(named) == 1:
+        if len(named) == 1 and not request.query:
             chosen: Choice | list[Choice] = Choice(named[0])
         else:
-            decision, sketch = await self._resolver.decide(origin, request, named)
-            if sketch is not None:
-                outgoing.routed = Routed(time.monotonic() - outgoing.began, decision)
-            chosen = self._resolver.choose(origin, request, named, decision, sketch)
+            resolution = await self._resolver.decide(origin, request, named)
+            if resolution.answer is not None:
+                outgoing.routed = Routed(time.monotonic() - outgoing.began, resolution.decision)
+                outgoing.routing_usage = resolution.decision.usage
+            chosen = self._resolver.choose(origin, request, named, resolution)
         if isinstance(chosen, list):
-            return await self._broadcast(outgoing, chosen)
+            return await self._broadcast(outgoing, await self._branches(outgoing, chosen))
         if origin.idempotency_key:
-            chosen = chosen._replace(
-                target=await self._pins.first_target(
-                    origin, request, chosen.target, outgoing.body, outgoing.content_type
-                )
-            )
+            chosen = await self._pinned(outgoing, chosen)
+        outgoing.target = chosen.target
+        outgoing.body, outgoing.filled = await prepare(origin, request, chosen, outgoing.body)
         return await self._deliver_and_learn(outgoing, chosen)
 
-    async def _broadcast(self, outgoing: Outgoing, choices: list[Choice]) -> tuple[Delivery, Reply]:
+    async def _pinned(self, outgoing: Outgoing, choice: Choice) -> Choice:
+        """The choice that the first call with this key made."""
+
+        async def check() -> None:
+            prepared = await prepare(outgoing.origin, outgoing.request, choice, outgoing.body)
+            await choice.target.accepting(prepared.body, outgoing.content_type)
+
+        first = await self._pins.first_target(outgoing.origin, outgoing.request, choice.target, check)
+        if first.capability == choice.target.capability:
+            return choice._replace(target=first)
+        return choice._replace(target=first, labelled=False, verdict=None)
+
+    async def _branches(self, outgoing: Outgoing, choices: list[Choice]) -> list[tuple[Choice, Prepared]]:
+        """Those that may be asked. None answers in place of a best fit that is held or lacks arguments."""
+        branches = []
+        for choice in choices:
+            try:
+                prepared = await prepare(outgoing.origin, outgoing.request, choice, outgoing.body)
+                branches.append((choice, prepared))
+            except (InvalidPayload, ConfirmationRequired):
+                if choice is choices[0] and choice.fits:
+                    raise
+        if not branches:
+            assert choices[0].decision
+            raise self._resolver.refusal(choices[0].decision)
+        return branches
+
+    async def _broadcast(
+        self, outgoing: Outgoing, branches: list[tuple[Choice, Prepared]]
+    ) -> tuple[Delivery, Reply]:
         """The branches share one chain and one account, as they would under an agent."""
+        choices = [choice for choice, _ in branches]
         origin, request, first = outgoing.origin, outgoing.request, choices[0].target
         trunk = new_call(origin, request, first, None, b"", b"")
         inherited, own = trunk.accounts, not trunk.accounts or request.token_budget is not None
         account, running = None, len(choices)
         if own:
             expires = time.monotonic() + first.policy.timeout.chain_total
-            account = self._accounts.open(trunk, first.policy, request.token_budget, expires, calls=0)
+            account = self._accounts.open(
+                trunk, first.policy, request.token_budget, expires, outgoing.routing_tokens, calls=0
+            )
 
         async def deliver(one: Outgoing, choice: Choice) -> tuple[Delivery, Reply]:
             nonlocal running
@@ -145,6 +180,7 @@ class Outbound:
             one = msgspec.structs.replace(
                 outgoing, branched=False, routed=outgoing.routed if choice is choices[0] else None
             )
+            one.body, one.filled = next(prepared for other, prepared in branches if other is choice)
             return self._recorded(one, functools.partial(deliver, choice=choice))
 
         outgoing.branched = True
@@ -188,11 +224,14 @@ class Outbound:
         # Retries sit inside the charge: they are one call to the chain.
         delivery = outgoing.delivery = Delivery(self._peers, self._accounts, call, target, deadline)
         delivery.payloads, reply = payloads, None
+        delivery.filled, delivery.routing_usage = outgoing.filled, outgoing.routing_usage
         try:
             if not call.accounts or (request.token_budget is not None and not trunk):
-                outgoing.account = self._accounts.open(call, target.policy, request.token_budget, deadline.at)
+                outgoing.account = self._accounts.open(
+                    call, target.policy, request.token_budget, deadline.at, outgoing.routing_tokens
+                )
             if origin.detach:
-                await origin.detach(call, target, deadline.at - time.monotonic())
+                await origin.detach(call, target, deadline.at - time.monotonic(), outgoing.filled)
             reply = await delivery.first_attempt(instances)
             if not reply.ok:
                 current = functools.partial(self._instances_now, outgoing, delivery)

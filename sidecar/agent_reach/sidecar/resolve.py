@@ -6,32 +6,44 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from agent_reach.errors import AmbiguousRoute, InvalidRequest, NoRoute, ReachError
+from msgspec import Raw
+from msgspec.structs import replace
+
+from agent_reach.errors import (
+    AmbiguousRoute,
+    ConfirmationRequired,
+    InvalidPayload,
+    InvalidRequest,
+    NoRoute,
+    ReachError,
+    Unavailable,
+)
 from agent_reach.model.call import Candidate, Decision, ReachRequest
-from agent_reach.model.codec import to_builtins
+from agent_reach.model.codec import to_builtins, to_json
 from agent_reach.model.ranking import UNKNOWN_QUALITY, Option, decide
 from agent_reach.rpc.matches import decide_from
+from agent_reach.sidecar.accounts import Accounts
+from agent_reach.sidecar.arguments import has_only_words, prepare
+from agent_reach.sidecar.choice import Choice
 from agent_reach.sidecar.history import success_rate
 from agent_reach.sidecar.lookup import Lookup
 from agent_reach.sidecar.matcher import Matcher
 from agent_reach.sidecar.origin import Origin
 from agent_reach.sidecar.routes import RouteTable
 from agent_reach.sidecar.target import Target
-from agent_reach.v1.routing_pb2 import CapabilityMatch, MatchRequest
+from agent_reach.v1.routing_pb2 import CapabilityMatch, MatchRequest, MatchResponse
 
 _MODEL_WAIT_SECONDS = 300
 
 
-class Choice(NamedTuple):
-    target: Target
-    score: float | None = None  # set if words chose it
-    sketch: int | None = None  # of those words
-    fits: bool = True
+class Resolution(NamedTuple):
+    decision: Decision
+    answer: MatchResponse | None = None  # set if the control plane read the words
 
 
 class Resolver:
-    def __init__(self, table: RouteTable, lookup: Lookup, matcher: Matcher) -> None:
-        self._table, self._lookup, self._matcher = table, lookup, matcher
+    def __init__(self, table: RouteTable, lookup: Lookup, matcher: Matcher, accounts: Accounts) -> None:
+        self._table, self._lookup, self._matcher, self._accounts = table, lookup, matcher, accounts
 
     def named(self, caller: str, request: ReachRequest) -> Sequence[Target]:
         """The targets that the request's names allow; none if it gives only a query."""
@@ -59,26 +71,20 @@ class Resolver:
         )[0]
 
     def choose(
-        self,
-        origin: Origin,
-        request: ReachRequest,
-        named: Sequence[Target],
-        decision: Decision,
-        sketch: int | None,
+        self, origin: Origin, request: ReachRequest, named: Sequence[Target], resolution: Resolution
     ) -> Choice | list[Choice]:
         """The one target that `decide` found, or those to broadcast to."""
+        decision = resolution.decision
 
         def choice(candidate: Candidate) -> Choice:
-            names = candidate.namespace, candidate.agent, candidate.capability
-            target = next((t for t in named if (t.namespace, t.agent, t.capability) == names), None)
-            fits = (candidate.similarity or 0) >= (decision.threshold or 0)
-            score = None if sketch is None else candidate.score
-            return Choice(target or self._lookup.find(origin.namespace, *names)[0], score, sketch, fits)
+            return self._choice(origin, named, resolution, candidate)
 
-        if decision.candidates and (request.broadcast or not decision.confident):
+        if decision.candidates and len(named) != 1 and (request.broadcast or not decision.confident):
             settings = choice(decision.candidates[0]).target.policy.routing
             by_policy = (
-                request.broadcast is None and not origin.detach and settings.fallback == "discovery_broadcast"
+                request.broadcast is None
+                and settings.fallback == "discovery_broadcast"
+                and not (origin.detach or _is_handed_the_words(request, named))
             )
             if request.broadcast or by_policy:
                 closest = [choice(candidate) for candidate in decision.candidates[: settings.top_k]]
@@ -87,50 +93,127 @@ class Resolver:
                 if safe and (not closest[0].fits or (safe[0] is closest[0] if by_policy else safe[0].fits)):
                     return safe
         if decision.selected is None:
-            raise self._refusal(decision)
+            raise self.refusal(decision)
         return choice(decision.selected)
 
-    async def decide(
-        self, origin: Origin, request: ReachRequest, named: Sequence[Target]
-    ) -> tuple[Decision, int | None]:
-        """The decision, and the query's sketch if its words were used."""
-        ancestors = origin.ancestors
-        if not _needs_words(request, named):
-            if request.agent and len(named) > 1:
-                names = [target.capability for target in named[:20]]
-                raise AmbiguousRoute(
-                    f"`{request.agent}` has several capabilities: {', '.join(names)}. "
-                    "Give `capability` or a `query`.",
-                    candidates=[{"agent": named[0].agent, "capability": name} for name in names],
-                )
-            outside = [target for target in named if target.qualified_name not in ancestors] or named
-            tagged = [t for t in outside if any(set(c.tags) & set(request.tags or ()) for c in t.declared)]
-            return decide([_option(target, 1.0, {}) for target in tagged or outside], 0), None
+    async def explain(self, origin: Origin, request: ReachRequest) -> Decision:
+        """The decision alone. With `fill`, also what a call would make of the words."""
+        named = self.named(origin.namespace, request)
+        resolution = await self.decide(origin, request, named, fill=request.fill)
+        decision = resolution.decision
+        if request.fill and request.query and decision.selected:
+            choice = self._choice(origin, named, resolution, decision.selected)
+            body = to_json({"query": request.query} if has_only_words(request) else request.payload)
+            try:
+                decision.payload = Raw((await prepare(origin, request, choice, body)).filled or body)
+            except ConfirmationRequired as held:
+                decision.payload, decision.needs_confirmation = held.proposal["payload"], True
+            except InvalidPayload as unfilled:
+                decision.missing = unfilled.extra["missing"]
+                decision.notes.append(unfilled.detail)
+        return decision
 
+    async def decide(
+        self, origin: Origin, request: ReachRequest, named: Sequence[Target], *, fill: bool = True
+    ) -> Resolution:
+        fill = fill and has_only_words(request) and not origin.native
+        model_fills = fill and any(t.policy.routing.llm and t.parameters.needs_arguments for t in named)
+        words_choose = _needs_words(request, named)
+        if not (words_choose or (model_fills and (request.query or "").strip())):
+            return Resolution(_decide_by_name(origin, request, named))
+        try:
+            return await self._decide_by_words(origin, request, named, fill)
+        except Unavailable as error:
+            if words_choose and not (request.agent and named[0].speaks_a2a):
+                raise
+            decision = _decide_by_name(origin, request, named)
+            decision.notes.append(f"Decided by name alone. {error.detail}")
+            return Resolution(decision)
+
+    async def _decide_by_words(
+        self, origin: Origin, request: ReachRequest, named: Sequence[Target], fill: bool
+    ) -> Resolution:
+        only = named[0].capability if len(named) == 1 else ""
         question = MatchRequest(
             query=request.query or "",
             caller_namespace=origin.namespace,
             namespace=named[0].namespace if named else request.namespace or "",
-            agent=named[0].agent if request.agent else "",
-            capability=request.capability or request.target_capability or "",
+            agent=named[0].agent if request.agent or only else "",
+            capability=request.capability or request.target_capability or only,
             tags=request.tags,
-            excluded_agents=() if request.agent else ancestors,
+            excluded_agents=() if request.agent or only else origin.ancestors,
+            fill=fill,
         )
-        wait = request.timeout or _MODEL_WAIT_SECONDS
-        answer = await self._matcher.match(
-            question, min(wait, origin.parent.deadline - time.monotonic()) if origin.parent else wait
-        )
+        answer = await self._match(origin, request, question)
+        takes_all, verdict = _is_handed_the_words(request, named), answer.verdict
+        filled_for = self._target_of(answer.matches[verdict.chosen]) if verdict.arguments else None
 
         def option_for(match: CapabilityMatch) -> Option | None:
-            replicas = self._table.by_name.get(match.agent, {}).get(match.namespace)
-            if not (replicas and replicas.offers(match.capability)):
-                return None
-            target = self._table.target(replicas, match.capability)
-            return _option(target, match.similarity, match.parts, target.record.with_similar(answer.sketch))
+            target = self._target_of(match)
+            if target is None or (
+                filled_for
+                and filled_for.capability == target.capability
+                and filled_for.parameters.schema != target.parameters.schema
+            ):
+                return None  # it is gone, or it could stand in for one whose arguments it does not share
+            option = _option(target, match.similarity, match.parts, target.record.with_similar(answer.sketch))
+            if takes_all:
+                return option._replace(unsafe=False, settings=replace(option.settings, min_score=0))
+            return option
 
-        return decide_from(question, answer, option_for), answer.sketch
+        # A name stands, even if the model finds that nothing fits.
+        with_verdict = verdict.HasField("chosen") or not (takes_all or question.capability)
+        decision = decide_from(question, answer, option_for, with_verdict=with_verdict)
+        if not decision.candidates and (takes_all or only):
+            raise Unavailable("The control plane has not indexed this agent yet. Try again shortly.")
+        return Resolution(decision, answer)
 
-    def _refusal(self, decision: Decision) -> ReachError:
+    async def _match(self, origin: Origin, request: ReachRequest, question: MatchRequest) -> MatchResponse:
+        """What `routing.llm` spends is charged to the chain, whatever becomes of the call."""
+        wait, parent, policy = request.timeout or _MODEL_WAIT_SECONDS, origin.parent, self._table.policy
+        if not parent:
+            return await self._matcher.match(question, wait)
+        if policy.routing.llm or any(override.routing.get("llm") for override in policy.overrides):
+            for account in await self._accounts.balances(parent.call.accounts, policy.timeout.connect):
+                account.check_tokens()
+        answer = await self._matcher.match(question, min(wait, parent.deadline - time.monotonic()))
+        if tokens := answer.input_tokens + answer.output_tokens:
+            self._accounts.settle(parent.call.accounts, tokens, ended=False)
+        return answer
+
+    def _target_of(self, match: CapabilityMatch) -> Target | None:
+        replicas = self._table.by_name.get(match.agent, {}).get(match.namespace)
+        if not (replicas and replicas.offers(match.capability)):
+            return None
+        return self._table.target(replicas, match.capability)
+
+    def _choice(
+        self, origin: Origin, named: Sequence[Target], resolution: Resolution, candidate: Candidate
+    ) -> Choice:
+        decision, answer = resolution
+        names = candidate.namespace, candidate.agent, candidate.capability
+        target = next((t for t in named if (t.namespace, t.agent, t.capability) == names), None)
+        target = target or self._lookup.find(origin.namespace, *names)[0]
+        if answer is None:
+            return Choice(target, decision)
+        verdict = answer.verdict if answer.HasField("verdict") else None
+        if verdict and verdict.HasField("chosen") and answer.matches[verdict.chosen].capability != names[2]:
+            verdict = None
+        if len(named) == 1:
+            return Choice(target, decision, verdict=verdict)
+        return Choice(
+            target,
+            decision,
+            candidate.score,
+            answer.sketch,
+            fits=(candidate.similarity or 0) >= (decision.threshold or 0),
+            labelled=any(
+                m.labelled and (m.namespace, m.agent, m.capability) == names for m in answer.matches
+            ),
+            verdict=verdict,
+        )
+
+    def refusal(self, decision: Decision) -> ReachError:
         if decision.refusal == "ambiguous_route":
             best = decision.candidates[0]
             rival = next(c for c in decision.candidates[1:] if "too close" in (c.rejected_reason or ""))
@@ -151,7 +234,31 @@ class Resolver:
             f"The closest is `{best.agent}/{best.capability}` ({best.rejected_reason}). "
             "Reword it, call by name, or give the right capability an example like it.",
             candidates=to_builtins(closest),
+            notes=decision.notes,
         )
+
+
+def _decide_by_name(origin: Origin, request: ReachRequest, named: Sequence[Target]) -> Decision:
+    if request.agent and len(named) > 1:
+        if not named[0].speaks_a2a:
+            names = [target.capability for target in named[:20]]
+            raise AmbiguousRoute(
+                f"`{request.agent}` has several capabilities: {', '.join(names)}. "
+                "Give `capability` or a `query`.",
+                candidates=[{"agent": named[0].agent, "capability": name} for name in names],
+            )
+        # An A2A message names no skill, so any may run. The call gets the care that the riskiest needs.
+        named = [min(named, key=lambda target: (target.repeatable, target.read_only))]
+    outside = [target for target in named if target.qualified_name not in origin.ancestors] or named
+    tagged = [t for t in outside if any(set(c.tags) & set(request.tags or ()) for c in t.declared)]
+    return decide([_option(target, 1.0, {}) for target in tagged or outside], 0)
+
+
+def _is_handed_the_words(request: ReachRequest, named: Sequence[Target]) -> bool:
+    """Whether a named agent will judge the words itself, so that they are not the mesh's to refuse."""
+    if not request.agent or len(named) == 1:
+        return False
+    return named[0].speaks_a2a or (has_only_words(request) and all(target.takes_words for target in named))
 
 
 def _needs_words(request: ReachRequest, named: Sequence[Target]) -> bool:

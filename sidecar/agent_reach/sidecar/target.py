@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import msgspec
 
 from agent_reach.errors import InvalidPayload
 from agent_reach.model.agent import AgentCapability, PayloadMapping
+from agent_reach.model.parameters import Parameters
 from agent_reach.model.policy import Policy
 from agent_reach.sidecar.heavy import parse_with, walk_with
 from agent_reach.sidecar.instance import Instance
@@ -47,6 +50,7 @@ class Target:
         # Replicas differ during an upgrade, so each setting takes the more careful value.
         self.declared: list[AgentCapability] = [i.capabilities[capability] for i in instances if capability]
         self.repeatable = bool(self.declared) and all(c.effects != "unsafe" for c in self.declared)
+        self.read_only = bool(self.declared) and all(c.effects == "read_only" for c in self.declared)
         self.priority = max((c.priority for c in self.declared), default=0)
         declared_timeout = max((c.timeout or 0 for c in self.declared), default=0)
         self.process_timeout = float(declared_timeout or self.policy.timeout.process)
@@ -65,6 +69,20 @@ class Target:
         self._contracts = list(contracts.values())
         if self.payload_redactions:
             self._redact_under_both_names()
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        """Where replicas differ, those of the one that can do least with words."""
+        each = (Parameters.of(i.agent, c) for i, c in zip(self.instances, self.declared, strict=False))
+        return min(each, key=lambda one: (one.takes_words, not one.needs_arguments), default=Parameters(None))
+
+    @property
+    def takes_words(self) -> bool:
+        return self.parameters.takes_words
+
+    @property
+    def speaks_a2a(self) -> bool:
+        return all(instance.agent.endpoint.lower().startswith("a2a+") for instance in self.instances)
 
     async def accepting(
         self, body: bytes, content_type: bytes

@@ -49,6 +49,7 @@ class _Sent(msgspec.Struct):
     agent: str
     deadline: float  # Unix seconds
     parent_span: str = ""
+    filled: bytes = b""
 
 
 class Tasks:
@@ -78,9 +79,11 @@ class Tasks:
             origin.idempotency_key = own_key
             self._claims.made_up.add(own_key)
 
-        async def keep(call: Call, target: Target, seconds_left: float) -> None:
+        async def keep(call: Call, target: Target, seconds_left: float, filled: bytes) -> None:
             deadline = time.time() + seconds_left
-            sent = _Sent(origin.namespace, call, target.namespace, target.agent, deadline, origin.parent_span)
+            sent = _Sent(
+                origin.namespace, call, target.namespace, target.agent, deadline, origin.parent_span, filled
+            )
             if not await self._shelf.put(_RUNNING + task_id, sent):
                 raise Unavailable("The task cannot be written to disk. See the sidecar's log.")
             if not accepted.done():
@@ -170,11 +173,13 @@ class Tasks:
         while sent.call.idempotency_key:
             seconds_left = sent.deadline - time.time()
             try:
-                return await _finish(
+                reply = await _finish(
                     self._outbound.resume(
                         sent.call, sent.namespace, sent.agent, seconds_left, sent.parent_span
                     )
                 )
+                reply.payload = msgspec.Raw(sent.filled) if sent.filled else None
+                return reply
             except ReachError as error:
                 if error.outcome != "not_started" and not isinstance(error, InProgress):
                     raise

@@ -39,7 +39,7 @@ class Asking(NamedTuple):
         query = None
         if params:
             capability = _named_in(params.message.metadata) or _named_in(params.metadata) or capability
-            query = None if capability or len(self.offered) == 1 else parts.text_of(params.message.parts)
+            query = parts.text_of(params.message.parts) or None
         return ReachRequest(
             agent=instance or self.offered[0].agent,
             namespace=self.offered[0].namespace,

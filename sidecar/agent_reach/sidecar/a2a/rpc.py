@@ -33,6 +33,7 @@ _CODES = {
     WRONG_VERSION: ("VERSION_NOT_SUPPORTED", 501),
 }
 _BY_MESH_CODE = {
+    "confirmation_required": INVALID_PARAMS,
     "invalid_request": INVALID_PARAMS,
     "invalid_payload": INVALID_PARAMS,
     "too_large": INVALID_PARAMS,

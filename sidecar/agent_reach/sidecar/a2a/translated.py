@@ -39,7 +39,10 @@ async def send(asking: Asking, method: str, params: SendParams) -> Response:
         asking.task(message.task_id)
         raise rpc.Refusal(rpc.UNSUPPORTED, "This agent's tasks take no more messages. Leave out `taskId`.")
     request, context_id = asking.request(params), message.context_id or new_id()
-    payload = numbers.with_integers(parts.take_payload(message.parts)[0])
+    payload, _, slot = parts.take_payload(message.parts)
+    payload = numbers.with_integers(payload)
+    if any(part.text is None for part in message.parts):
+        request, origin.has_attachments = msgspec.structs.replace(request, payload=Raw(payload)), slot is None
     if method == wire.SEND and params.configuration and params.configuration.return_immediately:
         started = await core.tasks.start(origin, lambda: core.outbound.call(origin, request, JSON, payload))
         return asking.answer(Update(_task(asking, started, context_id)))

@@ -61,7 +61,7 @@ async def call(core: Core, http: Request) -> Response:
             offered = _offered(core, origin, _address(http.target))
             seals = Seals(core.folder, origin.namespace, offered[0].qualified_name)
             asking = Asking(core, origin, http.headers, offered, seals, responder)
-            speaks_a2a = all(i.agent.endpoint.lower().startswith("a2a+") for i in offered[0].instances)
+            speaks_a2a = offered[0].speaks_a2a
             send = relayed.send if speaks_a2a else translated.send
             about_task = relayed.about_task if speaks_a2a else translated.about_task
             if method in (wire.SEND, wire.STREAM):

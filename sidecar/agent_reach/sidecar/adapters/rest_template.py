@@ -14,10 +14,10 @@ import msgspec
 from agent_reach.errors import InvalidPayload, InvalidRequest, TooLarge
 from agent_reach.http.message import FORM, JSON, header_lines, is_json, media_type
 from agent_reach.model.agent import HttpTemplate
+from agent_reach.model.parameters import TEMPLATE_FIELD
 from agent_reach.sidecar.proxied import crosses
 
 _MOST_BYTES = 64 * 1024
-_FIELD = re.compile(r"\{([^{}?][^{}]*)\}")
 _QUERY_MARK = re.compile(r"\?(?![^{}]*\})")  # not the one in `{field?}`
 _KEPT_IN_URL = string.punctuation.translate(str.maketrans("", "", '"<>\\^`{|}'))
 _read_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -36,7 +36,7 @@ class _Text:
     """Literal text with `{field}` and `{field?}` in it."""
 
     def __init__(self, source: str) -> None:
-        parts = _FIELD.split(source)
+        parts = TEMPLATE_FIELD.split(source)
         self.literals, marked = parts[::2], parts[1::2]
         if re.search("[{}]", "".join(self.literals)):
             raise ValueError("has a brace that is not part of a `{field}`")
@@ -68,7 +68,7 @@ class Template:
         path, query = [*_QUERY_MARK.split(declared.path, maxsplit=1), ""][:2]
         base, _, self._base_query = endpoint.decode().partition("?")
         self._base = base.rstrip("/") if path else base
-        if path[:1] not in ("", "/") or "#" in _FIELD.sub("", declared.path):
+        if path[:1] not in ("", "/") or "#" in TEMPLATE_FIELD.sub("", declared.path):
             raise ValueError("needs a `path` that starts with / or ?, and has no #")
         self._steps = [_Text(step) for step in path.split("/")[1:]]
         if any(
@@ -149,7 +149,10 @@ class Template:
 
 def _check_headers(headers: dict[str, str], secret_headers: Collection[str]) -> None:
     for name, value in headers.items():
-        folded, literal = name.lower().replace("_", "-"), _FIELD.sub("x", value)  # WSGI reads both alike
+        folded, literal = (
+            name.lower().replace("_", "-"),
+            TEMPLATE_FIELD.sub("x", value),
+        )  # WSGI reads both alike
         if folded in {secret.replace("_", "-") for secret in secret_headers}:
             raise ValueError(f"sets `{name}`, which its credential sets. Take it out")
         if name.lower() != "content-type" and not crosses(folded.encode()):

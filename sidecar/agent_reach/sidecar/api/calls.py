@@ -55,9 +55,7 @@ async def call(core: Core, http: Request) -> Response:
 
 async def route(core: Core, http: Request) -> Response:
     origin = Origin(http.headers, core.identity, core.inbound.visits)
-    request = read_request(http.body)
-    decision, _ = await core.resolver.decide(origin, request, core.resolver.named(origin.namespace, request))
-    return Response(200, to_json(decision))
+    return Response(200, to_json(await core.resolver.explain(origin, read_request(http.body))))
 
 
 async def context(core: Core, http: Request) -> Response:

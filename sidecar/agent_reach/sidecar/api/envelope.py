@@ -21,6 +21,7 @@ from agent_reach.sidecar.link.messages import Reply
 from agent_reach.sidecar.proxied import crosses
 
 _NO_USAGE = Usage()
+_MAX_PAYLOAD_HEADER = 4096
 _encode = msgspec.json.Encoder().encode
 _scan = msgspec.json.Decoder(msgspec.Raw).decode
 
@@ -33,7 +34,9 @@ def enveloped(delivery: Delivery, reply: Reply) -> Response:
 def as_reply(delivery: Delivery, reply: Reply) -> ReachReply:
     """The result and who gave it, or the agent's error raised. JSON stays unparsed, as `msgspec.Raw`."""
     call, agent = delivery.call, delivery.instance.agent
-    spent = reply.input_tokens or reply.output_tokens
+    usage = delivery.routing_usage or _NO_USAGE
+    if reply.input_tokens or reply.output_tokens:
+        usage = Usage(usage.input_tokens + reply.input_tokens, usage.output_tokens + reply.output_tokens)
     message_id, instance = reply.replayed or (call.message_id, agent.agent_id)
     return ReachReply(
         result=_result(delivery, reply),
@@ -44,10 +47,11 @@ def as_reply(delivery: Delivery, reply: Reply) -> ReachReply:
         message_id=message_id,
         trace_id=call.trace_id,
         context_lifecycle_id=call.lifecycle_id,
-        usage=Usage(reply.input_tokens, reply.output_tokens) if spent else _NO_USAGE,
+        usage=usage,
         replayed=bool(reply.replayed),
         conversation=conversation_of(delivery, reply) if reply.conversation else None,
         input_required=reply.input_required,
+        payload=msgspec.Raw(delivery.filled) if delivery.filled else None,
     )
 
 
@@ -60,6 +64,8 @@ def conversation_of(delivery: Delivery, reply: Reply) -> str:
 def as_events(delivery: Delivery, reply: Reply) -> Response:
     """For /v1/send when it is asked for a stream. A plain reply is a stream of one event."""
     head = EVENT_STREAM_HEADERS + _about(delivery, reply)
+    if delivery.filled and len(shown := quote(delivery.filled, safe="")) <= _MAX_PAYLOAD_HEADER:
+        head += b"reach-payload: %b\r\n" % shown.encode()
     if reply.stream:
         return Response(200, head=head, stream=_EndsWithError(reply.stream, delivery.call.trace_id))
     return Response(200, Event(_encode(_result(delivery, reply))).encode(), head)

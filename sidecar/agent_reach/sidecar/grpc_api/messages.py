@@ -40,6 +40,7 @@ def response_from(reply: ReachReply) -> SendResponse:
     usage = msgspec.structs.asdict(reply.usage)
     converted: dict[str, Any] = {
         "result": to_json(reply.result),
+        "payload": _json_or_none(reply.payload),
         "usage": usage if any(usage.values()) else None,
     }
     return SendResponse(**msgspec.structs.asdict(reply) | converted)
@@ -52,7 +53,11 @@ def result_of(event: Event) -> str:
 
 
 def decision_from(decision: Decision) -> RouteDecision:
-    return RouteDecision(**to_builtins(decision))
+    return RouteDecision(**to_builtins(decision) | {"payload": _json_or_none(decision.payload)})
+
+
+def _json_or_none(value: object) -> bytes | None:
+    return None if value is None else to_json(value)
 
 
 def _json_in(field: str, text: bytes) -> msgspec.Raw:

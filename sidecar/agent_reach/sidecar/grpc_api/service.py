@@ -64,8 +64,7 @@ class GatewayService:
             with self._counted():
                 core = await self._core()
                 origin, request = _origin(core, context), request_from(message, context.time_remaining())
-                named = core.resolver.named(origin.namespace, request)
-                return decision_from((await core.resolver.decide(origin, request, named))[0])
+                return decision_from(await core.resolver.explain(origin, request))
         except ReachError as error:
             await abort(context, error)
 

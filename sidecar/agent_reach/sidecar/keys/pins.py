@@ -7,6 +7,7 @@ could choose another for the repeat, which would then do the work again.
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Awaitable, Callable
 
 from agent_reach.errors import OutcomeUnknown, ReachError
 from agent_reach.model.call import ReachRequest
@@ -22,8 +23,9 @@ class Pins:
         self._claims, self._table, self._home = claims, table, home
 
     async def first_target(
-        self, origin: Origin, request: ReachRequest, chosen: Target, body: bytes, content_type: bytes
+        self, origin: Origin, request: ReachRequest, chosen: Target, check: Callable[[], Awaitable[object]]
     ) -> Target:
+        """`check` raises if the call to `chosen` would be refused, which must not tie the key down."""
         if origin.idempotency_key in self._claims.made_up:
             self._claims.made_up.remove(origin.idempotency_key)
             return chosen
@@ -47,7 +49,7 @@ class Pins:
             # Nothing can come to rank above an exact name. But this one may be what came.
             first = await self._claims.subject_of(pin)
         elif not (first := await self._claims.subject_of(pin)):
-            await chosen.accepting(body, content_type)  # a call that is refused must not tie the key down
+            await check()
             first = (await self._claims.acquire(pin, subject)).subject
         if first in ("", subject):
             return chosen

@@ -69,11 +69,10 @@ def described(target: Target) -> dict[str, Any]:
     if not target.declared:
         return about | {"description": f"Sends a payload to {target.agent}.", "effects": "unsafe"}
     declared, agent = target.declared[0], target.instances[0].agent
-    read_only = all(capability.effects == "read_only" for capability in target.declared)
     about |= {
         "capability": target.capability,
         "description": declared.description,
-        "effects": "read_only" if read_only else "idempotent" if target.repeatable else "unsafe",
+        "effects": "read_only" if target.read_only else "idempotent" if target.repeatable else "unsafe",
         "examples": declared.examples,
         "input_schema": agent.schema(declared.input_schema),
         "output_schema": agent.schema(declared.output_schema),
@@ -94,7 +93,7 @@ def as_tool(name: str, target: Target) -> dict[str, Any]:
         "title": str(target),
         "description": about["description"],
         "inputSchema": _as_object(schema),
-        "annotations": {"readOnlyHint": about["effects"] == "read_only", "idempotentHint": target.repeatable},
+        "annotations": {"readOnlyHint": target.read_only, "idempotentHint": target.repeatable},
     }
 
 

@@ -19,14 +19,15 @@ INSTRUCTIONS = (
 )
 _MOST_DESCRIBED = 20
 _LONGEST_SUMMARY = 300
+_UNSURE = "the closest, but not clearly the right one: judge by the descriptions"
 
 _Namespace = Annotated[str, Meta(description="Where to look, such as finance/eu. Usually left out.")]
 
 
 class Find(Document, kw_only=True, frozen=True):
     """Search the mesh's agents for capabilities that can do a task. Runs nothing. Returns the closest, best
-    first. `selected` marks the one that the mesh would choose; if none has it, nothing fits clearly, so
-    read each `rejected_reason` or reword the query. Then use `describe` to learn what to send."""
+    first. `selected` marks one that is very likely right; if none has it, nothing fits clearly, so
+    read each `description` or reword the query. Then use `describe` to learn what to send."""
 
     query: Annotated[
         str, Meta(description="The task in a plain sentence, such as: refund a customer's invoice.")
@@ -48,7 +49,8 @@ class Call(Document, kw_only=True, frozen=True):
     """Run an agent's capability, and get its `result`. Give `agent` and `capability` with a `payload`, or
     only a `query` to let the mesh choose. An error has a `detail` that says what to do, and an `outcome`:
     not_started is safe to try again; after finished or unknown the work may have been done, so do not
-    repeat an unsafe call unless it has the same `idempotency_key`. If the reply has `input_required`,
+    repeat an unsafe call unless it has the same `idempotency_key`. After confirmation_required, check that
+    its `proposal` is what the user wants, and call with that. If the reply has `input_required`,
     its result is a question: answer it by calling again with the reply's `conversation`."""
 
     agent: Annotated[str, Meta(description="The agent's name.")] = ""
@@ -86,11 +88,13 @@ CALL = Reader(Call, "input", wrapping=1)
 
 async def find(core: Core, origin: Origin, asked: Find, namespace: str) -> dict[str, Any]:
     request = ReachRequest(query=asked.query, namespace=asked.namespace or namespace or None)
-    decision, _ = await core.resolver.decide(origin, request, core.resolver.named(origin.namespace, request))
-    found = []
+    decision = await core.resolver.explain(origin, request)
+    selected, found = decision.selected if decision.confident else None, []
     for one in decision.candidates[: asked.limit]:
         (target,) = core.lookup.find(origin.namespace, one.namespace, one.agent, one.capability)
-        verdict = {"selected": True} if one == decision.selected else {"rejected_reason": one.rejected_reason}
+        verdict = (
+            {"selected": True} if one == selected else {"rejected_reason": one.rejected_reason or _UNSURE}
+        )
         found.append(_summary(described(target)) | {"score": round(one.score, 3)} | verdict)
     return {"capabilities": found}
 

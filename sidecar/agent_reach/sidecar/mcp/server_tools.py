@@ -63,7 +63,7 @@ def read_tool(listed: bytes) -> Tool:
         name=tool.name,
         description=(tool.description or "").strip() or (tool.title or "").strip() or tool.name,
         effects=effects,
-        input_schema=_usable(tool.input_schema),
+        input_schema=_usable(tool.input_schema) or _names_alone(tool.input_schema),
         output_schema=_usable(tool.output_schema),
     )
     return Tool(capability, mirrored)
@@ -85,6 +85,14 @@ def _usable(schema: Any) -> Schema | None:
         return schema if isinstance(schema, dict) and validator_for(schema) else None
     except (ValueError, jsonschema_rs.ReferencingError):
         return None
+
+
+def _names_alone(schema: Any) -> Schema | None:
+    """Checks no value, but keeps words from being sent to a tool that needs arguments."""
+    properties = schema.get("properties") if isinstance(schema, dict) else None
+    if not (properties and isinstance(properties, dict)):
+        return None
+    return {"type": "object", "properties": {name: {} for name in properties}}
 
 
 def arguments_in(payload: bytes) -> Raw:

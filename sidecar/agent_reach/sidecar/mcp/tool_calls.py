@@ -99,6 +99,8 @@ class ToolCall:
         key = {b"idempotency-key": asked.idempotency_key.encode()} if asked.idempotency_key else {}
         reply = await self._send(request, key | self._headers, progress)
         about = {"agent": reply.agent, "capability": reply.capability} | _flags(reply)
+        if reply.payload is not None:
+            about["payload"] = reply.payload
         if content := _content_in(reply):
             return {"content": [*content, _text(wire.encode(about))], "_meta": _meta(reply)}
         return _result({"result": reply.result} | about) | {"_meta": _meta(reply)}
