@@ -213,7 +213,7 @@ def context(handle: str | None) -> Operation[CallInfo]:
 
 
 def register(agent: Agent) -> Operation[Agent]:
-    return Operation(b"PUT /v1/agents", AGENT.from_json, JSON_HEADER, _within_limit(to_json(agent)))
+    return Operation(b"PUT /v1/agents", AGENT.from_json, JSON_HEADER, _within_limit(to_json(agent.to_send())))
 
 
 def deregister(agent: Agent, patience: float) -> Operation[Agent]:

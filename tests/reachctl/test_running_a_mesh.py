@@ -139,12 +139,12 @@ def test_the_demo_holds_and_stays_up_for_a_bare_reachctl(start, reachctl, nobody
     )
     demo.wait_to_say("Ctrl-C stops it")
     story = re.sub(r"\x1b\[[0-9;?]*\w", "", demo.output()).partition("The mesh is up")[0]
-    assert "All 11 checks held" in story, story
+    assert "All 14 checks held" in story, story
     assert max(map(cell_len, story.splitlines())) <= 80
 
     agents = reachctl("agents", "-o", "json").json()["agents"]
     assert (len(agents), len({agent["sidecar"] for agent in agents})) == (6, 2)
-    assert "being packed" in reachctl("call", "-q", "where is my parcel A-1002?").out
+    assert "was cancelled" in reachctl("call", "-q", "where is my parcel A-1002?").out
 
     processes, token_file = demo.children(), running_meshes()[0].token_file
     assert demo.end() == 0

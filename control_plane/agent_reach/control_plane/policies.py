@@ -152,7 +152,7 @@ def to_restore(current: PolicyRecord, copy: PolicyRecord) -> PolicyRecord | None
 
 
 def _successor(current: PolicyRecord, policy: Policy, note: str) -> PolicyRecord:
-    document = to_json(policy)
+    document = to_json(policy.to_send())
     if len(document) > MAX_POLICY:
         raise TooLarge(f"The policy is over the limit of {MAX_POLICY >> 10} KiB. Merge grants or overrides.")
     now = max(time.time(), _after(current.applied_at))  # replicas' clocks differ

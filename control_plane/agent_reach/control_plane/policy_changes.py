@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
+from agent_reach.model.codec import to_builtins
+from agent_reach.model.policy import POLICY
 
 
 def policy_changes(before: str, after: str) -> list[dict[str, Any]]:
-    """Takes two JSON documents."""
-    return list(_walk([], msgspec.json.decode(before), msgspec.json.decode(after)))
+    """Takes two JSON documents. A key that one leaves out has its default."""
+    old, new = (to_builtins(POLICY.from_json(document.encode())) for document in (before, after))
+    return list(_walk([], old, new))
 
 
 def _walk(path: list[str], old: Any, new: Any) -> Iterator[dict[str, Any]]:

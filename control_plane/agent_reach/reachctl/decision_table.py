@@ -1,7 +1,7 @@
 """Shows who was chosen for a request, and why the others lost."""
 
 from agent_reach.model.call import Candidate, Decision
-from agent_reach.reachctl.output import plain, print_table
+from agent_reach.reachctl.output import as_json, plain, print_table
 
 
 def print_decision(decision: Decision, *, limit: int) -> None:
@@ -24,6 +24,9 @@ def print_decision(decision: Decision, *, limit: int) -> None:
         notes.insert(0, f"A capability fits from a similarity of {decision.threshold:.2f}.")
     if decision.selected and not decision.confident:
         notes.append("This was a close call. An example or `reachctl feedback` would settle it.")
+    if decision.payload is not None:
+        held = ", once that is confirmed" if decision.needs_confirmation else ""
+        notes.append(f"It would get {as_json(decision.payload, indent=0)}{held}.")
     if notes:
         print()
         print_table([], [[note] for note in notes])

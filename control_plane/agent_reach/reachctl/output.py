@@ -108,6 +108,10 @@ def print_error(error: ReachError, *, about: str = "reachctl") -> None:
     remark(f"{about}: {error.detail}{trace}")
     if (reply := error.extra.get("reply")) is not None:
         remark(f"The agent's reply ({error.status}): {to_json(reply).decode()}")
+    if schema := error.extra.get("input_schema"):
+        remark(f"Its input schema: {to_json(schema).decode()}")
+    for note in error.extra.get("notes", ()):
+        remark(note)
     if error.outcome == "unknown":
         remark("The work may have run. Check before you send it again.")
 

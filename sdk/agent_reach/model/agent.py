@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from msgspec import Meta, Struct, structs
 
 from agent_reach.errors import TooLarge
-from agent_reach.model.codec import Document, Reader
+from agent_reach.model.codec import Document, Reader, only_if_set
 from agent_reach.model.duration import Duration
 from agent_reach.model.limits import MAX_AGENT_VALUES, MAX_CAPABILITIES
 from agent_reach.model.names import check_name, check_namespace, near_names, suggestion, within
@@ -146,6 +146,9 @@ class Agent(Document, kw_only=True, frozen=True):
         bare, asks, _ = self.endpoint.partition("?")
         return structs.replace(self, endpoint=bare) if asks and urlsplit(bare).scheme != "nats" else self
 
+    def to_send(self) -> Agent:
+        return only_if_set(self, "description")
+
     def schema(self, declared: Schema | str | None) -> Schema | None:
         return self.schemas[declared] if isinstance(declared, str) else declared
 
@@ -175,7 +178,7 @@ class Agent(Document, kw_only=True, frozen=True):
                     )
 
 
-class ListedAgent(Agent, kw_only=True, frozen=True):
+class ListedAgent(Agent, kw_only=True, frozen=True, forbid_unknown_fields=False):
     """An instance as a listing shows it."""
 
     status: Annotated[

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import functools
 import re
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -16,6 +17,7 @@ from agent_reach.model.limits import check_json_depth
 from agent_reach.model.names import near_names, suggestion
 
 T = TypeVar("T")
+D = TypeVar("D", bound="Document")
 
 _UNKNOWN_FIELD = re.compile(r"Object contains unknown field `(.*)`", re.DOTALL)
 
@@ -37,6 +39,22 @@ def _decode_custom(kind: type, value: Any) -> Any:
 
 
 to_json: Callable[[Any], bytes] = msgspec.json.Encoder(enc_hook=_encode_custom).encode
+
+
+def only_if_set(document: D, *names: str) -> D:
+    """A copy to be written, which leaves out those of these keys that have their default.
+
+    Readers refuse unknown keys, and pods are upgraded one by one, so a new key is sent only when it is used.
+    """
+    defaults = {name: _default_of(type(document), name) for name in names}
+    unset = {name: msgspec.UNSET for name in names if getattr(document, name) == defaults[name]}
+    return msgspec.structs.replace(document, **unset)
+
+
+@functools.cache
+def _default_of(kind: type[Document], name: str) -> object:
+    [field] = (field for field in msgspec.structs.fields(kind) if field.name == name)
+    return field.default_factory() if callable(field.default_factory) else field.default
 
 
 def to_builtins(value: Any) -> Any:

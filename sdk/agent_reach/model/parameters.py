@@ -62,7 +62,7 @@ class Parameters:
         if not self.schema:
             return True
         is_enough = self.complete and set(self.required) <= {"query"}
-        return is_enough and _is_free_text(self.properties.get("query", {}))
+        return is_enough and "query" in self.properties and _is_free_text(self.properties["query"])
 
     @property
     def is_free_form(self) -> bool:
@@ -135,5 +135,7 @@ def _types(schema: Schema, default: str) -> list[str]:
 def _is_free_text(schema: Schema) -> bool:
     if "enum" in schema or "const" in schema:
         return False
-    options = [one for keyword in ("anyOf", "oneOf") for one in schema.get(keyword, ()) if isinstance(one, dict)]
-    return "string" in _types(schema, "") or any(map(_is_free_text, options))
+    options = [
+        one for keyword in ("anyOf", "oneOf") for one in schema.get(keyword, ()) if isinstance(one, dict)
+    ]
+    return any(map(_is_free_text, options)) if options else "string" in _types(schema, "string")

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import msgspec
 from msgspec import Meta, field
+from msgspec.structs import replace
 
 from agent_reach.errors import InvalidRequest
-from agent_reach.model.codec import Document, Reader, to_builtins
+from agent_reach.model.codec import Document, Reader, only_if_set, to_builtins
 from agent_reach.model.duration import Duration
 from agent_reach.model.names import check_namespace, within
 
@@ -59,7 +59,7 @@ class Llm(Document, frozen=True):
 
     def __post_init__(self) -> None:
         for name in ("model", "messages", "tools", "stream"):
-            if name in self.extra_body:
+            if name in (self.extra_body or ()):
                 raise ValueError(f"`extra_body` cannot set `{name}`, which the mesh sets itself")
 
 
@@ -279,6 +279,10 @@ class Policy(Document, frozen=True, dict=True):
         applying = (i for i, o in enumerate(self.overrides) if o.applies_to(namespace, agent, capability))
         return self._narrowed_by(tuple(applying))
 
+    def to_send(self) -> Policy:
+        llm = self.routing.llm and only_if_set(self.routing.llm, "max_tokens", "extra_body", "examples")
+        return replace(self, routing=only_if_set(replace(self.routing, llm=llm), "confirm"))
+
     def allows(self, caller_namespace: str, namespace: str, capability: str | None = None) -> bool:
         """Whether a caller may use `capability` in `namespace`; with None, any capability there."""
         if not self.namespace_isolation or within(namespace, caller_namespace):
@@ -304,7 +308,7 @@ class Policy(Document, frozen=True, dict=True):
     def _narrowed_by(self, indexes: tuple[int, ...]) -> Policy:
         narrowed: dict[tuple[int, ...], Policy] = self.__dict__["narrowed"]
         if indexes not in narrowed:
-            settings = to_builtins(msgspec.structs.replace(self, overrides=(), quotas=Quotas()))
+            settings = to_builtins(replace(self, overrides=(), quotas=Quotas()))
             overrides = [self.overrides[index] for index in indexes]
             for override in sorted(
                 overrides, key=lambda o: (bool(o.capability), bool(o.agent), len(o.namespace))

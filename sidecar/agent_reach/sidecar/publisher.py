@@ -122,5 +122,7 @@ def _correction(
     if recorded and recorded.agent == wanted.agent:
         report = registry_pb2.HealthReport(key=key, healthy=wanted.healthy)
         return session.registry.ReportHealth(report, timeout=RPC_SECONDS)
-    request = registry_pb2.RegisterRequest(document=to_json(wanted.agent).decode(), healthy=wanted.healthy)
+    request = registry_pb2.RegisterRequest(
+        document=to_json(wanted.agent.to_send()).decode(), healthy=wanted.healthy
+    )
     return session.registry.Register(request, timeout=RPC_SECONDS)

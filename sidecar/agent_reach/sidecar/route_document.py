@@ -18,7 +18,7 @@ from agent_reach.model.codec import Reader
 _NULL = Raw(b"null")
 
 
-class _Capability(AgentCapability, kw_only=True, frozen=True):
+class _Capability(AgentCapability, kw_only=True, frozen=True, forbid_unknown_fields=False):
     input_schema: Raw = _NULL  # type: ignore[assignment]
     output_schema: Raw = _NULL  # type: ignore[assignment]
 
@@ -29,7 +29,7 @@ class _Capability(AgentCapability, kw_only=True, frozen=True):
                 force_setattr(self, field, json.decode(text))  # a schema's name, or None
 
 
-class _Agent(Agent, kw_only=True, frozen=True):
+class _Agent(Agent, kw_only=True, frozen=True, forbid_unknown_fields=False):
     capabilities: list[_Capability] = []  # type: ignore[assignment]
     schemas: dict[str, Raw] = {}  # type: ignore[assignment]
 

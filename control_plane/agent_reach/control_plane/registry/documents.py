@@ -52,5 +52,5 @@ class AgentDocument:
             used = {s for c in kept for s in (c.input_schema, c.output_schema) if isinstance(s, str)}
             schemas = {name: schema for name, schema in self.agent.schemas.items() if name in used}
             agent = replace(self.agent, capabilities=kept, schemas=schemas)
-            self._cuts[names] = AgentDocument(to_json(agent).decode(), agent)
+            self._cuts[names] = AgentDocument(to_json(agent.to_send()).decode(), agent)
         return self._cuts[names]

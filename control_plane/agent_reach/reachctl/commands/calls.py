@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from agent_reach.errors import AmbiguousRoute, InvalidRequest, NoRoute
+from agent_reach.errors import AmbiguousRoute, ConfirmationRequired, InvalidRequest, NoRoute
 from agent_reach.reachctl.commands.listings import agent_argument
 from agent_reach.reachctl.options import Namespace, Options
 
@@ -26,6 +26,9 @@ def route(
     namespace: Namespace = "",
     tags: Tags = None,
     timeout: Timeout = None,
+    fill: Annotated[
+        bool, typer.Option("--fill", help="Also show the payload that the words would give.")
+    ] = False,
     top: Annotated[int, typer.Option(min=1, help="How many candidates the table shows.")] = 5,
 ) -> None:
     """Show who would get a request, and why the others lost. Calls nobody."""
@@ -35,9 +38,10 @@ def route(
 
     if not text.strip():
         raise InvalidRequest('The text is empty. Say what is wanted: reachctl route "refund an invoice".')
-    request = _request(query=text, agent=agent, namespace=namespace, tags=tags, timeout=timeout)
+    request = _request(query=text, agent=agent, namespace=namespace, tags=tags, timeout=timeout, fill=fill)
+    target = Target(options)
     with explain_if_slow(WAITING_FOR_MODEL):
-        decision = Target(options).router.route(request)
+        decision = (target.sidecar if fill else target.router).route(request)
     show(options, decision, lambda: print_decision(decision, limit=top))
     if decision.refusal == "ambiguous_route":
         raise AmbiguousRoute(
@@ -69,10 +73,14 @@ def call(
     ] = None,
     conversation: Annotated[str, typer.Option(help="Go on with the one that an earlier reply named.")] = "",
     detach: Annotated[bool, typer.Option("--detach", help="Start it as a task, and print its id.")] = False,
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="Run what --query is read as, without asking.")
+    ] = False,
 ) -> None:
     """Call an agent by name, or with --query the one that fits."""
     from msgspec import structs
 
+    from agent_reach.reachctl.confirmation import confirmed
     from agent_reach.reachctl.output import remark, show
     from agent_reach.reachctl.target import Target
 
@@ -92,12 +100,19 @@ def call(
     if payload is not None:
         request = structs.replace(request, payload=_exact_json(payload))
     sidecar = Target(options).sidecar
-    if detach:
-        started = sidecar.start_task(request, idempotency_key=idempotency_key)
-        show(options, started, lambda: print(started.id, flush=True))
-        remark(f"Started. For its result: reachctl task {started.id} --wait")
-    else:
-        _show_reply(options, sidecar.send(request, idempotency_key=idempotency_key))
+
+    def send(request: "ReachRequest") -> None:
+        if detach:
+            started = sidecar.start_task(request, idempotency_key=idempotency_key)
+            show(options, started, lambda: print(started.id, flush=True))
+            remark(f"Started. For its result: reachctl task {started.id} --wait")
+        else:
+            _show_reply(options, sidecar.send(request, idempotency_key=idempotency_key))
+
+    try:
+        send(request)
+    except ConfirmationRequired as held:
+        send(confirmed(request, held, without_asking=yes))
 
 
 def task(
@@ -139,6 +154,8 @@ def _show_reply(options: Options, reply: "ReachReply") -> None:
         score = "" if reply.score is None else f", score {reply.score:.2f}"
         replayed = ", replayed" if reply.replayed else ""
         remark(f"From {reply.agent}/{reply.capability}{score}{replayed}, trace {reply.trace_id}")
+        if reply.payload is not None:
+            remark(f"Arguments taken from the words: {as_json(reply.payload, indent=0)}")
         if reply.conversation:
             purpose = "It asks for more. To answer" if reply.input_required else "To go on"
             remark(f"{purpose}, call again with --conversation {reply.conversation}")

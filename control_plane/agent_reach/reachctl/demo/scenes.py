@@ -8,7 +8,7 @@ from threading import Thread
 
 from agent_reach import ReachRequest
 from agent_reach.client import ReachClient
-from agent_reach.errors import InvalidPayload, NoRoute, ReachError
+from agent_reach.errors import ConfirmationRequired, InvalidPayload, NoRoute, ReachError
 from agent_reach.reachctl.decision_table import print_candidates
 from agent_reach.reachctl.demo.narrator import Narrator
 from agent_reach.reachctl.demo.requests import NOTHING_FITS, SUMMARIES
@@ -71,6 +71,28 @@ def wait_for_model(narrator: Narrator, client: ReachClient, control_log: Path) -
                     plain("Downloading {} {} ({})".format(*progress[-1]) if downloading else "Loading")
                 )
     routed.result()
+
+
+def call_with_arguments_in_words(narrator: Narrator, client: ReachClient) -> None:
+    narrator.scene("Arguments taken from the words, and a change that waits for a yes")
+    with narrator.step(question := "What is the total of order A-1001?"):
+        reply = client.call(query=question)
+        narrator.detail(f"{reply.capability}({json.dumps(reply.payload)}) gave {json.dumps(reply.result)}")
+        narrator.check(reply.payload == {"order_id": "A-1001"}, "the schema's pattern found the order's id")
+
+    with narrator.step(request := "帮我取消订单 A-1002"):
+        try:
+            client.call(query=request)
+        except ConfirmationRequired as held:
+            narrator.detail(f"{held.code}: {json.dumps(held.proposal)}")
+            order = client.call("order_agent", "get_order", {"order_id": "A-1002"}).result
+            narrator.check(order["status"] == "packing", "nothing is changed on the mesh's reading alone")
+            order = client.call(**held.proposal).result
+            narrator.check(
+                order["status"] == "cancelled", "sending the proposal confirms it: now it is cancelled"
+            )
+        else:
+            narrator.check(False, "the cancellation was not held")
 
 
 def call_in_plain_words(narrator: Narrator, client: ReachClient) -> None:

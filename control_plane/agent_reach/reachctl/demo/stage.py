@@ -9,7 +9,12 @@ from agent_reach.client import ReachClient
 from agent_reach.errors import ReachError
 from agent_reach.reachctl.demo import agents
 from agent_reach.reachctl.demo.narrator import Narrator
-from agent_reach.reachctl.demo.scenes import call_by_name, call_in_plain_words, wait_for_model
+from agent_reach.reachctl.demo.scenes import (
+    call_by_name,
+    call_in_plain_words,
+    call_with_arguments_in_words,
+    wait_for_model,
+)
 from agent_reach.reachctl.launch.children import Children
 from agent_reach.reachctl.launch.servers import start_mesh, wait_until_ready
 from agent_reach.reachctl.launch.up import stay_up
@@ -19,7 +24,7 @@ from agent_reach.reachctl.output import print_table
 CAST = (
     ("customer_service", "A", "answers customers; asks order_agent"),
     ("report_agent", "A", "summarises long reports"),
-    ("order_agent", "B", "looks up orders"),
+    ("order_agent", "B", "looks up and cancels orders"),
     ("minutes_agent", "B", "summarises meetings"),
     ("contract_agent", "B", "summarises a contract's risks"),
     ("unit_converter", "B", "converts lengths; uses no SDK"),
@@ -29,6 +34,7 @@ _THINGS_TO_TRY = [
     ("reachctl agents", "see who is here"),
     ('reachctl route "整理会议纪要"', "see who would get it, and why"),
     ('reachctl call -q "where is my parcel A-1002?"', "route it and call"),
+    ('reachctl call -q "cancel order A-1001"', "be asked before it runs"),
 ]
 
 
@@ -63,6 +69,7 @@ def run_demo(*, keep: bool) -> bool:
             narrator.check(False, f"Requests in plain words were not tried. {error.detail}")
         else:
             call_in_plain_words(narrator, client)
+            call_with_arguments_in_words(narrator, client)
         narrator.conclude()
 
         if keep:

@@ -24,14 +24,16 @@ async def register(core: Core, http: Request) -> Response:
             raise Forbidden(
                 f"An agent may register others only in `{origin.namespace}` and below. Change `namespace`."
             )
-    return Response(200, to_json(await core.registrations.register(agent)))
+    return Response(200, to_json((await core.registrations.register(agent)).to_send()))
 
 
 async def deregister(core: Core, http: Request) -> Response:
     agent_id = unquote(http.target.partition(b"?")[0].removeprefix(b"/v1/agents/"))
     namespace = query_parameters(http.target, "namespace").get("namespace")
     caller = Origin(http.headers, core.identity, core.inbound.visits).namespace
-    return Response(200, to_json(await core.registrations.deregister(agent_id, namespace, caller)))
+    return Response(
+        200, to_json((await core.registrations.deregister(agent_id, namespace, caller)).to_send())
+    )
 
 
 async def list_agents(core: Core, http: Request) -> Response:
@@ -53,4 +55,4 @@ async def list_agents(core: Core, http: Request) -> Response:
         if agent.matches(**filters):
             listed.append(agent)
     listed.sort(key=lambda agent: (agent.namespace, agent.name, agent.agent_id))
-    return Response(200, to_json({"agents": listed}))
+    return Response(200, to_json({"agents": [agent.to_send() for agent in listed]}))

@@ -92,7 +92,9 @@ def _names_alone(schema: Any) -> Schema | None:
     properties = schema.get("properties") if isinstance(schema, dict) else None
     if not (properties and isinstance(properties, dict)):
         return None
-    return {"type": "object", "properties": {name: {} for name in properties}}
+    listed = schema.get("required")
+    required = [name for name in properties if isinstance(listed, list) and name in listed]
+    return {"type": "object", "properties": {name: {} for name in properties}, "required": required}
 
 
 def arguments_in(payload: bytes) -> Raw:

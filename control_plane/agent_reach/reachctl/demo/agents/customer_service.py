@@ -11,12 +11,14 @@ ENGLISH = {
     "unknown": "We have no order {order_id}. Please check the number.",
     "packing": "Order {order_id} (${total:.2f}) is being packed.",
     "shipped": "Order {order_id} (${total:.2f}) has shipped.",
+    "cancelled": "Order {order_id} (${total:.2f}) was cancelled.",
 }
 CHINESE = {
     "ask": "请提供订单号，例如 A-1001。",
     "unknown": "没有找到订单 {order_id}，请核对订单号。",
     "packing": "订单 {order_id}（{total:.2f} 美元）正在打包。",
     "shipped": "订单 {order_id}（{total:.2f} 美元）已发货。",
+    "cancelled": "订单 {order_id}（{total:.2f} 美元）已取消。",
 }
 
 
