@@ -63,6 +63,7 @@ NOTES = {
         Note("billing_assistant", says="The mesh says:.*150.5"),
         Note("policy apply", says=r"\+ retry_policy.max_attempts: 2"),
     ],
+    "docs/words.md": [Note("with node", before=(UP,), says=r"has shipped\n.*cancel_order.*\n.*is cancelled")],
     "docs/close-calls.md": [Note("reachctl feedback", before=(UP, cast("order_agent")))],
     "docs/concepts.md": [
         Note("/var/lib", fill=VAR_LIB),

@@ -46,8 +46,7 @@ def certain_values(words: str, parameters: Parameters) -> dict[str, Any]:
         for last in reversed(tokens[position : position + _MAX_VALUE_TOKENS])
     ]
     found = {
-        name: _matches(words, spans, _reader(parameters.properties.get(name, {})))
-        for name in parameters.required
+        name: _matches(words, spans, parameters.properties.get(name, {})) for name in parameters.required
     }
     claims = Counter(at for matches in found.values() for span in matches for at in range(*span))
 
@@ -62,12 +61,16 @@ def certain_values(words: str, parameters: Parameters) -> dict[str, Any]:
     }
 
 
-def _matches(words: str, spans: list[_Span], read: Callable[[str], Any]) -> dict[_Span, Any]:
-    """`spans` come leftmost and longest first, so a match that lies inside another is left out."""
-    matches, reached = {}, 0
+def _matches(words: str, spans: list[_Span], schema: Schema) -> dict[_Span, Any]:
+    """`spans` come leftmost and longest first.
+
+    "York" inside "New York" is no second match of an enum. Inside a pattern's match it is one, or a loose
+    pattern would take the whole sentence.
+    """
+    matches, reached, read = {}, 0, _reader(schema)
     for span in spans:
         if span.end > reached and (value := read(words[span.start : span.end])) is not None:
-            matches[span], reached = value, span.end
+            matches[span], reached = value, span.end if "enum" in schema else 0
     return matches
 
 
