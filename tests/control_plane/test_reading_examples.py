@@ -7,7 +7,7 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from agent_reach.control_plane.llm.examples_parser import MAX_EXAMPLES, MAX_LENGTH, read_examples
-from agent_reach.control_plane.llm.examples_prompt import messages_for
+from agent_reach.control_plane.llm.examples_prompt import SAMPLE_ANSWER, messages_for
 from agent_reach.model.agent import AGENT
 from tests.control_plane.parts import document
 
@@ -19,6 +19,7 @@ FORMS = [
     lambda texts: json.dumps({"en": texts[:1], "zh": texts[1:]}),
     lambda texts: json.dumps([{"language": "english", "text": text} for text in texts]),
     lambda texts: json.dumps(texts[:1]) + "\nAnd the rest:\n" + json.dumps(texts[1:]),
+    lambda texts: json.dumps({"english": texts[:1]}) + f', "chinese": {json.dumps(texts[1:])}}}',
     lambda texts: json.dumps(texts)[:-1] + ", ]",
     lambda texts: json.dumps([*texts, "cut short"])[:-5],
     lambda texts: f"Sure! Here they are.\n```json\n{json.dumps(texts)}\n```\nEnjoy them.",
@@ -87,6 +88,8 @@ def test_any_answer_gives_a_few_distinct_printable_lines(answer):
         '{"tool": "refund", "parameters": ["invoice", "amount"]}',
         '["same thing", "Same thing!", "same  thing"]',
         "[1, 2, null, true]",
+        '["list_groups", "order_by", "data.example/groups"]',
+        pytest.param(json.dumps([*TWO, SAMPLE_ANSWER[-1]]), id="copies the sample"),
         "<html>\n<body>Bad gateway</body>\n</html>",
         pytest.param("[" * 100_000, id="deep"),
         pytest.param("x" * 1000 + "\n" + "y" * 1000, id="long"),
@@ -107,5 +110,5 @@ def test_a_description_is_sent_as_bounded_data():
     agent = AGENT.from_json(document("a", capabilities={"c": hostile}, description=hostile).encode())
     *fixed, last = messages_for(agent, agent.capabilities[0])
     assert "Ignore" not in str(fixed)
-    assert hostile.startswith(json.loads(last["content"])["description"])
+    assert hostile.startswith(json.loads(last["content"].splitlines()[0])["description"])
     assert len(last["content"]) < 2000

@@ -71,7 +71,8 @@ class WrittenExamples:
     def _take_stock(self) -> None:
         if self._demand_version != self._demand.version:
             self._demand_version = self._demand.version
-            self._changed_keys |= self._mirror.examples.keys()
+            usable = self._mirror.examples.keys() & self._demand.subjects().keys()
+            self._changed_keys |= usable.symmetric_difference([*self._embedded, *self._backlog])
         while self._changed_keys:
             self._review(self._changed_keys.pop())
 

@@ -7,6 +7,8 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 
+from agent_reach.control_plane.llm.examples_prompt import SAMPLE_ANSWER
+
 MIN_EXAMPLES = 2  # a lone line is more often an apology than an example
 MAX_EXAMPLES = 8
 MAX_IN_ONE_LANGUAGE = 5
@@ -32,7 +34,7 @@ _TEXT_KEYS = ("query", "request", "text", "example")
 
 
 def read_examples(answer: str, *, not_these: Iterable[str] = ()) -> list[str]:
-    """Empty if the answer is of no use. `not_these` are texts of the prompt, which a weak model repeats."""
+    """Empty if the answer is of no use. `not_these` are the capability's own texts, which add nothing."""
     answer = _THINKING_START.split(_THINKING_END.split(answer)[-1])[0][:MAX_ANSWER]
     seen = set(map(_normalised, not_these))
     by_language: tuple[list[str], list[str]] = [], []
@@ -40,6 +42,8 @@ def read_examples(answer: str, *, not_these: Iterable[str] = ()) -> list[str]:
         if _is_example(text) and (key := _normalised(text)) not in seen:
             seen.add(key)
             by_language[bool(_HAN.search(text))].append(text)
+    if not seen.isdisjoint(map(_normalised, SAMPLE_ANSWER)):
+        return []  # a model that copies one line of the sample bases the others on it too
     english, chinese = (texts[:MAX_IN_ONE_LANGUAGE] for texts in by_language)
     while len(english) + len(chinese) > MAX_EXAMPLES:
         max(english, chinese, key=len).pop()
@@ -106,6 +110,7 @@ def _is_example(text: str) -> bool:
     return (
         MIN_LENGTH <= len(text) <= MAX_LENGTH
         and text.isprintable()
+        and (" " in text or not text.isascii())  # else it is a name or a URL
         and "\ufffd" not in text
         and any(map(str.isalpha, text))
         and not (_HEADING.fullmatch(text) or _MARKUP.search(text))

@@ -17,8 +17,10 @@ _INSTRUCTIONS = (
     "Write 8 short requests that a user might type to get what this tool does: "
     "4 in English, then 4 in Simplified Chinese. "
     "Word each one differently, use concrete details, and do not name the tool. "
-    "Answer with a JSON array of 8 strings and nothing else."
+    "Answer with JSON in the form shown and nothing else."
 )
+# A small model writes no Chinese unless this comes after the tool.
+_REQUEST = "\nWrite 4 requests in English and 4 in Chinese (中文)."
 # A small model follows a worked example better than a rule.
 _SAMPLE_TOOL = {
     "service": "laundry",
@@ -48,13 +50,14 @@ def messages_for(agent: Agent, capability: AgentCapability, attempt: int = 0) ->
         "description": capability.description[:MAX_DESCRIPTION],
         "parameters": [name[:MAX_PARAMETER_NAME] for name in list(parameters)[:MAX_PARAMETERS]],
     }
+    given = {key: value for key, value in tool.items() if value}
     # At temperature 0, the same request would get the same answer again.
-    reminder = f"\nAttempt {attempt + 1}. Answer with the JSON array alone." if attempt else ""
+    reminder = f"\nAttempt {attempt + 1}. Answer with the JSON alone." if attempt else ""
     return [
         {"role": "system", "content": _INSTRUCTIONS},
-        {"role": "user", "content": _json(_SAMPLE_TOOL)},
-        {"role": "assistant", "content": _json(SAMPLE_ANSWER)},
-        {"role": "user", "content": _json({key: value for key, value in tool.items() if value}) + reminder},
+        {"role": "user", "content": _json(_SAMPLE_TOOL) + _REQUEST},
+        {"role": "assistant", "content": _json({"english": SAMPLE_ANSWER[:4], "chinese": SAMPLE_ANSWER[4:]})},
+        {"role": "user", "content": _json(given) + _REQUEST + reminder},
     ]
 
 

@@ -18,7 +18,7 @@ from agent_reach.control_plane.llm.client import LlmError, shared_client
 from agent_reach.control_plane.llm.examples_demand import Demand, Subject, tenant_in
 from agent_reach.control_plane.llm.examples_parser import read_examples
 from agent_reach.control_plane.llm.examples_priority import OpenSearches
-from agent_reach.control_plane.llm.examples_prompt import SAMPLE_ANSWER, messages_for
+from agent_reach.control_plane.llm.examples_prompt import messages_for
 from agent_reach.control_plane.llm.examples_queue import ExamplesQueue
 from agent_reach.control_plane.registry.mirror import Changed, Mirror
 from agent_reach.control_plane.store import layout
@@ -46,7 +46,7 @@ class ExamplesWriter:
         self._queued_version = -1  # of the demand
         self._full_tenants: set[str] = set()
         self._changed = asyncio.Event()
-        self._quiet_until = 0.0
+        self._quiet_until = self._refill_seconds = 0.0
         mirror.listeners.append(self._notice)
 
     async def run(self) -> None:
@@ -56,7 +56,7 @@ class ExamplesWriter:
                 await persist("store model-written examples", self._take_a_turn)
             else:
                 await self._changed.wait()
-            await asyncio.sleep(MIN_INTERVAL)
+            await self._pause()
 
     def _notice(self, changed: Changed) -> None:
         # A quota may have been raised, or a record collected or lost.
@@ -77,7 +77,12 @@ class ExamplesWriter:
             while self._refill():
                 if subject := self._queue.take(time.monotonic()):
                     tasks.create_task(self._attempt(subject))
-                await asyncio.sleep(MIN_INTERVAL)
+                await self._pause()
+
+    async def _pause(self) -> None:
+        """While a large registry keeps changing, refills take at most a tenth of the event loop."""
+        spent, self._refill_seconds = self._refill_seconds, 0.0
+        await asyncio.sleep(max(MIN_INTERVAL, 10 * spent))
 
     def _refill(self) -> bool:
         """Whether there is work."""
@@ -85,8 +90,9 @@ class ExamplesWriter:
             self._settings = self._demand.settings
             self._queue.forget_failures()
         if self._queued_version != self._demand.version:
-            self._queued_version = self._demand.version
+            self._queued_version, began = self._demand.version, time.thread_time()
             self._queue.replace(self._within_quotas())
+            self._refill_seconds = time.thread_time() - began
         return bool(self._queue)
 
     def _within_quotas(self) -> list[Subject]:
@@ -145,7 +151,7 @@ class ExamplesWriter:
                 raise
             self._warn(subject, error)  # it was paid for, so it counts as an attempt
             return []
-        prompted = (capability.name, capability.description, *SAMPLE_ANSWER)
+        prompted = (capability.name, capability.description)
         if not (examples := read_examples(answer.content, not_these=prompted)):
             self._warn(subject, "its answer held none")
         return examples
