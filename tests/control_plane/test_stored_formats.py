@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from agent_reach.control_plane.feedback.book import FeedbackBook
+from agent_reach.control_plane.llm.examples_demand import examples_key
 from agent_reach.control_plane.policies import Policies, Seed
 from agent_reach.control_plane.registry.mirror import Mirror
 from agent_reach.control_plane.routing.vector_cache import VectorCache
@@ -64,3 +65,14 @@ async def test_feedback_of_format_1_is_read_and_a_replaced_label_never_returns(s
         ]
         await book.remove("shop", ["i"])
     assert not await store.count(layout.FEEDBACK)
+
+
+async def test_examples_of_format_1_are_found_under_the_same_key(store):
+    digest = "3a134a549e236c14558f37fe51b61bd16595a110bc79c83150143c117a919490"
+    await store.put(
+        f"/agent-reach/mesh/examples/shop/{digest}", b'{"format":1,"examples":["a b"],"model":"m"}'
+    )
+    async with Parts(store) as parts:
+        assert parts.mirror.examples[examples_key("shop/eu", "订单", "look_up", "Does look_up")].examples == [
+            "a b"
+        ]

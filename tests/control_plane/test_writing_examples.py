@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import threading
 import time
 
 import pytest
@@ -16,7 +17,7 @@ from agent_reach.v1.examples_pb2 import ListExamplesRequest
 from agent_reach.v1.examples_pb2_grpc import ExamplesStub
 from tests.control_plane.parts import document
 from tests.control_plane.test_restoring import backup, contents, restore
-from tests.harness.chat_model import ChatModel, fails, says
+from tests.harness.chat_model import ChatModel, calls, fails, says
 from tests.harness.waiting import until
 
 OFFERED = {"track": "Track a parcel", "refund": "Refund an invoice"}
@@ -152,6 +153,28 @@ async def test_another_replica_takes_over_from_one_that_stops(replicas, etcd, mo
     model.open.set()
     await until_written(second, "refund")
     await until_written(second, "track")
+
+
+async def test_a_waiting_call_takes_the_model_from_a_request_which_is_then_made_again(control, model):
+    def holds_the_only_slot(call):
+        call.connection.recv(1)  # returns when the control plane hangs up
+        freed.set()
+
+    def answers(call):
+        if "tools" not in call.json():
+            return writes(call)
+        freed.wait()
+        return calls("refund")(call)
+
+    freed = threading.Event()
+    sidecar = await control.sidecar("shop")
+    await sidecar.register(document("orders", capabilities=OFFERED))
+    await refund_score(sidecar)
+    model.answer(holds_the_only_slot, answers)
+    await control.apply_policy(routing=writing(model, timeout=2))
+    await until(lambda: model.requests)
+    assert (await sidecar.match("hmm, that thing")).HasField("verdict")
+    await until_written(control, "track")
 
 
 async def test_only_what_lacks_examples_and_is_not_overridden_is_sent(control, model):

@@ -197,7 +197,7 @@ def test_a_read_only_token_reads_only_its_tenant_and_changes_nothing(tenants, ke
 
     assert {name for name, (status, _) in answers.items() if status == StatusCode.OK} == {
         *("Admin.ListInstances", "Admin.ListSidecars", "Admin.GetPolicy", "Records.ListAudit"),
-        *("Doctor.Check", "Routing.Match", "Routing.ListFeedback"),
+        *("Doctor.Check", "Examples.ListExamples", "Routing.Match", "Routing.ListFeedback"),
         *("Insight.GetTraffic", "Insight.ListCalls", "Console.IssueTicket"),
     }
     assert leaks(b"".join(answer for _, answer in answers.values())) == []

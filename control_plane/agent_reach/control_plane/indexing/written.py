@@ -6,11 +6,12 @@ They are apart from the catalog's backlog, since no match waits for them.
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
+from typing import NamedTuple
 
-from agent_reach.control_plane.llm.examples_demand import Demand
+from agent_reach.control_plane.llm.examples_demand import Demand, Subject
 from agent_reach.control_plane.registry.mirror import Mirror
 from agent_reach.control_plane.routing.entry import Entry, texts_of
 from agent_reach.control_plane.routing.vector_cache import BATCH, VectorCache
@@ -26,6 +27,15 @@ def name_of(entry: Entry) -> Name:
     return entry.namespace, entry.agent, entry.capability, entry.description
 
 
+class _Pending(NamedTuple):
+    subject: Subject
+    written: tuple[str, ...]
+
+    def entry(self) -> Entry:
+        """It reads the schema, which is too slow to do for a whole backlog on the event loop."""
+        return replace(Entry.of(self.subject.agent, self.subject.capability), written=self.written)
+
+
 class WrittenExamples:
     def __init__(self, mirror: Mirror, demand: Demand, cache: VectorCache) -> None:
         self._mirror, self._demand, self._cache = mirror, demand, cache
@@ -34,7 +44,7 @@ class WrittenExamples:
         self.unpublished = asyncio.Event()
         self.caught_up = asyncio.Event()  # set once all that was stored at the start is embedded
         self._embedded: dict[str, Entry] = {}  # by key in the store
-        self._backlog: dict[str, Entry] = {}
+        self._backlog: dict[str, _Pending] = {}
         self._demand_version = -1
         self._changed_keys: set[str] = set()
 
@@ -48,13 +58,15 @@ class WrittenExamples:
         return bool(self._backlog)
 
     async def embed_some(self) -> None:
-        step = dict(islice(self._backlog.items(), _ENTRIES_IN_A_STEP))
+        step = {key: self._backlog[key].entry() for key in islice(self._backlog, _ENTRIES_IN_A_STEP)}
         texts = [text for entry in step.values() for text in texts_of(entry)]
         while missing := [text for text in texts if text not in self._cache.vectors]:
             await persist("store vectors", lambda: self._cache.ensure(missing[:BATCH]))
-        for key in step:
-            self._embedded[key] = self._backlog.pop(key)
+        for key, entry in step.items():
+            del self._backlog[key]
+            self._embedded[key] = entry
         self.unpublished.set()
+        await asyncio.sleep(0)  # nothing above yields if the vectors are all at hand
 
     def publish(self) -> set[str]:
         """Returns the namespaces whose examples changed."""
@@ -63,10 +75,14 @@ class WrittenExamples:
         self.published = after
         return {name[0] for name in before.keys() | after.keys() if before.get(name) is not after.get(name)}
 
-    def entries(self) -> list[Entry]:
-        """All whose vectors must be kept."""
+    def entries(self) -> Iterator[Entry]:
+        """All whose vectors must be kept. Another thread may consume it."""
         self._take_stock()
-        return [*self.published.values(), *self._embedded.values(), *self._backlog.values()]
+        return chain(
+            self.published.values(),
+            [*self._embedded.values()],
+            map(_Pending.entry, [*self._backlog.values()]),
+        )
 
     def _take_stock(self) -> None:
         if self._demand_version != self._demand.version:
@@ -85,4 +101,4 @@ class WrittenExamples:
         if self._embedded.pop(key, None):
             self.unpublished.set()
         if subject and written:
-            self._backlog[key] = replace(Entry.of(subject.agent, subject.capability), written=written)
+            self._backlog[key] = _Pending(subject, written)
