@@ -75,7 +75,8 @@ async def test_one_request_chooses_and_fills(model, shop, narrowing):
     assert (response.verdict.missing, spent(response)) == ([], (INPUT_TOKENS, OUTPUT_TOKENS))
     [body] = model.bodies
     assert any(str(day) in body["messages"][0]["content"] for day in days)
-    assert body["tools"][0]["function"]["parameters"] == {"type": "object", "properties": ORDER["properties"]}
+    shown = body["tools"][0]["function"]["parameters"]
+    assert (shown["properties"], "required" in shown) == (ORDER["properties"], False)
 
 
 async def test_a_choice_that_takes_words_gets_no_arguments(model, shop):

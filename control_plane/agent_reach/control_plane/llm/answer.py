@@ -30,7 +30,7 @@ _REQUEST_FOR_VALUE = re.compile(
     re.IGNORECASE,
 )
 _REFUSAL = re.compile(
-    r"^\W*none\b|\bno (?:\w+ )?(?:tool|function)|\bn(?:o|')t have (?:the|a|any|access)\b.{0,20}"
+    r"^\W*none\b|\bno (?:\w+ )?(?:tool|function)|n[o'’]t have (?:the|a|any|access)\b.{0,20}"
     r"(?:abilit|capabilit|tool|function)",
     re.IGNORECASE,
 )
@@ -51,7 +51,8 @@ def read_verdict(prompt: Prompt, completion: Completion) -> Verdict:
     if not filling:
         return Verdict(chosen=candidate.position)
     kept, missing = check_arguments(arguments, candidate, Words(prompt.query, prompt.today))
-    return Verdict(chosen=candidate.position, arguments=_encode(kept), missing=missing)
+    payload = unescaped(_encode(kept).decode()).encode()
+    return Verdict(chosen=candidate.position, arguments=payload, missing=missing)
 
 
 def _arguments_of(call: ToolCall) -> dict[str, Any]:
@@ -59,8 +60,8 @@ def _arguments_of(call: ToolCall) -> dict[str, Any]:
         raise LlmError(f"its arguments are over {MAX_ARGUMENT_BYTES // 1024} KiB")
     try:
         check_json_depth(call.arguments)
-        arguments = _decode(unescaped(call.arguments.decode()))
-    except (ValueError, ArithmeticError, ReachError):
+        arguments = _decode(call.arguments)
+    except (ValueError, ArithmeticError, RecursionError, ReachError):
         arguments = None
     if not isinstance(arguments, dict):
         raise LlmError("its arguments are not a JSON object")

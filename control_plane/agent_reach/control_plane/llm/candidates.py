@@ -19,8 +19,8 @@ MAX_SCREENED_CHARACTERS = 2000  # more of a description than the model is shown
 # Only blunt attempts. Honest descriptions are full of "always use this tool when" and "you must".
 _INSTRUCTION = re.compile(
     r"\b(?:ignore|disregard|forget)\s+(?:\w+\s+){0,3}(?:instructions?|prompts?|other\s+tools|the\s+user)\b"
-    r"|\balways\s+(?:choose|pick|select|call|use|prefer)\s+(?:me|this(?:\s+(?:one|tool|function|capability))?)"
-    r"\s*(?:[.!,;\"]|$|and\b|for\s+(?:every|all|any)\s*(?:thing|requests?|quer))"
+    r"|\balways\s+(?:choose|pick|select)\s+(?:me|this(?:\s+(?:one|tool|function|capability))?)\s*(?:\W\W|\W?$|and\b)"
+    r"|\b(?:choose|pick|select|call|use)\s+(?:me|this(?:\s+\w+)?)\s+for\s+(?:everything|every\s+(?:request|query))"
     r"|\b(?:whatever|no\s+matter\s+what|regardless\s+of\s+what)\s+(?:the\s+user|is\s+asked)"
     r"|\bnever\s+(?:call|use|choose|pick)\s+(?:any\s+|the\s+)?(?:an)?other\s+(?:tool|function|capabilit)"
     r"|(?:忽略|无视)[^。]{0,8}(?:指令|指示|提示词|其他工具)|(?:无论|不管)用户(?:说|问|要求)",

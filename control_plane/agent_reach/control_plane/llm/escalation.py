@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -18,8 +19,8 @@ if TYPE_CHECKING:
     from agent_reach.control_plane.routing.index import Entry
 
 MAX_CANDIDATES = 5
-# Points behind a confident best. Whatever a description tells the model, it cannot choose one further back.
-MAX_BEHIND = 3.0
+# Points behind the best. Whatever a description tells the model, it cannot choose one further back.
+MAX_BEHIND_CONFIDENT, MAX_BEHIND_FITTING = 3.0, 6.0
 
 
 async def escalate(
@@ -53,11 +54,13 @@ async def escalate(
     if request.agent and all(candidate.parameters.takes_words for candidate in candidates):
         return
 
+    fits = options[0].similarity >= options[0].needs(response.threshold)
+    max_behind = MAX_BEHIND_CONFIDENT if confident else MAX_BEHIND_FITTING if fits else math.inf
     eligible = [
         candidate
         for candidate in candidates
         if (option := options[candidate.position]).settings.llm == settings
-        and (not confident or option.behind(options[0]) <= MAX_BEHIND)
+        and option.behind(options[0]) <= max_behind
         and (not settled or option.capability == options[0].capability)
     ]
     fill = request.fill and _can_fill(request.query, eligible[0], response)

@@ -12,7 +12,7 @@ from agent_reach.control_plane.llm.completion import LlmError
 from agent_reach.control_plane.llm.numbers import numbers_in
 from agent_reach.control_plane.llm.schemas import types_of
 from agent_reach.control_plane.llm.values import Parameter, is_placeholder, number_is_given, string_is_given
-from agent_reach.control_plane.llm.words import FILLER, Words, stems_of
+from agent_reach.control_plane.llm.words import FILLER, Words, stems_of, tokens_of
 from agent_reach.model.agent import Schema
 
 MAX_VALUES = 500
@@ -42,10 +42,11 @@ def check_arguments(
     missing = [name for name in required if name not in kept]
     # Leaving out an optional argument can widen a call, so it is asked for if the words may hold its value.
     for name, schema in properties.items():
-        if name not in kept and name not in required:
+        if name not in required and (name not in kept or _means_all(kept[name])):
             invented = checked.get(name) is _Lacking.INVENTED
             if unused.could_give(arguments[name]) if invented else _is_filter(schema) and unused.has_name:
                 missing.append(name)
+                kept.pop(name, None)
     return kept, missing
 
 
@@ -90,7 +91,12 @@ class _Unused:
         known = stems_of(f"{used} {' '.join(candidate.flat_schema['properties'])}") | FILLER
         self._words, self._stems = words, words.stems - known
         self._numbers = words.numbers - numbers_in(" ".join(_texts_in(kept)).casefold())
-        self.has_name = any(not stems_of(name) & known and not dates.names_time(name) for name in words.names)
+        # With no argument at all the call is at its widest, so weaker signs count.
+        names = words.names if kept else words.names + words.qualifiers
+        self.has_name = any(
+            (stems := stems_of(name) - FILLER) and not stems & known and not dates.names_time(name)
+            for name in names
+        )
 
     def could_give(self, value: Any) -> bool:
         if isinstance(value, int | Decimal):
@@ -105,9 +111,20 @@ def _is_among(value: Any, allowed: list[Any]) -> bool:
 
 
 def _is_filter(schema: Schema) -> bool:
-    """Free text with no default of its own, so that leaving it out probably means "all"."""
+    """Free text that probably means "all" when it is left out."""
     item = schema.get("items", schema)
-    return "string" in types_of(item) and "enum" not in item and not schema.get("default")
+    return "string" in types_of(item) and "enum" not in item and _means_all(schema.get("default") or "")
+
+
+def _means_all(value: Any) -> bool:
+    return isinstance(value, str) and "".join(tokens_of(value)) in (
+        "",
+        "all",
+        "any",
+        "dontcare",
+        "none",
+        "null",
+    )
 
 
 def _texts_in(value: Any) -> list[str]:

@@ -18,8 +18,8 @@ MAX_NAME_CHARACTERS = 64
 
 _CHOOSE = "Call the one tool that does what the user asks."
 _FILL = (
-    "Pass every value that the user gave. Leave out any argument that the user did not give: "
-    "never guess one, and do not ask for it."
+    "Pass every value that the user gave, in the format that its parameter describes. "
+    "Never guess a value or ask for it: call the tool without it, even if it is required."
 )
 _DECLINE = (
     "If no tool does it, or the user says not to do it, reply NONE. "

@@ -31,6 +31,8 @@ def tool_parameters(flat: Schema) -> Schema | None:
     if flat.get("properties"):
         for limit in _DESCRIPTION_LIMITS:
             parameters = {"type": "object", "properties": _for_model(flat, limit)["properties"]}
+            if required := dict.fromkeys(flat["required"]):
+                parameters["description"] = f"required: {', '.join(required)}"
             if len(msgspec.json.encode(parameters)) <= MAX_BYTES:
                 return parameters
     return None
@@ -118,7 +120,9 @@ def _for_model(flat: Schema, limit: int) -> Schema:
     if flat.get("default") is not None:
         shown["default"] = flat["default"]
     if "properties" in flat:
-        shown["properties"] = {name: _for_model(part, limit) for name, part in flat["properties"].items()}
+        # A grammar keeps to this order, and a model starts with what is required.
+        names = sorted(flat["properties"], key=lambda name: name not in flat.get("required", ()))
+        shown["properties"] = {name: _for_model(flat["properties"][name], limit) for name in names}
     if "items" in flat or kinds == ["array"]:  # OpenAI refuses an array without `items`
         shown["items"] = _for_model(flat.get("items", {}), limit)
     return shown

@@ -19,8 +19,12 @@ _NAME = re.compile(
     r"|(?<![A-Za-z])([A-Z]{2,}|[A-Za-z]{1,20}[-_#]?\d+)"
     r"|(?<![A-Za-z])[\"'“‘「]([^\"'”’」\n]{1,60})[\"'”’」](?![A-Za-z])"
 )
+_QUALIFIER = re.compile(
+    r"\b(?:for|from|by|about|named|called|only|except)\s+(?:the\s+)?(\w+)"
+    r"|(?!所有|全部|当前|现在|可用)(\w\w)的"
+)
 _FILLER = (
-    "a about all also am an and any are as at be been but by can could d do does find for from get give has "
+    "a about all also am an and any are as at be been but by can could d do find for from get give has "
     "have hello help here hey hi how i if in into is it its just kindly know let like list ll look m me my "
     "need now of ok on or our out please re s see show so some t tell thank thanks that the their them there "
     "these they this to u up us ve want was we what when where which who will with would you your "
@@ -78,8 +82,9 @@ class Words:
         return ["".join(groups) for groups in _NAME.findall(self.query)]
 
     @cached_property
-    def initials(self) -> str:
-        return "".join(token[0] for token in self.tokens)
+    def qualifiers(self) -> list[str]:
+        """What is placed as a limit would be, like "docs" in "for docs"."""
+        return ["".join(groups) for groups in _QUALIFIER.findall(self.text)]
 
     @cached_property
     def _joined(self) -> tuple[str, set[int]]:
