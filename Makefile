@@ -8,7 +8,7 @@ INSTALL := -m pip install --quiet --disable-pip-version-check --constraint const
 REQUIREMENTS := pyproject.toml constraints.txt
 
 .NOTPARALLEL:
-.PHONY: help demo test test-slow test-docs test-doctor test-observability test-kubernetes test-images test-mcp test-install test-torch test-llm test-frameworks soak lint format proto docs bench bench-routing constraints
+.PHONY: help demo test test-slow test-docs test-doctor test-observability test-kubernetes test-images test-mcp test-install test-torch test-llm test-frameworks soak lint format proto docs bench bench-routing bench-arguments constraints
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-18s %s\n", $$1, $$2}' Makefile
@@ -30,7 +30,7 @@ test-install: $(VENV)/.has-dev-tools ## Slow: install from a wheel and a git URL
 test-torch: $(TORCH_VENV)/.has-torch ## Slow: compare the embeddings with sentence-transformers
 	$(TORCH_VENV)/bin/pytest -m slow tests/routing $(ARGS)
 
-test-llm: $(VENV)/.has-dev-tools ## Slow: ask a real llama.cpp server to judge close calls
+test-llm: $(VENV)/.has-dev-tools ## Slow: ask a real llama.cpp server to choose and fill calls
 	$(BIN)/pytest -m slow tests/llm $(ARGS)
 
 test-frameworks: $(VENV)/.has-dev-tools $(FRAMEWORKS_VENV)/.has-frameworks ## Slow: run the LangGraph and CrewAI examples
@@ -74,6 +74,9 @@ bench: $(VENV)/.has-dev-tools ## Measure sidecars beside Envoy; ARGS=--help list
 
 bench-routing: $(TORCH_VENV)/.has-peer ## Measure routing beside semantic-router, on the sets in the folder DATA
 	@$(TORCH_VENV)/bin/python -m benchmarks.routing $(if $(DATA),'$(DATA)') $(ARGS)
+
+bench-arguments: $(VENV)/.has-dev-tools ## Measure calls in words beside the model alone, on the cases in the file DATA
+	@$(BIN)/python -m benchmarks.routing.arguments $(if $(DATA),'$(DATA)') $(ARGS)
 
 constraints: | $(VENV)/bin/pip ## Pin the newest versions that pyproject.toml allows
 	$(BIN)/python scripts/pin_versions.py '.[dev,sentence-transformers]' $(TORCH)
