@@ -140,3 +140,10 @@ def test_replicas_that_differ_get_the_more_careful_rule(pair):
     pair.host("shop", capabilities=[careless | {"input_schema": None}])
     pair.host("shop", capabilities=[CANCEL_ORDER])
     assert held(pair.far.send(agent="shop", query=CANCEL)) == PROPOSAL
+
+
+def test_a_tools_optional_query_is_a_filter_and_not_a_request(pair):
+    delete = offer("delete_emails", "Delete emails", query=TEXT)
+    agent = pair.host("mail", capabilities=[delete | {"http": {"method": "DELETE", "path": "/?q={query?}"}}])
+    problem(pair.far.send(agent="mail", query="don't delete any emails"), 422, "invalid_payload")
+    assert ran(agent) == []

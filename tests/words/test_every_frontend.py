@@ -19,7 +19,7 @@ from tests.harness.mesh import BIN, clean_environment
 from tests.harness.waiting import wait_for
 from tests.protocols.a2a_peer import client_of, host, request, serving
 from tests.protocols.mcp_peer import connected
-from tests.words.shop import LIST_TICKETS, PURGE_CACHE, ran
+from tests.words.shop import LIST_TICKETS, PURGE_CACHE, offer, ran
 
 CANCEL, WHERE = "cancel order A-1001", "where is order A-1001?"
 ORDER = {"order_id": "A-1001"}
@@ -87,6 +87,13 @@ def test_an_a2a_message_is_not_a_payload_for_an_agents_only_capability(pair, onl
     words = {"text": "for docs only"}
     for parts in ([words], [words, words], [words, FILE], [FILE]):
         assert (message(pair.far, "one", *parts)["code"], ran(agent)) == ("invalid_payload", [])
+
+
+def test_a_file_does_not_skip_confirmation(pair):
+    publish = offer("publish", "Publish a document", parts={"type": "array"})
+    agent = pair.host("store", capabilities=[publish, LIST_TICKETS])
+    answer = message(pair.far, "store", {"text": "do not publish this document"}, FILE)
+    assert (answer["code"], ran(agent)) == ("confirmation_required", [])
 
 
 async def test_a_named_a2a_agent_gets_whatever_it_is_sent(pair):

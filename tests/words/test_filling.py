@@ -8,6 +8,7 @@ import pytest
 
 from tests.harness.chat_model import INPUT_TOKENS, OUTPUT_TOKENS, calls, fails, says
 from tests.harness.problems import problem
+from tests.harness.waiting import wait_for
 from tests.words.shop import GET_ORDER, LIST_TICKETS, TEXT, offer, ran
 
 WHERE = "where is order A-1001?"
@@ -126,3 +127,32 @@ def test_the_models_tokens_count_against_the_chain(pair, shop, model):
     assert pair.near.send(agent="asker", token_budget=SPENT + 1).json()["result"] == [200, 402, 402]
     assert len(model.requests) == 2
     pair.wait_until_idle()
+
+
+def test_an_empty_payload_does_not_stand_in_for_the_words(pair, shop):
+    assert (unfilled(pair.far.send(query=TICKETS, payload={}))["capability"], ran(shop)) == (
+        "list_tickets",
+        [],
+    )
+    assert pair.far.send(capability="list_tickets", query=TICKETS, payload={}).json()["result"] == {}
+
+
+def test_a_keyed_repeat_is_one_whatever_the_model_makes_of_it(pair, shop, model):
+    pair.policy(routing={"llm": model.settings(), "confirm": "never"})
+    model.answer(*(calls("purge_cache", {"service": name}) for name in ("docs", "Docs")), fails(500))
+    key, query = {"idempotency-key": "filled-twice"}, "purge the cache for docs"
+    first, second, third = (pair.far.send(key, query=query).json() for _ in range(3))
+    assert (second["replayed"], second["result"], len(ran(shop))) == (True, first["payload"], 1)
+    assert "keep the key" in third["detail"]
+
+
+def test_tokens_spent_on_a_held_call_are_reported(pair, shop, model):
+    def counted():
+        lines = pair.far.http.get("/metrics").text.splitlines()
+        return sum(float(line.split()[-1]) for line in lines if line.startswith("reach_routing_tokens_total"))
+
+    pair.policy(routing={"llm": model.settings()})
+    model.answer(calls("cancel_order", ORDER))
+    before = counted()
+    assert sum(pair.far.send(query="cancel order A-1001").json()["usage"].values()) == SPENT
+    wait_for(lambda: counted() == before + SPENT)

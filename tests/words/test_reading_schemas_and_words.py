@@ -36,6 +36,9 @@ def certain(words, **properties):
         (STATUS, "open or in progress", None),
         (STATUS, "those that aren't closed", None),
         (STATUS, "除了北京", None),
+        (STATUS, "the logs, but not for those that are open", None),
+        (STATUS, "I don't know. Show the open ones", "open"),
+        (ORDER_ID, "don't cancel order A-1001", "A-1001"),
         (STATUS, "reopened", None),
         ({"enum": [1, 2, True]}, "level 2", 2),
         (TEXT, "ACME", None),
@@ -79,6 +82,7 @@ def test_a_certain_value_is_the_only_one_that_stands_alone_in_the_words(pieces):
             "arguments",
         ),
         ({"type": "object", "properties": {}}, "nothing"),
+        ({"properties": {}, "patternProperties": {"^query$": {}}}, "nothing"),
     ],
 )
 def test_a_schema_takes_words_arguments_or_nothing(schema, kind):

@@ -125,8 +125,8 @@ class Service:
                 headers[name] = slot
 
         http: dict[str, Any] = {"method": method, "path": f"{path}?{'&'.join(query)}" if query else path}
-        # A misspelt option must not pass for one left out. `query` is the payload of a call in words alone.
-        others: Schema = {"additionalProperties": False, "patternProperties": {"^query$": {}}}
+        # A misspelt option must not pass for one left out.
+        others: Schema = {"additionalProperties": False}
         if operation.request_body is not None:
             body = self._read(Body, operation.request_body)
             content_type = _content_type(body)

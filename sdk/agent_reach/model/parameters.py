@@ -15,7 +15,7 @@ _ANY_OBJECT: Schema = {"type": "object"}
 # Keywords that may ask for, or allow, values that `properties` and `required` do not show.
 _UNLISTED = (
     "$dynamicRef", "anyOf", "const", "dependencies", "dependentRequired", "dependentSchemas", "enum",
-    "if", "items", "minProperties", "not", "oneOf", "patternProperties", "prefixItems",
+    "if", "items", "minProperties", "not", "oneOf", "prefixItems",
 )  # fmt: skip
 
 
@@ -26,6 +26,7 @@ class Parameters:
         self.schema = schema or {}
         self.properties: dict[str, Schema] = {}
         self.required: list[str] = []
+        self._query_is_a_filter = False
         merged, self.complete = self._merged(self.schema)
         for part in merged:
             for name, declared in part.get("properties", {}).items():
@@ -36,6 +37,8 @@ class Parameters:
             if (
                 "object" not in _types(part, "object")
                 or any(keyword in part for keyword in _UNLISTED)
+                # Agents that 0.1.0 imported from OpenAPI have this pattern, for a `query` that is dropped.
+                or part.get("patternProperties", {}).keys() - {"^query$"}
                 or (isinstance(part.get("additionalProperties"), dict) and part["additionalProperties"])
             ):
                 self.complete = False
@@ -47,13 +50,17 @@ class Parameters:
     def of(cls, agent: Agent, capability: AgentCapability) -> Parameters:
         """As a caller sees them: before the capability's mapping renames fields and fills in defaults."""
         schema = agent.schema(capability.input_schema)
+        is_tool = capability.http or capability.grpc_method or agent.endpoint.lower().startswith("mcp+")
         if not schema and capability.http:
             schema = _schema_of_template(capability.http)
-        elif not schema and (capability.grpc_method or agent.endpoint.lower().startswith("mcp+")):
+        elif not schema and is_tool:
             schema = _ANY_OBJECT  # it has parameters of its own, even if the mesh was not told them
         parameters = cls(schema)
         if capability.mapping:
             parameters._undo(capability.mapping)
+        # A tool's optional `query` is a filter on what it changes, which nobody reads as a request.
+        if is_tool and capability.effects != "read_only" and "query" not in parameters.required:
+            parameters._query_is_a_filter = True
         return parameters
 
     @property
@@ -61,7 +68,7 @@ class Parameters:
         """Whether `{"query": words}` is a whole payload, which the agent is known to read."""
         if not self.schema:
             return True
-        is_enough = self.complete and set(self.required) <= {"query"}
+        is_enough = self.complete and not self._query_is_a_filter and set(self.required) <= {"query"}
         return is_enough and "query" in self.properties and _is_free_text(self.properties["query"])
 
     @property

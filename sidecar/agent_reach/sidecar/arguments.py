@@ -25,6 +25,7 @@ from agent_reach.sidecar.redact import redact_body
 from agent_reach.sidecar.target import Target
 
 _NO_PAYLOAD = (None, Raw(b"null"))
+_EMPTY = Raw(b"{}")
 _MAX_OTHER_CANDIDATES = 4
 
 
@@ -41,16 +42,23 @@ def has_only_words(request: ReachRequest) -> bool:
     return bool(request.query) and request.payload in _NO_PAYLOAD
 
 
+def may_need_arguments(request: ReachRequest) -> bool:
+    """Calling models send `{}` for a payload that they do not know."""
+    is_named = request.capability or request.target_capability
+    return has_only_words(request) or bool(request.query and not is_named and request.payload == _EMPTY)
+
+
 async def prepare(origin: Origin, request: ReachRequest, choice: Choice, body: bytes) -> Prepared:
     """`body` is the caller's payload, or else its words. Raises if the call may not run as it is."""
     target = choice.target
     if origin.native:  # the whole message goes on, with its words
         return Prepared(body)
-    if origin.has_attachments:
-        if not (target.takes_words or "parts" in target.parameters.properties):
-            raise await _not_filled(choice, {}, "it takes no files, and one data part at most")
-        return Prepared(body)
-    if has_only_words(request):
+    if origin.has_attachments and not (target.takes_words or "parts" in target.parameters.properties):
+        raise await _not_filled(choice, {}, "it takes no files, and one data part at most")
+    if has_only_words(request) or (
+        target.read_only and choice.sketch is not None and may_need_arguments(request)
+    ):
+        body = body if has_only_words(request) else to_json({"query": request.query})
         if target.takes_words:
             return Prepared(body)
         body = await _filled(request.query or "", choice, body)
@@ -176,4 +184,4 @@ def _alternatives(choice: Choice) -> dict[str, Any]:
         for one in decision.candidates
         if (one.namespace, one.agent, one.capability) != chosen
     ]
-    return {"candidates": others[:_MAX_OTHER_CANDIDATES], "notes": decision.notes}
+    return {"candidates": others[:_MAX_OTHER_CANDIDATES], "notes": decision.notes, "usage": decision.usage}

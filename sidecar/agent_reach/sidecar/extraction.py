@@ -22,9 +22,12 @@ _CJK = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _WORD = rf"[^\W{_CJK}]+"
 # A-1001-B, 3.5 and -4 stay whole, so that a pattern cannot take a part of one for a value.
 _TOKEN = re.compile(rf"[{_CJK}]|(?<=[a-zA-Z\d])['’]{_WORD}|[-+]?{_WORD}(?:[-./@:+,]{_WORD})*|\S")
-_NEGATION = re.compile(
-    r"(?:\b(?:not|no|non|except|excluding|without|but|than)|n['’]t|[不非未没]|不是|不要|没有|除了?)\s*$", re.I
-)
+_NOT = r"(?:\b(?:not|no|non|never|except|excluding|without)\b|n['’]t|[不非未没别除])"
+_CLAUSE = r"[^,.;!?，。；！？]"
+# An id is seldom what is denied, as in "don't cancel order A-1001". An option often is: "not in prod".
+_DENIES_ID = re.compile(rf"(?:{_NOT}(?: +[a-z]+|[是要有了])?|\b(?:but|than))\s*$", re.IGNORECASE)
+_DENIES_OPTION = re.compile(rf"(?:{_NOT}{_CLAUSE}*|\b(?:but|than)\s*)$", re.IGNORECASE)
+_MAX_CLAUSE_CHARACTERS = 80
 
 
 class _Span(NamedTuple):
@@ -50,14 +53,17 @@ def certain_values(words: str, parameters: Parameters) -> dict[str, Any]:
     }
     claims = Counter(at for matches in found.values() for span in matches for at in range(*span))
 
-    def is_doubtful(span: _Span) -> bool:
+    def is_doubtful(name: str, span: _Span) -> bool:
         is_shared = any(claims[at] > 1 for at in range(*span))
-        return is_shared or bool(_NEGATION.search(words, max(span.start - 16, 0), span.start))
+        denial = _DENIES_OPTION if "enum" in parameters.properties[name] else _DENIES_ID
+        return is_shared or bool(
+            denial.search(words, max(span.start - _MAX_CLAUSE_CHARACTERS, 0), span.start)
+        )
 
     return {
         name: next(iter(matches.values()))
         for name, matches in found.items()
-        if len(set(matches.values())) == 1 and not any(map(is_doubtful, matches))
+        if len(set(matches.values())) == 1 and not any(is_doubtful(name, span) for span in matches)
     }
 
 

@@ -27,9 +27,9 @@ class Origin:
     """
 
     __slots__ = (
-        "conversation", "detach", "has_attachments", "idempotency_key", "name", "namespace", "native",
-        "parent", "parent_span", "proxied", "succeeded", "trace_flags", "trace_id", "untouched",
-        "wants_stream",
+        "conversation", "detach", "has_attachments", "idempotency_key", "may_differ_on_repeat", "name",
+        "namespace", "native", "parent", "parent_span", "proxied", "succeeded", "trace_flags", "trace_id",
+        "untouched", "wants_stream",
     )  # fmt: skip
 
     # Says by its id whether a new trace is sampled. It is set once, by a sidecar that exports spans.
@@ -39,6 +39,9 @@ class Origin:
         self.untouched = False  # the agent's reply is to be passed on as it is
         self.proxied: Proxied | None = None
         self.conversation = ""
+        self.may_differ_on_repeat = (
+            False  # a model read its words, so an earlier try may not have been refused
+        )
         self.has_attachments = False  # the body is a message's words and files, not arguments
         self.native = b""  # with this and no body, a call asks after earlier work and has no payload to check
         # For a task: awaited with the call, its target, its seconds left and any filled arguments.
@@ -85,7 +88,8 @@ class Origin:
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         if isinstance(error, ReachError):
             error.trace_id = self.trace_id
-            if self.idempotency_key and error.outcome == "not_started" and error.status >= 500:
+            is_passing = error.status >= 500 or self.may_differ_on_repeat
+            if self.idempotency_key and error.outcome == "not_started" and is_passing:
                 error.detail += " An earlier call with this key may have run, so keep the key when you retry."
         if self.parent:
             self.parent.end_nested_call(failed=bool(error) or not self.succeeded)

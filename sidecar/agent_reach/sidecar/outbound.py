@@ -20,7 +20,7 @@ from agent_reach.sidecar.choice import Choice
 from agent_reach.sidecar.conversation import continued
 from agent_reach.sidecar.deadline import Deadline
 from agent_reach.sidecar.delivery import Delivery
-from agent_reach.sidecar.ids import new_id
+from agent_reach.sidecar.ids import digest, new_id
 from agent_reach.sidecar.instance import Instance
 from agent_reach.sidecar.keys.pins import Pins
 from agent_reach.sidecar.link.messages import Call, Reply
@@ -116,6 +116,8 @@ class Outbound:
             if resolution.answer is not None:
                 outgoing.routed = Routed(time.monotonic() - outgoing.began, resolution.decision)
                 outgoing.routing_usage = resolution.decision.usage
+                answer = resolution.answer
+                origin.may_differ_on_repeat = answer.HasField("verdict") or not answer.complete
             chosen = self._resolver.choose(origin, request, named, resolution)
         if isinstance(chosen, list):
             return await self._broadcast(outgoing, await self._branches(outgoing, chosen))
@@ -214,6 +216,8 @@ class Outbound:
         if payloads:
             call.body, call.content_type = min(payloads.values())
             instances = _allowed(call, payloads)
+        if outgoing.filled and call.idempotency_key and target.policy.routing.llm:
+            call.words_digest = digest(request.query or "")  # a model may fill a repeat differently
         if trunk:
             call.lifecycle_id, call.accounts, call.wants_stream = trunk.lifecycle_id, trunk.accounts, False
         own_deadline = outgoing.began + request.timeout if request.timeout else None

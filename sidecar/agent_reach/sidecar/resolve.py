@@ -23,7 +23,7 @@ from agent_reach.model.codec import to_builtins, to_json
 from agent_reach.model.ranking import UNKNOWN_QUALITY, Option, decide
 from agent_reach.rpc.matches import decide_from
 from agent_reach.sidecar.accounts import Accounts
-from agent_reach.sidecar.arguments import has_only_words, prepare
+from agent_reach.sidecar.arguments import has_only_words, may_need_arguments, prepare
 from agent_reach.sidecar.choice import Choice
 from agent_reach.sidecar.history import success_rate
 from agent_reach.sidecar.lookup import Lookup
@@ -116,7 +116,7 @@ class Resolver:
     async def decide(
         self, origin: Origin, request: ReachRequest, named: Sequence[Target], *, fill: bool = True
     ) -> Resolution:
-        fill = fill and has_only_words(request) and not origin.native
+        fill = fill and may_need_arguments(request) and not origin.native
         model_fills = fill and any(t.policy.routing.llm and t.parameters.needs_arguments for t in named)
         words_choose = _needs_words(request, named)
         if not (words_choose or (model_fills and (request.query or "").strip())):
@@ -235,6 +235,7 @@ class Resolver:
             "Reword it, call by name, or give the right capability an example like it.",
             candidates=to_builtins(closest),
             notes=decision.notes,
+            usage=decision.usage,
         )
 
 

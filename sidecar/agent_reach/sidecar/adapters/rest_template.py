@@ -119,8 +119,7 @@ class Template:
         if self._sends_rest:
             nothing_to_say = not rest and self.method in (b"DELETE", b"OPTIONS")
             return b"" if nothing_to_say else _as_form(rest) if self._is_form else msgspec.json.encode(rest)
-        # `query` is the payload of a call made in words alone.
-        for name in rest.keys() - {"query", *(self._body.names if self._body else ())}:
+        for name in rest.keys() - set(self._body.names if self._body else ()):
             raise _unfit(name[:300], "has no place in this request. Leave it out")
         if self._body is None or any(_is_absent(fields, name) for name in self._body.optional):
             return b""

@@ -51,7 +51,9 @@ def as_reply(delivery: Delivery, reply: Reply) -> ReachReply:
         replayed=bool(reply.replayed),
         conversation=conversation_of(delivery, reply) if reply.conversation else None,
         input_required=reply.input_required,
-        payload=msgspec.Raw(delivery.filled) if delivery.filled else None,
+        payload=msgspec.Raw(delivery.filled)
+        if delivery.filled and not (reply.replayed and call.words_digest)
+        else None,
     )
 
 

@@ -68,7 +68,8 @@ class Keeper:
         call, agent, unsafe = visit.call, visit.offer.agent, visit.offer.unsafe
         scope = call.caller_namespace, call.caller, call.capability, call.idempotency_key
         claim, user = claim_id(agent.namespace, agent.name, *scope), context_of(call).user or ""
-        payload_digest = await parse_with(_payload_digest, call.body, user, call.conversation, call.proxied)
+        asked = call.words_digest.encode() or call.body
+        payload_digest = await parse_with(_payload_digest, asked, user, call.conversation, call.proxied)
         if stored := await self._results.get(_name(claim.namespace, claim.agent, claim.key), _Result):
             _check_same(stored.payload_digest, payload_digest)
             return _replay(stored)

@@ -64,6 +64,7 @@ class Call(Message, tag=1):
 
     native: bytes = b""  # the rest of the caller's request, for an agent that speaks the same protocol
     attempt_id: str = ""  # span ids are cut from it; empty on the first attempt, which uses `message_id`
+    words_digest: str = ""  # of the query that the body was filled from. A key then stands for that
 
 
 class Again(Message, tag=2):

@@ -89,6 +89,9 @@ def _of_results(core: Core) -> Iterator[Metric]:
 
 def _of_routing(tally: Tally) -> Iterator[Metric]:
     yield _counter(
+        "reach_routing_tokens", "Tokens that routing.llm spent.", "direction", tally.routing_tokens
+    )
+    yield _counter(
         "reach_routing_decisions", "Calls in words, by how routing ended.", "verdict", tally.verdicts
     )
     yield HistogramMetricFamily(

@@ -68,6 +68,7 @@ class Tally:
         self.totals: dict[tuple[str, str, str], Totals] = {}  # by side, namespace and agent
         self.routing_seconds, self.similarities = Histogram(ROUTING_SECONDS), Histogram(SIMILARITIES)
         self.verdicts = dict.fromkeys(_VERDICTS, 0)
+        self.routing_tokens = {"input": 0, "output": 0}
         self.refusals = {
             error.code: 0
             for error in error_classes()
@@ -91,6 +92,8 @@ class Tally:
             )
             for decision in map(attrgetter("decision"), routed):
                 self.verdicts[decision.refusal or ("confident" if decision.confident else "unsure")] += 1
+                self.routing_tokens["input"] += decision.usage.input_tokens
+                self.routing_tokens["output"] += decision.usage.output_tokens
 
     def _judge(self, records: list[CallRecord], results: Counter[str]) -> None:
         unlucky = [record for record in records if record.code != "ok"]
