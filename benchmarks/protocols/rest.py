@@ -28,6 +28,7 @@ def run(folder: Path, options: Namespace) -> None:
         caller, host = mesh.add_sidecar(namespace="shop"), mesh.add_sidecar(namespace="shop")
         port = stack.enter_context(rest_agent(f"{host.url}/v1/call/inner/echo"))
         url = f"http://127.0.0.1:{port}"
+        mesh.apply_policy(routing={"confirm": "never"})  # or an order in words would be held
         host.register(**agent_document(url))
         for sidecar, name, path, more in [
             (host, "templated", "/", {"http": {"path": "/{order_id}?currency={currency}"}}),

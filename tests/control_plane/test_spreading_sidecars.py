@@ -11,8 +11,8 @@ import pytest
 
 from agent_reach.control_plane import replica
 from agent_reach.control_plane.identity import roll_call
+from agent_reach.control_plane.llm.examples_priority import OpenSearches
 from agent_reach.control_plane.registry import spreading
-from agent_reach.control_plane.routing.totals import RoutingTotals
 from agent_reach.control_plane.services import registry
 from agent_reach.daemon.address import Address
 from agent_reach.errors import ReachError
@@ -83,8 +83,8 @@ class Deployment:
         return Address("127.0.0.1", join.port)
 
     async def add_pod(self):
-        totals = RoutingTotals()
-        self._patch(replica, "RoutingTotals", lambda: totals)
+        totals = OpenSearches()
+        self._patch(replica, "OpenSearches", lambda: totals)
         pod = await self._replicas.start(etcd=self._store.addresses)
         pod.searches, pod.address = totals.seconds, Address.parse(pod.addresses["listen"])
         self.pods.append(pod)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 NOT_RUN = {
     r"\bkubectl |\bhelm ": "It needs a cluster. `make test-kubernetes` installs on a real API server.",
     r"\bdocker ": "It needs a Docker engine. `make test-images` builds the images and runs the services.",
-    r"get_order|172\.17\.0\.1": "It needs the Compose stack, against which `make test-images` runs it.",
+    r'capability="get_order"|172\.17\.0\.1': "It needs the Compose stack, against which `make test-images` runs it.",
     r"\bpip install |python -m venv ": "It needs a network. `make test-install` and the Makefile install.",
     r"^make |python -m benchmarks": "It is a test or a benchmark itself.",
 }
@@ -63,7 +63,7 @@ NOTES = {
         Note("billing_assistant", says="The mesh says:.*150.5"),
         Note("policy apply", says=r"\+ retry_policy.max_attempts: 2"),
     ],
-    "docs/words.md": [Note("with node", before=(UP,), says=r"has shipped\n.*cancel_order.*\n.*is cancelled")],
+    "docs/words.md": [Note("OrderId", before=(UP,), says=r"has shipped\n.*cancel_order.*\n.*is cancelled")],
     "docs/close-calls.md": [Note("reachctl feedback", before=(UP, cast("order_agent")))],
     "docs/concepts.md": [
         Note("/var/lib", fill=VAR_LIB),

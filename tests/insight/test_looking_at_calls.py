@@ -87,7 +87,8 @@ def town(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def purchase(town):
-    reply = town.shop.send(query="check out a basket of goods", payload={"note": SECRET})
+    words = "check out a basket of goods"
+    reply = town.shop.send(query=words, payload={"query": words, "note": SECRET})
     assert reply.is_success, reply.text
     return reply.json()
 

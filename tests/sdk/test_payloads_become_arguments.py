@@ -9,7 +9,7 @@ import msgspec
 import pydantic
 import pytest
 
-from agent_reach import AgentError, AgentNode, Call, InvalidPayload, InvalidRequest
+from agent_reach import AgentError, AgentNode, Call, ConfirmationRequired, InvalidPayload, InvalidRequest
 
 TEXT_SCHEMA = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
 
@@ -134,7 +134,9 @@ def test_a_query_is_given_only_to_a_handler_that_asks_for_it(offer):
 
     assert offer(lambda query: query)(query="多少钱") == "多少钱"
     assert offer(lambda payload: payload)(query="why") == {"query": "why"}
-    assert offer(lambda: "ran")(query="why") == offer(lambda: "ran")() == "ran"
+    assert offer(lambda: "ran", effects="read_only")(query="why") == offer(lambda: "ran")() == "ran"
+    with pytest.raises(ConfirmationRequired):
+        offer(lambda: "ran")(query="why")
     with pytest.raises(InvalidPayload, match="invoice"):
         offer(needs_an_id)(query="how much was INV-7?")
 

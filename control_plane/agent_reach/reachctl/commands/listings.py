@@ -55,7 +55,7 @@ def agents(
         if not found:
             remark("No agents found. Add one with `reachctl register -f FILE`, or with the SDK.")
 
-    show(options, {"agents": found}, for_people)
+    show(options, {"agents": [agent.to_send() for agent in found]}, for_people)
 
 
 def describe(
