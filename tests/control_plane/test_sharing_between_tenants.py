@@ -22,7 +22,7 @@ ANYWHERE = SidecarIdentity("one", "")
 
 
 @pytest.mark.parametrize(
-    ("quota", "limit"), [("instances", 2), ("capabilities", 2), ("stored_bytes", 5 * VECTOR_BYTES)]
+    ("quota", "limit"), [("instances", 2), ("capabilities", 2), ("stored_bytes", 10 * VECTOR_BYTES)]
 )
 async def test_a_quota_covers_the_namespaces_below_and_frees_with_removal(parts, quota, limit):
     await parts.apply_policy(quotas={quota: limit})

@@ -103,7 +103,7 @@ async def test_a_deadline_is_answered_with_the_progress(replicas, hub):
     await sidecar.register(SLOW)
     hub.downloads.set()
     await until(lambda: hub.embedded)
-    assert "0 of 2 texts" in await said()
+    assert "0 of 3 texts" in await said()
 
 
 async def test_anothers_registration_is_not_waited_for_past_the_deadline(control, sidecar):

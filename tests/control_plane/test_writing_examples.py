@@ -23,7 +23,11 @@ from tests.harness.waiting import until
 OFFERED = {"track": "Track a parcel", "refund": "Refund an invoice"}
 # It shares no word with either description.
 QUERY = "money back please"
-WRITTEN = {"refund": [QUERY, "money back now", "我要退钱"], "track": ["where is my box", "我的快递到哪了"]}
+# The index leaves out examples that have nothing in common with their description.
+WRITTEN = {
+    "refund": [f"refund my invoice, {QUERY}", "invoice refund, money back now", "我要退钱"],
+    "track": ["where is my box", "我的快递到哪了"],
+}
 
 
 def tool_in(request):
@@ -260,6 +264,7 @@ async def test_many_arrivals_drop_cached_matches_only_a_few_times(control, model
     async def improved():
         return await refund_score(sidecar) > without
 
+    await until_written(control, "refund")
     await eventually(improved)
     assert len(asked(model)) > 100
     assert outdatings(sidecar) < 12

@@ -8,7 +8,7 @@ import sys
 import pytest
 import yaml
 
-from agent_reach.control_plane.routing.default_models import MODELS, cache_folder, prepare
+from agent_reach.control_plane.routing.default_model import cache_folder, prepare
 from tests.harness.hosts import Network
 from tests.harness.programs import program
 from tests.harness.waiting import wait_for
@@ -24,8 +24,7 @@ DEMO_AGENTS = 6
 @pytest.fixture(scope="module")
 def stack(images, tmp_path_factory):
     # The hosts have no way out, so the control plane finds the model as it would after its first start.
-    for model in MODELS:
-        prepare(model, cache_folder())
+    prepare(cache_folder())
     stand_ins = {
         "etcd": {"entrypoint": [], "environment": {"PATH": f"{program('etcd').parent}:{os.environ['PATH']}"}},
         "prometheus": {"entrypoint": [program("prometheus")]},

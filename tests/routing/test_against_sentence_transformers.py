@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from agent_reach.control_plane.routing.background import REQUESTS
-from agent_reach.control_plane.routing.default_models import MODELS
+from agent_reach.control_plane.routing.default_model import REPOSITORY, REVISION
 from agent_reach.control_plane.routing.encoder import ModelUnavailable, load_encoder
 from agent_reach.control_plane.routing.index import Entry, Index, texts_of
 from agent_reach.control_plane.routing.onnx_encoder import OnnxEncoder
@@ -24,17 +24,16 @@ TEXTS = [
 ]
 
 
-def test_freshly_converted_models_give_the_vectors_of_the_originals(tmp_path):
+def test_a_freshly_converted_model_gives_the_vectors_of_the_original(tmp_path):
     from sentence_transformers import SentenceTransformer
 
     with ThreadPoolExecutor(2) as pool:  # as when two control planes start at once
         first, second = pool.map(lambda encoder: encoder.encode(TEXTS), pool.map(OnnxEncoder, [tmp_path] * 2))
     np.testing.assert_array_equal(first, second)
 
-    for model, ours in zip(MODELS, np.hsplit(first, len(MODELS)), strict=True):
-        original = SentenceTransformer(model.repository, revision=model.revision, device="cpu").float()
-        theirs = original.encode([tidy(text) for text in TEXTS], normalize_embeddings=True)
-        assert (ours * theirs).sum(axis=1).min() / model.share**0.5 > 0.997
+    original = SentenceTransformer(REPOSITORY, revision=REVISION, device="cpu").float()
+    theirs = original.encode([tidy(text) for text in TEXTS], normalize_embeddings=True)
+    assert (first * theirs).sum(axis=1).min() > 0.997
 
 
 @pytest.mark.parametrize("given_by", ["hub name", "folder"])

@@ -7,8 +7,8 @@ import sys
 import numpy as np
 import pytest
 
-from agent_reach.control_plane.routing import default_models, onnx_encoder
-from agent_reach.control_plane.routing.default_models import MODELS, cache_folder, folder_of
+from agent_reach.control_plane.routing import default_model, onnx_encoder
+from agent_reach.control_plane.routing.default_model import NAME, REPOSITORY, cache_folder
 from agent_reach.control_plane.routing.encoder import ModelUnavailable, load_encoder
 
 TEXTS = ["refund this invoice", "把这张发票退款", "", "half a pair: \ud83d", "<|return|> </s>", "word " * 500]
@@ -70,16 +70,22 @@ def test_a_cached_model_loads_with_no_hub(encoder, load_with_no_hub):
 
 
 def test_the_default_model_loads_from_a_folder(encoder, load_with_no_hub, tmp_path):
-    for model in MODELS:
-        shutil.copytree(folder_of(model, cache_folder()), folder_of(model, tmp_path / "carried"))
+    shutil.copytree(cache_folder() / NAME, tmp_path / "carried" / NAME)
     assert load_with_no_hub(str(tmp_path / "carried")) == encoder.name
 
 
 def test_a_model_that_cannot_be_had_says_what_to_do(load_with_no_hub):
     said = load_with_no_hub("", HF_HUB_OFFLINE="1")
     assert said.startswith("unavailable:")
-    assert MODELS[0].repository in said
+    assert REPOSITORY in said
     assert "HF_ENDPOINT" in said
+
+
+def test_a_folder_made_by_an_earlier_release_says_how_to_make_it_again(tmp_path):
+    (old := tmp_path / "granite-embedding-97m-multilingual-r2@d0638e6-q8-v2").mkdir()
+    (old / "graph.onnx").touch()
+    with pytest.raises(ModelUnavailable, match=r"another release.*97m.*needs.*311m.*copy"):
+        load_encoder(str(tmp_path))
 
 
 def test_another_model_is_never_swapped_for_the_default(monkeypatch):
@@ -89,14 +95,13 @@ def test_another_model_is_never_swapped_for_the_default(monkeypatch):
 
 
 def test_a_damaged_cache_is_named(tmp_path):
-    for model in MODELS:
-        folder_of(model, tmp_path).mkdir()
+    (tmp_path / NAME).mkdir()
     with pytest.raises(ModelUnavailable, match=r"granite.*Delete that folder"):
         load_encoder(str(tmp_path))
 
 
 def test_a_failed_conversion_leaves_no_half_made_model(tmp_path, monkeypatch):
-    monkeypatch.setattr(default_models, "_download", lambda model: tmp_path / "snapshots" / "empty")
+    monkeypatch.setattr(default_model, "_download", lambda: tmp_path / "snapshots" / "empty")
     with pytest.raises(ModelUnavailable, match=r"cannot be converted.*config\.json"):
-        default_models.prepare(MODELS[0], tmp_path)
+        default_model.prepare(tmp_path)
     assert not [path for path in tmp_path.iterdir() if path.is_dir()]

@@ -20,8 +20,14 @@ POINTS_PER_LOGIT = 5
 _TIE = 0.1
 _SAME_NAME_TIE = 1.0  # one name suggests one job, however it is worded
 _NEAR_TIE = 0.4
-_DOUBT = 1.0
 _RECORD_SHARE = 0.25  # of the weight of success
+
+ARGUMENTS_PART = "arguments"  # present if the query seems to give fewer values than are required
+_MIN_SHARE = 0.8  # of the likelihood of all options, for a confident choice
+# The points above the bar that a confident choice needs.
+_MIN_LEAD = 2.0
+_MIN_LEAD_ALONE = 8.0  # with no rival, nothing else shows that more than the subject fits
+_MIN_LEAD_LACKING_VALUES = 10.0
 
 
 class Option(NamedTuple):
@@ -59,11 +65,20 @@ class Option(NamedTuple):
 
 
 def is_confident(options: Sequence[Option], calibrated: float) -> bool:
-    """Whether the best option clearly fits, and clearly beats every other capability."""
+    """Whether the best option clearly fits, and is far likelier than all other capabilities together."""
     best = max(options, key=lambda option: option.similarity, default=None)
-    if best is None or _points(best.similarity) - _points(best.needs(calibrated)) < _DOUBT:
+    if best is None:
         return False
-    return all(option.capability == best.capability or option.behind(best) >= _DOUBT for option in options)
+    # One name is one job, however many agents offer it.
+    rivals: dict[str, float] = {}
+    for option in options:
+        if option.capability != best.capability:
+            rivals[option.capability] = max(math.exp(-option.behind(best)), rivals.get(option.capability, 0))
+    needed = _MIN_LEAD if rivals else _MIN_LEAD_ALONE
+    if ARGUMENTS_PART in best.parts:
+        needed = _MIN_LEAD_LACKING_VALUES
+    lead = _points(best.similarity) - _points(best.needs(calibrated))
+    return lead >= needed and 1 / (1 + sum(rivals.values())) >= _MIN_SHARE
 
 
 def decide(

@@ -15,6 +15,7 @@ from operator import or_
 
 from agent_reach.control_plane.registry.documents import AgentDocument
 from agent_reach.control_plane.registry.mirror import Changed, Mirror
+from agent_reach.control_plane.routing.entry import max_vectors
 from agent_reach.control_plane.store import layout
 from agent_reach.errors import TooLarge
 from agent_reach.model.names import SidecarIdentity, tenant_of
@@ -102,6 +103,5 @@ class Quotas:
 def _cost_of(document: AgentDocument) -> _Cost:
     """Errs high: the store compresses documents, and keeps one vector for a text that replicas share."""
     capabilities = document.agent.capabilities
-    vectors = sum(2 + len(capability.examples) for capability in capabilities)
-    size = _RECORD_BYTES + len(document.text.encode()) + vectors * VECTOR_BYTES
+    size = _RECORD_BYTES + len(document.text.encode()) + max_vectors(document.agent) * VECTOR_BYTES
     return Counter(instances=1, capabilities=len(capabilities), stored_bytes=size)

@@ -26,13 +26,13 @@ class Encoder(Protocol):
 def load_encoder(model: str | None) -> Encoder:
     """Loads the default model, or one given by hub name or folder. Blocks; downloads only the first time."""
     # Imported here: they import this module, and onnxruntime is slow to import.
-    from agent_reach.control_plane.routing.default_models import MODELS, cache_folder, folder_of
+    from agent_reach.control_plane.routing.default_model import cache_folder, holds_default
     from agent_reach.control_plane.routing.onnx_encoder import OnnxEncoder
     from agent_reach.control_plane.routing.torch_encoder import TorchEncoder
 
     if model is None:
         return OnnxEncoder(cache_folder())
     folder = Path(model).expanduser()
-    if all(os.path.isdir(folder_of(default, folder)) for default in MODELS):
+    if os.path.isdir(folder) and holds_default(folder):
         return OnnxEncoder(folder)
     return TorchEncoder(str(folder) if os.path.isdir(folder) else model)

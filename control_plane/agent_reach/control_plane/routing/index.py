@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import faiss
 import numpy as np
@@ -10,20 +10,23 @@ import threadpoolctl
 from numpy.typing import NDArray
 
 from agent_reach.control_plane.routing import precedents, scoring
+from agent_reach.control_plane.routing.agent_topics import AgentTopics
 from agent_reach.control_plane.routing.background import MeaningSpace
 from agent_reach.control_plane.routing.encoder import Encoder
 from agent_reach.control_plane.routing.entry import Entry, texts_of
 from agent_reach.control_plane.routing.lexical import LexicalIndex, Terms, mentions, terms_of
+from agent_reach.control_plane.routing.opposites import actions_in, directions
 from agent_reach.control_plane.routing.precedents import NOWHERE, Precedents
 from agent_reach.control_plane.routing.profile import Profile
+from agent_reach.control_plane.routing.rows import Rows
 from agent_reach.control_plane.routing.sketch import sketch_of
 from agent_reach.control_plane.routing.text import readings
+from agent_reach.control_plane.routing.values import count_values
 
 __all__ = ["Entry", "Index", "Match", "Matches", "texts_of"]
 
 _RIVALS = 20  # capabilities that are weighed against each other, whatever `k` is
 
-_Texts = tuple[tuple[str, ...], tuple[str, ...]]  # declared, and from feedback
 _Scores = dict[int, dict[str, float]]  # each row's parts
 _Rows = NDArray[np.intp]
 
@@ -34,7 +37,7 @@ class Match:
     similarity: float
     """From 0 to 1. It rises with the sum of `parts`, and is at the threshold where that is 0."""
     parts: Mapping[str, float]
-    """Points for `meaning`, `wording`, `contrast`, `fairness`, `feedback` and `tags`, less the `bar`."""
+    """Points for each kind of evidence, less the `bar`. docs/routing.md lists them."""
 
 
 @dataclass(frozen=True)
@@ -53,15 +56,13 @@ class Index:
     def __init__(
         self,
         encoder: Encoder,
-        profiles: Mapping[_Texts, Profile],
-        entries: Sequence[Sequence[Entry]],
+        rows: Rows,
         unwanted: Mapping[str, NDArray[np.float32]],
     ) -> None:
         self._encoder = encoder
         self._space = MeaningSpace(encoder)
-        self._profiles_by_texts = profiles
-        self._profiles = list(profiles.values())
-        self._entries = entries
+        self._rows, self._profiles, self._entries = rows, rows.profiles, rows.entries
+        self._topics = AgentTopics(rows)
         self._precedents = Precedents(
             [(text, point, NOWHERE) for text, point in unwanted.items()]
             + [
@@ -71,7 +72,9 @@ class Index:
             ]
         )
         self._nearness = np.array([scoring.expected_nearness(profile) for profile in self._profiles])
+        self._detail = np.array([profile.detail for profile in self._profiles])
         self._lexical = LexicalIndex([profile.terms for profile in self._profiles])
+        self._headings = LexicalIndex([profile.heading_terms for profile in self._profiles])
         self._centroids = faiss.IndexFlatIP(encoder.dimension)
         centroids = np.array([profile.centroid for profile in self._profiles], np.float32).reshape(
             -1, encoder.dimension
@@ -93,15 +96,10 @@ class Index:
         `unwanted` are queries that nothing should match. `previous` saves work.
         """
         _use_one_blas_thread()
-        grouped: dict[_Texts, list[Entry]] = {}
-        for entry in entries:
-            declared = texts_of(replace(entry, feedback=()) if entry.feedback else entry)
-            grouped.setdefault((tuple(declared), entry.feedback), []).append(entry)
-        known = previous._profiles_by_texts if previous and previous._encoder.name == encoder.name else {}
         space = MeaningSpace(encoder)
-        profiles = {texts: known.get(texts) or Profile(*texts, vectors, space) for texts in grouped}
+        known = previous._rows if previous and previous._encoder.name == encoder.name else None
         refused = {text: space.place([vectors[text]])[0] for text in unwanted}
-        return cls(encoder, profiles, list(grouped.values()), refused)
+        return cls(encoder, Rows(entries, vectors, space, known), refused)
 
     def search(
         self, query: str, *, k: int, allowed: Callable[[Entry], bool] | None = None, tags: Sequence[str] = ()
@@ -166,19 +164,29 @@ class Index:
     ) -> _Scores:
         """The rows recalled from each pool, by their best reading. Only the first pool may be chosen."""
         scores: _Scores = {}
+        values = count_values(texts[0])
         for text, query in zip(texts, points, strict=True):
             terms = terms_of([text])
-            wording = self._lexical.cosines(terms)
+            # A long description dilutes its own words, so its heading is also matched alone.
+            wording = np.maximum(self._lexical.cosines(terms), self._headings.cosines(terms))
             recalled = [row for pool in pools for row in self._recall(query, wording, pool, max(k, _RIVALS))]
             rivals = recalled[: min(_RIVALS, len(pools[0]))]
             contrasts = scoring.contrasts(query, [self._profiles[row] for row in rivals])
             contrast = dict(zip(rivals, contrasts, strict=True))
-            bar = -scoring.bar(terms, self._nearness[pools[0]])
+            lags = self._topics.lags(query, recalled, rivals)
+            direction = directions(actions_in(text), [self._profiles[row].actions for row in rivals])
+            bar = -scoring.bar(terms, self._nearness[pools[0]], self._detail[pools[0]])
             for row in recalled:
-                parts = scoring.points(
-                    query, self._profiles[row], float(wording[row]), contrast.get(row, 0), self._crowding[row]
+                profile = self._profiles[row]
+                signals = scoring.Signals(
+                    wording=float(wording[row]),
+                    contrast=contrast.get(row, 0),
+                    crowding=self._crowding[row],
+                    agent_lag=lags[row],
+                    direction=direction(profile.actions),
+                    lacks_values=values < self._entries[row][0].required,
                 )
-                parts["bar"] = bar
+                parts = scoring.points(query, profile, signals) | {"bar": bar}
                 if row not in scores or sum(parts.values()) > sum(scores[row].values()):
                     scores[row] = parts
         return scores

@@ -1,19 +1,18 @@
-"""The default encoder: two small multilingual models on onnxruntime, their vectors joined."""
+"""The default encoder: a multilingual model on onnxruntime."""
 
 import mmap
 import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from agent_reach.control_plane.routing.background import unit
-from agent_reach.control_plane.routing.default_models import MAX_TOKENS, MODELS, RECIPE, Model, prepare
+from agent_reach.control_plane.routing.default_model import MAX_TOKENS, NAME, prepare
 from agent_reach.control_plane.routing.encoder import ModelUnavailable
 from agent_reach.control_plane.routing.text import tidy
-from agent_reach.control_plane.routing.tokenizers import load_tokenizer
+from agent_reach.control_plane.routing.tokenizer import Tokenizer
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import
 
@@ -36,11 +35,11 @@ def _sums_overflow(probe: Path, width: int) -> bool:
     return not np.allclose(_open(probe, wide_sums=False).run(None, ones)[0], width, rtol=0.01)
 
 
-class _Transformer:
-    def __init__(self, model: Model, folder: Path) -> None:
-        self._model = model
+class OnnxEncoder:
+    def __init__(self, cache: Path) -> None:
+        self.name, folder = NAME, prepare(cache)
         try:
-            self._tokenizer = load_tokenizer(folder)
+            self._tokenizer = Tokenizer(folder)
             self._tokens = np.load(folder / "tokens.npy", mmap_mode="r")
             self.dimension: int = self._tokens.shape[1]
             wide_sums = _sums_overflow(folder / "probe.onnx", self.dimension)
@@ -61,32 +60,18 @@ class _Transformer:
             for start in range(0, len(numbers), size):
                 batch = numbers[start : start + size]
                 vectors[batch] = self._run(np.array([ids[number] for number in batch]))
-        return unit(vectors) * np.float32(self._model.share**0.5)
+        return unit(vectors)
 
     def _ids(self, text: str) -> list[int]:
-        ids = self._tokenizer.ids(text)
+        ids = self._tokenizer.ids(tidy(text))
         half = MAX_TOKENS // 2 - 1
         if len(ids) > 2 * half:
             ids = ids[:half] + ids[-half:]
-        return [self._tokenizer.start, *ids, self._tokenizer.end]
+        return [self._tokenizer.start, *ids]
 
     def _run(self, ids: NDArray[np.int64]) -> NDArray[np.float32]:
         inputs = {"tokens": self._tokens[ids].astype(np.float32), "positions": np.arange(ids.shape[1])}
         # The kernel maps far more than the rows read; left mapped, the whole table is soon resident.
         self._tokens.base.madvise(mmap.MADV_DONTNEED)
         states: NDArray[np.float32] = self._session.run(None, inputs)[0]
-        return states[:, 0] if self._model.pooling == "first" else states.mean(axis=1)
-
-
-class OnnxEncoder:
-    def __init__(self, cache: Path) -> None:
-        self._first, self._second = (_Transformer(model, prepare(model, cache)) for model in MODELS)
-        # The models take equally long, so running them side by side halves the wait.
-        self._beside = ThreadPoolExecutor(thread_name_prefix="encoder")
-        self.name = "+".join([*(f"{model.name}*{model.share}" for model in MODELS), RECIPE])
-        self.dimension = self._first.dimension + self._second.dimension
-
-    def encode(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        texts = [tidy(text) for text in texts]
-        second = self._beside.submit(self._second.encode, texts)
-        return np.hstack([self._first.encode(texts), second.result()])
+        return states[:, 0]

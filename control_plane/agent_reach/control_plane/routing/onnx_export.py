@@ -1,4 +1,4 @@
-"""Turns a BERT or ModernBERT checkpoint into what `onnx_encoder` runs, without PyTorch.
+"""Turns a ModernBERT checkpoint into what `onnx_encoder` runs, without PyTorch.
 
 Run as `python -m … CHECKPOINT TARGET MAX_TOKENS`: a process of its own gives back the memory that it takes.
 The table of token vectors stays outside the graph, so that it can be read from disk a few rows at a time.
@@ -15,29 +15,7 @@ import onnx
 from safetensors.numpy import load_file
 
 from agent_reach.control_plane.routing.onnx_graph import CONTRIB, Graph
-from agent_reach.control_plane.routing.tokenizers import export_tokenizer
-
-
-def _bert(graph: Graph, config: dict[str, Any]) -> str:
-    def add_and_normalise(x: str, residual: str, layer: str) -> str:
-        return graph.normalise(graph.node("Add", x, residual), f"{layer}.LayerNorm", config["layer_norm_eps"])
-
-    table = graph.weight("embeddings.position_embeddings.weight")
-    table += graph.weight("embeddings.token_type_embeddings.weight")[0]
-    x = add_and_normalise("tokens", graph.node("Gather", graph.constant(table), "positions"), "embeddings")
-    for number in range(config["num_hidden_layers"]):
-        layer = f"encoder.layer.{number}"
-        attended = graph.node(
-            "MultiHeadAttention",
-            *graph.linears(x, *(f"{layer}.attention.self.{part}" for part in ("query", "key", "value"))),
-            domain=CONTRIB,
-            num_heads=config["num_attention_heads"],
-        )
-        attended = graph.linear(attended, f"{layer}.attention.output.dense")
-        x = add_and_normalise(attended, x, f"{layer}.attention.output")
-        widened = graph.node("Gelu", graph.linear(x, f"{layer}.intermediate.dense"), domain=CONTRIB)
-        x = add_and_normalise(graph.linear(widened, f"{layer}.output.dense"), x, f"{layer}.output")
-    return x
+from agent_reach.control_plane.routing.tokenizer import export_tokenizer
 
 
 def _modernbert(graph: Graph, config: dict[str, Any], max_tokens: int) -> str:
@@ -75,8 +53,8 @@ def _modernbert(graph: Graph, config: dict[str, Any], max_tokens: int) -> str:
         x = graph.node("Add", x, graph.linear(attended, f"{layer}.attn.Wo"))
         normal = graph.normalise(x, f"{layer}.mlp_norm", epsilon)
         signal, gate = graph.linears(normal, f"{layer}.mlp.Wi", parts=2)
-        silu = graph.node("QuickGelu", signal, domain=CONTRIB, alpha=1.0)
-        x = graph.node("Add", x, graph.linear(graph.node("Mul", silu, gate), f"{layer}.mlp.Wo"))
+        activated = graph.node("Gelu", signal, domain=CONTRIB)
+        x = graph.node("Add", x, graph.linear(graph.node("Mul", activated, gate), f"{layer}.mlp.Wo"))
     return graph.normalise(x, "final_norm", epsilon)
 
 
@@ -84,12 +62,9 @@ def export(checkpoint: Path, target: Path, max_tokens: int) -> None:
     config = json.loads((checkpoint / "config.json").read_bytes())
     weights = load_file(checkpoint / "model.safetensors")
     graph = Graph(weights)
-    if config["model_type"] == "modernbert":
-        table, output = "embeddings.tok_embeddings.weight", _modernbert(graph, config, max_tokens)
-    else:
-        table, output = "embeddings.word_embeddings.weight", _bert(graph, config)
+    output = _modernbert(graph, config, max_tokens)
     onnx.save(graph.model(output, config["hidden_size"]), target / "graph.onnx")
-    np.save(target / "tokens.npy", weights[table].astype(np.float16))
+    np.save(target / "tokens.npy", weights["embeddings.tok_embeddings.weight"].astype(np.float16))
     export_tokenizer(checkpoint, target)
     probe = Graph({"sum.weight": np.ones((config["hidden_size"],) * 2, np.float32)})
     onnx.save(probe.model(probe.linear("tokens", "sum"), config["hidden_size"]), target / "probe.onnx")

@@ -6,13 +6,14 @@ The weights were fitted once, over public sets with and without examples; see do
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from agent_reach.control_plane.routing.lexical import Terms
 from agent_reach.control_plane.routing.profile import Profile
-from agent_reach.model.ranking import POINTS_PER_LOGIT
+from agent_reach.model.ranking import ARGUMENTS_PART, POINTS_PER_LOGIT
 
 THRESHOLD = 0.5  # the similarity of a score that just clears the bar
 TAG_POINTS = 1.5  # for having every tag asked for: it settles a close call, but not a clear one
@@ -21,6 +22,18 @@ WORDING_IN_RECALL = 0.4  # the weight of the lexical cosine beside that of the c
 
 _RIDGE_POINTS = 128  # the nearest texts, to which the regression is fitted
 _RIDGE = 0.1
+
+
+class Signals(NamedTuple):
+    """What the index knows of a capability and a request, beyond the capability's own vectors."""
+
+    wording: float
+    contrast: float
+    crowding: float
+    agent_lag: float
+    direction: int
+    """-1 if it does the reverse of what is asked, and 1 if a rival does the reverse of what both name."""
+    lacks_values: bool
 
 
 def contrasts(query: NDArray[np.float32], rivals: Sequence[Profile]) -> list[float]:
@@ -54,22 +67,28 @@ def crowding(centroids: NDArray[np.float32]) -> NDArray[np.float32]:
     return shared
 
 
-def points(
-    query: NDArray[np.float32], profile: Profile, wording: float, contrast: float, crowd: float
-) -> dict[str, float]:
-    meaning = (14.8 - 5.9 * profile.evidence) * float(profile.centroid @ query)
-    fairness = 4.3 * crowd  # look-alikes share the contrast between them, where a loner has it all
+def points(query: NDArray[np.float32], profile: Profile, signals: Signals) -> dict[str, float]:
+    nearest_description = float((profile.descriptions.astype(np.float32) @ query).max())
+    meaning = (9.2 + 0.7 * profile.evidence) * float(profile.centroid @ query)
+    meaning += (9.2 - 6.8 * profile.evidence) * nearest_description
+    fairness = 4.1 * signals.crowding  # look-alikes share the contrast between them, where a loner has it all
     if profile.evidence:
-        meaning += 2.9 * float(profile.points[0] @ query)
         # Examples bring a capability nearer to every request, right or wrong. Taking that back lets
         # those without any compete. Less is taken where they are varied, as no request is near them all.
-        fairness += 0.4 - 5.2 * profile.evidence + 5.6 * profile.spread
-    return {
+        fairness += -0.8 - 2.3 * profile.evidence + 7.3 * profile.spread
+    parts = {
         "meaning": meaning,
-        "wording": (4.2 + 2.8 * profile.evidence) * wording,
-        "contrast": 3.9 * contrast,
+        "wording": (5.2 + 1.3 * profile.evidence) * math.sqrt(signals.wording),
+        "contrast": 3.7 * signals.contrast,
         "fairness": fairness,
     }
+    if signals.agent_lag:
+        parts["agent"] = -12.0 * signals.agent_lag
+    if signals.direction:
+        parts["action"] = 0.7 if signals.direction > 0 else -1.5
+    if signals.lacks_values:
+        parts[ARGUMENTS_PART] = -0.3  # little, as the caller can be asked for them
+    return parts
 
 
 def expected_nearness(profile: Profile) -> float:
@@ -77,14 +96,16 @@ def expected_nearness(profile: Profile) -> float:
     return min(profile.evidence, 0.7) * min(profile.held_out, 0.65)
 
 
-def bar(query: Terms, nearness: NDArray[np.float64]) -> float:
-    """The points needed to fit, given `expected_nearness` of each capability that may be chosen.
+def bar(query: Terms, nearness: NDArray[np.float64], detail: NDArray[np.float64]) -> float:
+    """The points needed to fit. The arrays have an item for each capability that may be chosen.
 
-    A match by chance scores higher among more capabilities, and for a wordier request. And the better
-    the registry recognises its own examples, the more can be asked of a request.
+    A match by chance scores higher for a wordier request, and where there is more to match: many
+    capabilities, or their parameters. And the better the registry recognises its own examples
+    (`expected_nearness`), the more can be asked of a request.
     """
     wordiness = min(max(math.log1p(query.counts.sum()), 2.0), 5.0)
-    return 0.5 + 0.35 * math.log(len(nearness)) + 0.6 * wordiness + 1.5 * float(nearness.mean())
+    breadth = max(0.28 * math.log(len(nearness)), 1.9 * float(detail.mean()))
+    return 1.9 + breadth + 0.8 * wordiness + 3.0 * float(nearness.mean())
 
 
 def similarity(parts: Mapping[str, float]) -> float:

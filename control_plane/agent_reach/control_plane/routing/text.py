@@ -7,6 +7,9 @@ _MAX_CHARACTERS = 2000
 _LONG_BYTES = 400  # bytes, since a Chinese character says about as much as three letters
 _SHORTEST_SENTENCE, _SENTENCE_CHARACTERS = 8, 160
 _SENTENCE_END = re.compile(r"[.!?:。！？：\n]")
+_MIN_SUMMARY_CHARACTERS, _MAX_SUMMARY_CHARACTERS = 4, 240
+# Not the stop of an abbreviation, nor a line break within a sentence.
+_SUMMARY_END = re.compile(r"(?<!\.[a-z])(?<!\betc)(?<!\bvs)[.!?](?=\s)|[。！？]|\n(?![ \t]*[a-z(])")
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|[_\-./]")
 
 
@@ -37,3 +40,10 @@ def _first_sentence(text: str) -> str:
     text = text[:_SENTENCE_CHARACTERS]
     end = _SENTENCE_END.search(text, _SHORTEST_SENTENCE)
     return text[: end.start()] if end else text
+
+
+def summary_of(description: str) -> str:
+    """The first sentence or line, which says what a tool does. The rest is often shared boilerplate."""
+    description = description.strip()[:_MAX_SUMMARY_CHARACTERS]
+    end = _SUMMARY_END.search(description, _MIN_SUMMARY_CHARACTERS)
+    return " ".join(description[: end.start() if end else None].split())

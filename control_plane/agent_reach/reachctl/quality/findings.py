@@ -42,9 +42,9 @@ class Finding(Struct):
 def entries_of(agents: Iterable[Agent]) -> list[Entry]:
     """One for all replicas that agree."""
     entries = (
-        Entry(agent.namespace or "default", agent.name, c.name, c.description, tuple(c.examples))
+        replace(Entry.of(agent, capability), namespace=agent.namespace or "default", tags=())
         for agent in agents
-        for c in agent.capabilities
+        for capability in agent.capabilities
     )
     return list(dict.fromkeys(entries))
 

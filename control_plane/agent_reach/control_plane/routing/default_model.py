@@ -1,75 +1,55 @@
-"""The default models: which they are, and how they come to be on disk in a form that onnxruntime runs."""
+"""The default model: which it is, and how it comes to be on disk in a form that onnxruntime runs."""
 
 import logging
+import os
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import filelock
 from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 
 from agent_reach.control_plane.routing.encoder import ModelUnavailable
-from agent_reach.control_plane.routing.tokenizers import BYTE_PAIR_FILE, SENTENCEPIECE_FILE
+from agent_reach.control_plane.routing.tokenizer import SOURCE_FILE
 
 log = logging.getLogger(__name__)
 
-RECIPE = "q8-v2"  # change it with anything that changes the vectors: export, tokenizers, pooling, `tidy`
+REPOSITORY = "ibm-granite/granite-embedding-311m-multilingual-r2"
+REVISION = "44399559930365213510b1ee2eb15ded83374f0e"
+_RECIPE = "q8-v3"  # change it with anything that changes the vectors: export, tokenizer, pooling, `tidy`
+NAME = f"{REPOSITORY.partition('/')[2]}@{REVISION[:7]}-{_RECIPE}"
 MAX_TOKENS = 128
 _WEIGHTS_FILE = "model.safetensors"
-
-
-@dataclass(frozen=True)
-class Model:
-    repository: str
-    revision: str
-    tokenizer_file: str
-    pooling: Literal["first", "mean"]
-    share: float  # of the cosine between two joined vectors
-
-    @property
-    def name(self) -> str:
-        return f"{self.repository.partition('/')[2]}@{self.revision[:7]}"
-
-
-MODELS = (
-    Model(
-        "ibm-granite/granite-embedding-97m-multilingual-r2",
-        "d0638e6c9b1f30388df3fd3187951b547c422883",
-        BYTE_PAIR_FILE,
-        pooling="first",
-        share=0.85,
-    ),
-    Model(
-        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
-        "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
-        SENTENCEPIECE_FILE,
-        pooling="mean",
-        share=0.15,
-    ),
-)
 
 
 def cache_folder() -> Path:
     return Path(constants.HF_HOME, "agent-reach")
 
 
-def folder_of(model: Model, cache: Path) -> Path:
-    return cache / f"{model.name}-{RECIPE}"
+def holds_default(folder: Path) -> bool:
+    """Whether `folder` is a copy of the cache. Raises if it has only what another release converted."""
+    if os.path.isdir(folder / NAME):
+        return True
+    if other := next(folder.glob("granite-embedding-*@*-q8-v*/graph.onnx"), None):
+        raise ModelUnavailable(
+            f"{folder} holds another release's embedding model ({other.parent.name}), and this one needs "
+            f"{NAME}. Start this release once on a machine that has a network, and copy "
+            "$HF_HOME/agent-reach from there again."
+        )
+    return False
 
 
-def prepare(model: Model, cache: Path) -> Path:
+def prepare(cache: Path) -> Path:
     """The model's folder under `cache`, downloaded and exported first if it is not there."""
-    folder = folder_of(model, cache)
+    folder = cache / NAME
     if folder.exists():
         return folder
     try:
         cache.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(f"{folder}.lock"):
             if not folder.exists():  # another process may have made it while this one waited
-                _export(_download(model), folder)
+                _export(_download(), folder)
     except OSError as error:
         raise ModelUnavailable(
             f"The embedding model cannot be saved in {cache}: {error}. "
@@ -78,17 +58,17 @@ def prepare(model: Model, cache: Path) -> Path:
     return folder
 
 
-def _download(model: Model) -> Path:
-    if not try_to_load_from_cache(model.repository, _WEIGHTS_FILE, revision=model.revision):
-        log.info("Downloading the embedding model %s. This happens once.", model.repository)
+def _download() -> Path:
+    if not try_to_load_from_cache(REPOSITORY, _WEIGHTS_FILE, revision=REVISION):
+        log.info("Downloading the embedding model %s. This happens once.", REPOSITORY)
     try:
         files = [
-            hf_hub_download(model.repository, name, revision=model.revision)
-            for name in ("config.json", model.tokenizer_file, _WEIGHTS_FILE)
+            hf_hub_download(REPOSITORY, name, revision=REVISION)
+            for name in ("config.json", SOURCE_FILE, _WEIGHTS_FILE)
         ]
     except Exception as error:  # the hub client lets its HTTP library's errors through
         raise ModelUnavailable(
-            f"The embedding model {model.repository} cannot be downloaded: {error.__cause__ or error}. "
+            f"The embedding model {REPOSITORY} cannot be downloaded: {error.__cause__ or error}. "
             "Check the network and HF_HUB_OFFLINE, set HF_ENDPOINT to a mirror, or copy "
             "$HF_HOME/agent-reach from a machine that has it and set routing.model to that folder."
         ) from error
