@@ -96,6 +96,13 @@ async def test_a_value_that_was_not_given_is_asked_for(model, shop, answer):
     assert response.verdict.missing == ["order_id"]
 
 
+async def test_small_talk_about_a_request_that_nothing_fits_is_a_decline(model, shop):
+    model.answer(says("France won it. Is there anything else?"))
+    await shop.register(offering("solo", TRACK))
+    response = await shop.match("who won the cup in 1998", agent="solo", fill=True)
+    assert (response.HasField("verdict"), chosen(response)) == (True, None)
+
+
 async def test_it_is_not_asked_when_nothing_could_be_gained(control, model, shop):
     await shop.register(offering("chat", REFUND, {"name": "talk", "description": "talk about anything"}))
     await shop.match(CLEAR)

@@ -58,6 +58,7 @@ def filled(query, properties, arguments, required=()):
         ("weather in SF", "city", CITY, "San Francisco, CA"),
         ("put it into French", "language", TEXT, "fr"),
         ("something funny", "genre", {"enum": ["Comedy", "Drama"]}, "Comedy"),
+        ("list the archived tickets", "archived", {"type": "boolean"}, True),
         ("the usual", "region", TEXT | {"default": "eu-west-1"}, "eu-west-1"),
         ("count the users", "sql", TEXT, "SELECT COUNT(*) FROM users"),
         (
@@ -92,6 +93,9 @@ def test_a_value_in_the_words_or_converted_from_them_is_kept(query, name, schema
         ("book a table", "time", TEXT, "19:00"),
         ("due tomorrow", "date", TEXT, "2023-10-02"),
         ("on March 8", "date", TEXT, "2026-04-08"),
+        ("给客户写封信", "customer", TEXT, "John Doe"),
+        ("list the tickets", "priority", {"enum": ["high", "low"]}, "high"),
+        ("list the tickets", "archived", {"type": "boolean"}, True),
         ("pay Ann 50", "amount", {}, 500),
         ("for Ann", "people", {"items": TEXT}, ["Ann", "Bo"]),
         ("for Ann", "person", {"properties": {"name": TEXT, "age": {}}}, {"name": "Ann", "age": 30}),

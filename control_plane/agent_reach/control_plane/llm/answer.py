@@ -80,7 +80,7 @@ def _read_prose(prompt: Prompt, text: str) -> Verdict:
                 return Verdict(chosen=candidate.position, arguments=b"{}", missing=missing)
         # A question in other terms, or in another language, is taken to be about the best match.
         best = next(iter(prompt.candidates.values()))
-        if best.tool_parameters and best.parameters.required:
+        if best.fits and best.tool_parameters and best.parameters.required:
             return Verdict(chosen=best.position, arguments=b"{}", missing=best.parameters.required)
     return Verdict()
 

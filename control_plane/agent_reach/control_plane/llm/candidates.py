@@ -35,6 +35,7 @@ class Candidate:
     capability: str
     description: str
     schema: Schema | None
+    fits: bool = True  # by its similarity
 
     @cached_property
     def parameters(self) -> Parameters:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import datetime
 import math
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from agent_reach.control_plane.llm.candidates import Candidate, input_schemas
 from agent_reach.control_plane.llm.client import LlmError, shared_client
 from agent_reach.control_plane.llm.prompt import MAX_QUERY_CHARACTERS, Prompt
 from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.model.policy import Llm
 from agent_reach.model.ranking import Option, is_confident
 from agent_reach.v1.routing_pb2 import MatchRequest, MatchResponse
 
@@ -44,8 +46,9 @@ async def escalate(
     schemas = input_schemas(mirror, set(targets))
     if targets[0] not in schemas:  # it left while the search ran
         return
+    fitting = [settled or option.similarity >= option.needs(response.threshold) for option in options]
     candidates = [
-        Candidate(position, entry.agent, entry.capability, entry.description, schemas[target])
+        Candidate(position, *target[1:], entry.description, schemas[target], fitting[position])
         for position, (entry, target) in enumerate(zip(entries, targets, strict=True))
         if target in schemas
     ]
@@ -54,8 +57,7 @@ async def escalate(
     if request.agent and all(candidate.parameters.takes_words for candidate in candidates):
         return
 
-    fits = options[0].similarity >= options[0].needs(response.threshold)
-    max_behind = MAX_BEHIND_CONFIDENT if confident else MAX_BEHIND_FITTING if fits else math.inf
+    max_behind = MAX_BEHIND_CONFIDENT if confident else MAX_BEHIND_FITTING if fitting[0] else math.inf
     eligible = [
         candidate
         for candidate in candidates
@@ -66,12 +68,16 @@ async def escalate(
     fill = request.fill and _can_fill(request.query, eligible[0], response)
     if (confident and not fill) or not (offered := _shortlist(eligible, response)):
         return
-    prompt = Prompt(request.query, offered, datetime.datetime.now().astimezone().date(), fill=fill)
+    today = datetime.datetime.now().astimezone().date()
+    await _ask(settings, Prompt(request.query, offered, today, fill=fill), response, time_left)
+
+
+async def _ask(settings: Llm, prompt: Prompt, response: MatchResponse, time_left: float) -> None:
     try:
         client = shared_client(settings)
         completion = await client.complete(prompt.messages(), tools=prompt.tools(), time_left=time_left)
         response.input_tokens, response.output_tokens = completion.usage
-        response.verdict.CopyFrom(read_verdict(prompt, completion))
+        response.verdict.CopyFrom(await asyncio.to_thread(read_verdict, prompt, completion))
     except LlmError as error:
         if any(error.usage):
             response.input_tokens, response.output_tokens = error.usage

@@ -17,6 +17,7 @@ from agent_reach.model.agent import Schema
 
 MAX_VALUES = 500
 MAX_DESCRIPTION_CHARACTERS = 2000
+_ALL = ("", "all", "any", "dontcare", "none", "null")
 
 
 class _Lacking(enum.Enum):
@@ -39,6 +40,12 @@ def check_arguments(
         raise LlmError("it gave an argument that the capability does not have")
 
     required, unused = candidate.parameters.required, _Unused(words, candidate, kept)
+    if unused.is_empty:
+        kept = {
+            name: value
+            for name, value in kept.items()
+            if not _is_unprompted_choice(name, value, properties.get(name, {}), words)
+        }
     missing = [name for name in required if name not in kept]
     # Leaving out an optional argument can widen a call, so it is asked for if the words may hold its value.
     for name, schema in properties.items():
@@ -90,6 +97,7 @@ class _Unused:
         used = " ".join([candidate.agent, candidate.capability, description, *_texts_in(kept)])
         known = stems_of(f"{used} {' '.join(candidate.flat_schema['properties'])}") | FILLER
         self._words, self._stems = words, words.stems - known
+        self.is_empty = not self._stems
         self._numbers = words.numbers - numbers_in(" ".join(_texts_in(kept)).casefold())
         # With no argument at all the call is at its widest, so weaker signs count.
         names = words.names if kept else words.names + words.qualifiers
@@ -110,6 +118,16 @@ def _is_among(value: Any, allowed: list[Any]) -> bool:
     return value != "" and (float(value) if isinstance(value, Decimal) else value) in allowed
 
 
+def _is_unprompted_choice(name: str, value: Any, schema: Schema, words: Words) -> bool:
+    """A boolean or `enum` value that the words do not mention, so that only a synonym could have given it."""
+    if value == schema.get("default"):
+        return False
+    if isinstance(value, bool):
+        return not (stems_of(f"{name} {schema.get('description', '')}") - FILLER) & words.stems
+    is_choice = isinstance(value, str) and len(schema.get("enum", ())) > 1
+    return is_choice and not stems_of(value) & words.stems
+
+
 def _is_filter(schema: Schema) -> bool:
     """Free text that probably means "all" when it is left out."""
     item = schema.get("items", schema)
@@ -117,14 +135,7 @@ def _is_filter(schema: Schema) -> bool:
 
 
 def _means_all(value: Any) -> bool:
-    return isinstance(value, str) and "".join(tokens_of(value)) in (
-        "",
-        "all",
-        "any",
-        "dontcare",
-        "none",
-        "null",
-    )
+    return isinstance(value, str) and "".join(tokens_of(value)) in _ALL
 
 
 def _texts_in(value: Any) -> list[str]:

@@ -18,6 +18,7 @@ _PLACEHOLDERS = stems_of(
     "todo placeholder example sample dummy string value default current user insert enter required name id "
     "number x xx xxx xxxx 未 知 无 提 供 指 定"
 )
+_STOCK_NAMES = stems_of("doe foo example sample placeholder")
 _IDENTIFIERS = stems_of("id uuid key token password secret email phone url uri path account username")
 _CODES = stems_of("code iso symbol ticker abbreviation currency language locale country state airport iata")
 # Values that a model is expected to write, and not to copy.
@@ -108,7 +109,7 @@ def string_is_given(value: str, parameter: Parameter, words: Words) -> bool:
         return True
     if _is_code(value, parameter, words):
         return True
-    is_example = stems_of(head) <= parameter.described
+    is_example = stems_of(head) <= parameter.described or bool(stems & _STOCK_NAMES)
     return not is_example and bool(words.scripts - scripts_of(value))  # a translation cannot be checked
 
 
