@@ -7,6 +7,8 @@ import pytest
 
 from agent_reach.control_plane.llm.client import MAX_CONCURRENT
 from agent_reach.control_plane.llm.prompt import MAX_QUERY_CHARACTERS
+from agent_reach.errors import InvalidRequest
+from agent_reach.model.policy import POLICY
 from agent_reach.v1.routing_pb2 import Feedback
 from tests.control_plane.parts import document
 from tests.harness.chat_model import INPUT_TOKENS, OUTPUT_TOKENS, ChatModel, calls, fails, raw, says
@@ -244,3 +246,9 @@ async def test_only_a_few_are_asked_at_once_and_confident_matches_go_by(model, s
     assert len(model.requests) == MAX_CONCURRENT
     model.open.set()
     assert all(response.HasField("verdict") for response in await waiting)
+
+
+def test_extra_body_cannot_replace_what_the_mesh_sends():
+    llm = {"base_url": "http://127.0.0.1/v1", "model": "m", "extra_body": {"stream": True}}
+    with pytest.raises(InvalidRequest, match="cannot set `stream`"):
+        POLICY.from_builtins({"routing": {"llm": llm}})
