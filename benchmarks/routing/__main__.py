@@ -1,7 +1,13 @@
 """Measures routing through a real mesh's HTTP API, beside semantic-router in process.
 
-Each set is a folder of JSON Lines: capabilities.jsonl (name, description, examples), dev.jsonl (query, and
-capability or null) and, if there is any, feedback.jsonl (like dev.jsonl).
+Each set is a folder of JSON Lines, in one of three layouts:
+
+  capabilities.jsonl (name, description, examples) and dev.jsonl (query, and capability or null)
+  agents.jsonl (agent documents) and dev.jsonl (query, and right: a list of [agent, capability])
+  dev.jsonl alone, with a registry a line (capabilities, and cases: query, and capability or null)
+
+The first may also have feedback.jsonl (like dev.jsonl), and written-examples.jsonl (name, examples), which a
+scripted model hands to the mesh as its routing.llm.
 
 For a quick look: make bench-routing DATA=folder ARGS="--sets clinc150 --queries 200"
 """
@@ -12,14 +18,21 @@ import platform
 import signal
 import sys
 from pathlib import Path
-from statistics import mean
 
 from benchmarks.load import BenchmarkFailed
 from benchmarks.routing import ours, peer
-from benchmarks.routing.data import LabelledSet, Outcome
+from benchmarks.routing.data import LabelledSet
+from benchmarks.routing.figures import Figures
+from benchmarks.routing.targets import GAIN, goals
 from benchmarks.table import print_table
 
-Figures = dict[str, float | None]
+_TABLES = {
+    "Right, with refusal off (%)": ("first", "in five", "after feedback", "with written examples"),
+    "Under min_score: auto, before feedback (%)": (
+        "routed right", "wrongly refused", "out of scope, refused", "right when confident", "confident",
+    ),
+    "Median time for a query and resident memory, before feedback": ("ms", "MB"),
+}  # fmt: skip
 
 
 def parse_options() -> argparse.Namespace:
@@ -31,7 +44,7 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("data", type=Path, help="the folder that holds the sets (DATA, for make)")
     add("--sets", nargs="+", help="which of them to run (default: all)")
-    add("--queries", type=int, help="ask a seeded sample of at most this many from each set")
+    add("--queries", type=int, help="ask a seeded sample of at most this many lines of each dev.jsonl")
     add("--wrong-feedback", type=int, default=0, metavar="PERCENT", help="mislabel this much of the feedback")
     add("--no-peer", action="store_true", help="leave semantic-router out")
     options = parser.parse_args()
@@ -48,60 +61,56 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
-def figures(labelled: LabelledSet, mine: list[Outcome], theirs: list[Outcome]) -> dict[str, Figures]:
-    """One set's row of each table, by the table's title."""
-    sides = {"Agent-Reach": mine} | ({"semantic-router": theirs} if theirs else {})
-    return {
-        "Right, with refusal off (%)": {
-            f"{side}{stage}": labelled.right(outcome)
-            for number, stage in enumerate(("", ", after feedback"))
-            for side, outcomes in sides.items()
-            for outcome in outcomes[number : number + 1]
-        },
-        "Agent-Reach under min_score: auto, before feedback (%)": {
-            "routed right": labelled.right(mine[0], refusing=True),
-            "wrongly refused": labelled.refused(mine[0], answerable=True),
-            "out of scope, refused": labelled.refused(mine[0], answerable=False),
-        },
-        "Median time for a query and resident memory, before feedback": {
-            **{f"{side} (ms)": outcomes[0].milliseconds for side, outcomes in sides.items()},
-            **{f"{side} (MB)": outcomes[0].megabytes for side, outcomes in sides.items()},
-        },
-    }
+def shown(figure: float | None) -> str:
+    return "" if figure is None else f"{figure:,.1f}"
 
 
-def print_figures(title: str, rows: dict[str, Figures]) -> None:
-    columns = dict.fromkeys(column for row in rows.values() for column in row)
-    known = {column: [f for row in rows.values() if (f := row.get(column)) is not None] for column in columns}
-    rows = rows | {"mean": {column: mean(values) for column, values in known.items() if values}}
-    cells = {
-        name: {column: "" if row.get(column) is None else f"{row[column]:,.1f}" for column in columns}
-        for name, row in rows.items()
+def print_results(mine: dict[str, Figures], theirs: dict[str, Figures]) -> None:
+    def cell(name: str, column: str) -> str:
+        peers = theirs.get(name, {}).get(column)
+        return shown(mine[name].get(column)) + ("" if peers is None else f" ({shown(peers)})")
+
+    if theirs:
+        print("\nsemantic-router's figures are in brackets.")
+    for title, columns in _TABLES.items():
+        print_table(title, {name: {column: cell(name, column) for column in columns} for name in mine})
+    rows = {
+        f"{goal.label}: {goal.figure}": {
+            "target": f"{'at most' if goal.at_most else 'at least'} {goal.limit}",
+            "Agent-Reach": shown(value),
+            "met": "yes" if goal.is_met_by(value) else "NO",
+            "semantic-router, best": shown(goal.value(theirs)),
+        }
+        for goal in goals(list(mine))
+        if (value := goal.value(mine)) is not None
     }
-    print_table(title, cells)
+    if rows:
+        print_table("Targets (%)", rows)
 
 
 def main() -> None:
     options = parse_options()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
     print(f"{os.cpu_count()} cores, {platform.platform()}, Python {platform.python_version()}", flush=True)
-    tables: dict[str, dict[str, Figures]] = {}
+    mine: dict[str, Figures] = {}
+    theirs: dict[str, Figures] = {}
     try:
         for name in options.sets:
             print(f"Routing {name}...", file=sys.stderr)
             labelled = LabelledSet.read(options.data / name, options.queries)
             labelled = labelled.mislabelled(options.wrong_feedback / 100)
-            mine, theirs = list(ours.outcomes(labelled)), [] if options.no_peer else peer.outcomes(labelled)
-            for title, row in figures(labelled, mine, theirs).items():
-                tables.setdefault(title, {})[name] = row
-                known = (f"{column} {figure:,.1f}" for column, figure in row.items() if figure is not None)
-                print(f"  {'; '.join(known)}", file=sys.stderr)  # a later set may fail
+            figures = mine[name] = ours.measure(labelled)
+            if labelled.written:
+                figures[GAIN] = figures["with written examples"] - figures["first"]
+            # Shown now, as a later set may fail.
+            print("  " + "; ".join(f"{key} {shown(one)}" for key, one in figures.items()), file=sys.stderr)
+            if not options.no_peer:
+                theirs[name] = peer.measure(labelled)
     except BenchmarkFailed as error:
         sys.exit(f"The benchmark failed. {error}")
     except KeyboardInterrupt:
         sys.exit(130)
-    for title, rows in tables.items():
-        print_figures(title, rows)
+    print_results(mine, theirs)
 
 
 if __name__ == "__main__":  # the peer's process imports this module again

@@ -1,58 +1,68 @@
-"""A set of labelled queries, and what a router made of them."""
+"""Sets of labelled queries, in the three layouts that `__main__` describes."""
 
 import json
 import random
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+Target = tuple[str, str]
+"""An agent, and one of its capabilities."""
+
+_ONLY_AGENT = "agent"
 
 
-@dataclass(frozen=True)
-class Outcome:
-    picks: list[str | None]
-    """Each query's best capability, with refusal off."""
-    refused: list[bool]
-    milliseconds: float
-    """The median for a query."""
-    megabytes: float
+class Query(NamedTuple):
+    text: str
+    right: frozenset[Target]
+    """Empty if nothing should be chosen."""
+
+
+class Registry(NamedTuple):
+    agents: list[dict[str, Any]]
+    queries: list[Query]
 
 
 @dataclass(frozen=True)
 class LabelledSet:
-    capabilities: list[dict[str, Any]]
-    queries: list[dict[str, Any]]
-    feedback: list[dict[str, Any]]
+    registries: list[Registry]
+    feedback: list[dict[str, Any]] = field(default_factory=list)
+    written: dict[Target, list[str]] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, folder: Path, most_queries: int | None) -> "LabelledSet":
-        capabilities, queries, feedback = (
-            _lines(folder / f"{name}.jsonl") for name in ("capabilities", "dev", "feedback")
-        )
-        random.Random(0).shuffle(queries)
-        return cls(capabilities, queries[:most_queries], feedback)
+    def read(cls, folder: Path, max_queries: int | None) -> "LabelledSet":
+        lines = _lines(folder / "dev.jsonl")
+        random.Random(0).shuffle(lines)
+        lines = lines[:max_queries]
+        if "cases" in lines[0]:
+            return cls([Registry(_one_agent(n["capabilities"]), [*map(_query, n["cases"])]) for n in lines])
+        if agents := _lines(folder / "agents.jsonl"):
+            return cls([Registry(agents, [*map(_query, lines)])])
+        agents = _one_agent(_lines(folder / "capabilities.jsonl"))
+        written = {(_ONLY_AGENT, n["name"]): n["examples"] for n in _lines(folder / "written-examples.jsonl")}
+        return cls([Registry(agents, [*map(_query, lines)])], _lines(folder / "feedback.jsonl"), written)
+
+    @property
+    def queries(self) -> list[Query]:
+        return [query for registry in self.registries for query in registry.queries]
 
     def mislabelled(self, share: float) -> "LabelledSet":
         """With that share of the feedback pointing at some other capability."""
         chance, feedback = random.Random(0), list(self.feedback)
+        names = [one["name"] for agent in self.registries[0].agents for one in agent["capabilities"]]
         for number in chance.sample(range(len(feedback)), round(share * len(feedback))):
-            others = [c["name"] for c in self.capabilities if c["name"] != feedback[number]["capability"]]
+            others = [name for name in names if name != feedback[number]["capability"]]
             feedback[number] = feedback[number] | {"capability": chance.choice(others)}
         return replace(self, feedback=feedback)
 
-    def right(self, outcome: Outcome, *, refusing: bool = False) -> float | None:
-        """The percentage of queries with an answer that got it."""
-        rows = zip(self.queries, outcome.picks, outcome.refused, strict=True)
-        return _percent(
-            [pick == q["capability"] and not (refusing and no) for q, pick, no in rows if q["capability"]]
-        )
 
-    def refused(self, outcome: Outcome, *, answerable: bool) -> float | None:
-        rows = zip(self.queries, outcome.refused, strict=True)
-        return _percent([no for query, no in rows if bool(query["capability"]) == answerable])
+def _one_agent(capabilities: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [{"name": _ONLY_AGENT, "capabilities": capabilities}]
 
 
-def _percent(flags: list[bool]) -> float | None:
-    return 100 * sum(flags) / len(flags) if flags else None
+def _query(line: dict[str, Any]) -> Query:
+    right = line.get("right") or ([(_ONLY_AGENT, line["capability"])] if line.get("capability") else [])
+    return Query(line["query"], frozenset((agent, capability) for agent, capability in right))
 
 
 def _lines(path: Path) -> list[dict[str, Any]]:

@@ -4,7 +4,6 @@ import http.client
 import json
 import tempfile
 import time
-from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from statistics import median
@@ -12,44 +11,57 @@ from typing import Any
 
 from benchmarks.load import BenchmarkFailed
 from benchmarks.processes import resident_megabytes
-from benchmarks.routing.data import LabelledSet, Outcome
+from benchmarks.routing.data import LabelledSet, Registry
+from benchmarks.routing.figures import Answer, Figures, decision_figures, ranking_figures
+from benchmarks.routing.written import examples_written
 from tests.harness.http_agent import HttpAgent
 from tests.harness.mesh import Mesh, Sidecar
 
 
-def outcomes(labelled: LabelledSet) -> Iterator[Outcome]:
-    """Before the set's feedback and, if it has any, after."""
+def measure(labelled: LabelledSet) -> Figures:
     with (
         tempfile.TemporaryDirectory(prefix="reach-bench-") as folder,
         Mesh(Path(folder)) as mesh,
         HttpAgent() as agent,
     ):
-        sidecar = mesh.add_sidecar()
-        capabilities = [capability | {"effects": "read_only"} for capability in labelled.capabilities]
-        sidecar.register(name="agent", endpoint=agent.endpoint, capabilities=capabilities)
-        yield _ask(sidecar, labelled, mesh.controls[0].process.pid)
+        sidecar, answers, seconds = mesh.add_sidecar(), list[Answer](), list[float]()
+        for registry in labelled.registries:  # each replaces the last, as their agents have one name
+            for document in registry.agents:
+                offered = [capability | {"effects": "read_only"} for capability in document["capabilities"]]
+                sidecar.register(**document | {"endpoint": agent.endpoint, "capabilities": offered})
+            answers += _ask(sidecar, registry, seconds)
+        figures = ranking_figures(labelled.queries, answers) | decision_figures(labelled.queries, answers)
+        figures |= {"ms": median(seconds) * 1e3, "MB": resident_megabytes(mesh.controls[0].process.pid)}
+
+        def first() -> float:
+            return ranking_figures(labelled.queries, _ask(sidecar, labelled.registries[0], []))["first"]
+
+        if labelled.written:
+            with examples_written(mesh, labelled.written):
+                figures["with written examples"] = first()
         if labelled.feedback:
             with closing(_connect(sidecar)) as connection:
                 _post(connection, "/v1/feedback", labelled.feedback)
-            yield _ask(sidecar, labelled, mesh.controls[0].process.pid)
+            figures["after feedback"] = first()
+        return figures
 
 
-def _ask(sidecar: Sidecar, labelled: LabelledSet, control_pid: int) -> Outcome:
-    decisions, seconds = {}, []
+def _ask(sidecar: Sidecar, registry: Registry, seconds: list[float]) -> list[Answer]:
+    """Adds the time of each request to `seconds`."""
+    decisions = {}
     with closing(_connect(sidecar)) as connection:
         _post(connection, "/v1/route", {"query": "Is everything embedded?"})  # answers once it is
         # Each text once, so that none is answered from the sidecar's cache.
-        for query in dict.fromkeys(line["query"] for line in labelled.queries):
+        for text in dict.fromkeys(query.text for query in registry.queries):
             start = time.perf_counter()
-            decisions[query] = _post(connection, "/v1/route", {"query": query})
+            decisions[text] = _post(connection, "/v1/route", {"query": text})
             seconds.append(time.perf_counter() - start)
-    answers = [decisions[line["query"]] for line in labelled.queries]
-    return Outcome(
-        picks=[next((c["capability"] for c in answer["candidates"]), None) for answer in answers],
-        refused=[not answer["selected"] for answer in answers],
-        milliseconds=median(seconds) * 1e3,
-        megabytes=resident_megabytes(control_pid),
-    )
+    return [_answer(decisions[query.text]) for query in registry.queries]
+
+
+def _answer(decision: dict[str, Any]) -> Answer:
+    ranked = [(candidate["agent"], candidate["capability"]) for candidate in decision["candidates"]]
+    return Answer(ranked, ranked[0] if decision["selected"] else None, decision["confident"])
 
 
 def _connect(sidecar: Sidecar) -> http.client.HTTPConnection:
@@ -58,9 +70,11 @@ def _connect(sidecar: Sidecar) -> http.client.HTTPConnection:
 
 
 def _post(connection: http.client.HTTPConnection, path: str, body: object) -> Any:
-    connection.request("POST", path, json.dumps(body).encode(), {"content-type": "application/json"})
-    response = connection.getresponse()
-    answer = response.read()
-    if response.status >= 300:
-        raise BenchmarkFailed(f"{path} answered {response.status}: {answer.decode():.500}")
-    return json.loads(answer)
+    while True:
+        connection.request("POST", path, json.dumps(body).encode(), {"content-type": "application/json"})
+        response = connection.getresponse()
+        answer = response.read()
+        if response.status < 300:
+            return json.loads(answer)
+        if b"are being embedded" not in answer:  # thousands of tools can outlast one call's deadline
+            raise BenchmarkFailed(f"{path} answered {response.status}: {answer.decode():.500}")

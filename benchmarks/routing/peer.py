@@ -1,49 +1,115 @@
-"""semantic-router with its default settings, in a process of its own so that its memory can be read."""
+"""semantic-router at the best of its models and settings for each set, in a process of its own."""
 
+import itertools
 import multiprocessing
 import os
 import re
 import time
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
-from statistics import median
+from statistics import mean, median
+from typing import Any
 
 import psutil
 
-from benchmarks.routing.data import LabelledSet, Outcome
+from agent_reach.control_plane.routing.text import in_words
+from benchmarks.routing.data import LabelledSet, Registry, Target
+from benchmarks.routing.figures import Answer, Figures, ranking_figures
 
-_FOR_CHINESE = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"  # its default reads only English
+_ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"  # its default
+_MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+_AGGREGATIONS = (("max", 5), ("mean", 5), ("sum", 5), ("sum", 10))  # each with its `top_k`
+_TIMED_QUERIES = 100
 
 
-def outcomes(labelled: LabelledSet) -> list[Outcome]:
-    """Before the set's feedback and, if it has any, after."""
+def measure(labelled: LabelledSet) -> Figures:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(_measure, labelled).result()
 
 
-def _measure(labelled: LabelledSet) -> list[Outcome]:
+def _measure(labelled: LabelledSet) -> Figures:
     os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
-    from semantic_router import IndexedRouter, Route
     from semantic_router.encoders import HuggingFaceEncoder
 
-    queries = [line["query"] for line in labelled.queries]
-    chinese = sum(bool(re.search("[\u4e00-\u9fff]", query)) for query in queries) > len(queries) / 2
-    encoder = HuggingFaceEncoder(name=_FOR_CHINESE) if chinese else HuggingFaceEncoder()
+    chinese = mean(bool(re.search("[\u4e00-\u9fff]", query.text)) for query in labelled.queries)
+    models = [_ENGLISH] * (chinese < 0.9) + [_MULTILINGUAL] * (chinese > 0.1)
+    figures: Figures = {}
+    for model in models:
+        encoder = HuggingFaceEncoder(name=model)
+        if not figures:
+            figures = _cost(encoder, labelled.registries[0])
+        remembering = _remembering(encoder, [query.text for query in labelled.queries])
+        stages = {"first": [], **({"after feedback": labelled.feedback} if labelled.feedback else {})}
+        for stage, feedback in stages.items():
+            figures[stage] = max(_best(remembering, labelled, feedback), figures.get(stage, 0))
+    return figures
 
-    def ask(feedback: list[dict[str, str]]) -> Outcome:
-        learnt = defaultdict(list)
-        for line in feedback:
-            learnt[line["capability"]].append(line["query"])
-        routes = [
-            Route(name=c["name"], utterances=[c["description"], *c.get("examples", []), *learnt[c["name"]]])
-            for c in labelled.capabilities
-        ]
-        router, picks, seconds = IndexedRouter(encoder, routes), [], []
-        for query in queries:
-            start = time.perf_counter()
-            picks.append(router(query).name)
-            seconds.append(time.perf_counter() - start)
-        megabytes = psutil.Process().memory_info().rss / 1e6
-        return Outcome(picks, [pick is None for pick in picks], median(seconds) * 1e3, megabytes)
 
-    return [ask([]), ask(labelled.feedback)] if labelled.feedback else [ask([])]
+def _best(encoder: Any, labelled: LabelledSet, feedback: list[dict[str, Any]]) -> float:
+    from semantic_router import IndexedRouter
+
+    results = []
+    for named, (aggregation, top_k) in itertools.product((False, True), _AGGREGATIONS):
+        routes = [_routes(registry, feedback, named=named) for registry in labelled.registries]
+        if aggregation != "max" and all(len(r.utterances) == 1 for each in routes for r in each.values()):
+            continue  # there is nothing to aggregate
+        answers = []
+        for registry, by_target in zip(labelled.registries, routes, strict=True):
+            router = IndexedRouter(encoder, [*by_target.values()], aggregation=aggregation, top_k=top_k)
+            targets = {route.name: [target] for target, route in by_target.items()}
+            answers += [
+                Answer(targets.get(router(query.text).name, []) if query.right else [])
+                for query in registry.queries
+            ]
+        results.append(ranking_figures(labelled.queries, answers)["first"])
+    return max(results)
+
+
+def _routes(registry: Registry, feedback: list[dict[str, Any]], *, named: bool) -> dict[Target, Any]:
+    from semantic_router import Route
+
+    learnt = defaultdict(list)
+    for line in feedback:
+        learnt[line["capability"]].append(line["query"])
+    routes = {}
+    for agent in registry.agents:
+        for capability in agent["capabilities"]:
+            name, description = capability["name"], capability["description"]
+            described = f"{in_words(name)}: {description}" if named else description
+            utterances = [described, *capability.get("examples", []), *learnt[name]]
+            routes[agent["name"], name] = Route(name=f"{agent['name']}/{name}", utterances=utterances)
+    return routes
+
+
+def _cost(encoder: Any, registry: Registry) -> Figures:
+    """With its default settings, and every query embedded anew."""
+    from semantic_router import IndexedRouter
+
+    router, seconds = IndexedRouter(encoder, [*_routes(registry, [], named=False).values()]), []
+    for query in registry.queries[:_TIMED_QUERIES]:
+        start = time.perf_counter()
+        router(query.text)
+        seconds.append(time.perf_counter() - start)
+    return {"ms": median(seconds) * 1e3, "MB": psutil.Process().memory_info().rss / 1e6}
+
+
+def _remembering(encoder: Any, queries: list[str]) -> Any:
+    """An encoder that embeds each text once, however many settings are tried."""
+    from semantic_router.encoders import DenseEncoder
+
+    vectors: dict[str, list[float]] = {}
+
+    class Remembering(DenseEncoder):
+        def __call__(self, docs: list[str]) -> list[list[float]]:
+            if new := sorted(
+                {text for text in docs if text not in vectors}, key=len
+            ):  # like lengths need little padding
+                vectors.update(zip(new, encoder(new), strict=True))
+            return [vectors[text] for text in docs]
+
+        async def acall(self, docs: list[str]) -> list[list[float]]:
+            return self(docs)
+
+    remembering = Remembering(name=encoder.name)
+    remembering(queries)
+    return remembering
