@@ -36,9 +36,9 @@ def _measure(labelled: LabelledSet) -> Figures:
     figures: Figures = {}
     for model in models:
         encoder = HuggingFaceEncoder(name=model)
+        remembering = _remembering(encoder, [query.text for query in labelled.queries if query.right])
         if not figures:
-            figures = _cost(encoder, labelled.registries[0])
-        remembering = _remembering(encoder, [query.text for query in labelled.queries])
+            figures = _cost(encoder, remembering, labelled.registries[0])
         stages = {"first": [], **({"after feedback": labelled.feedback} if labelled.feedback else {})}
         for stage, feedback in stages.items():
             figures[stage] = max(_best(remembering, labelled, feedback), figures.get(stage, 0))
@@ -81,11 +81,12 @@ def _routes(registry: Registry, feedback: list[dict[str, Any]], *, named: bool) 
     return routes
 
 
-def _cost(encoder: Any, registry: Registry) -> Figures:
+def _cost(encoder: Any, remembering: Any, registry: Registry) -> Figures:
     """With its default settings, and every query embedded anew."""
     from semantic_router import IndexedRouter
 
-    router, seconds = IndexedRouter(encoder, [*_routes(registry, [], named=False).values()]), []
+    router, seconds = IndexedRouter(remembering, [*_routes(registry, [], named=False).values()]), []
+    router.encoder = encoder
     for query in registry.queries[:_TIMED_QUERIES]:
         start = time.perf_counter()
         router(query.text)
