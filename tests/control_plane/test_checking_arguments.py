@@ -123,6 +123,14 @@ def test_an_optional_argument_is_dropped_only_if_the_words_cannot_hold_it(query,
     assert filled(query, {"customer": TEXT, "limit": {"type": "integer"}}, arguments) == outcome
 
 
+@pytest.mark.parametrize(
+    ("query", "missing"),
+    [("tickets of 2023.4.15", ["date"]), ("yesterday's tickets", ["date"]), ("open tickets for ACME", [])],
+)
+def test_a_date_that_the_model_overlooked_is_asked_for(query, missing):
+    assert filled(query, {"date": TEXT}, {}) == ({}, missing)
+
+
 def test_an_argument_that_the_agent_would_ignore_gives_no_verdict():
     with pytest.raises(LlmError, match="does not have"):
         filled("open tickets for ACME", {"limit": {}}, {"client": "ACME"})

@@ -56,6 +56,15 @@ def mentions_time(words: Words) -> bool:
     return any(re.search(pattern, words.text) for pattern in patterns)
 
 
+def states_date(words: Words) -> bool:
+    """Whether the words name a particular day other than today."""
+    others = [pattern for pattern, days in _NAMED_DAYS.items() if days]
+    in_full = (
+        rf"\d[-/.]\d\d?[-/.]\d|月\d+[号日]|{_MONTH.pattern}\.? \d|\d(?:st|nd|rd|th)? (?:of )?{_MONTH.pattern}"
+    )
+    return any(re.search(pattern, words.text) for pattern in [*others, in_full])
+
+
 def moment_is_given(value: str, words: Words) -> bool:
     """`value` is one that `is_moment`."""
     first, second, third, hour, minute = _parts(value)

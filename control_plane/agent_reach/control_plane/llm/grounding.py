@@ -51,7 +51,7 @@ def check_arguments(
     for name, schema in properties.items():
         if name not in required and (name not in kept or _means_all(kept[name])):
             invented = checked.get(name) is _Lacking.INVENTED
-            if unused.could_give(arguments[name]) if invented else _is_filter(schema) and unused.has_name:
+            if unused.could_give(arguments[name]) if invented else unused.could_limit(name, schema):
                 missing.append(name)
                 kept.pop(name, None)
     return kept, missing
@@ -93,18 +93,26 @@ class _Unused:
     """What the words say beyond the capability's own texts and the arguments that were kept."""
 
     def __init__(self, words: Words, candidate: Candidate, kept: dict[str, Any]) -> None:
-        description = candidate.description[:MAX_DESCRIPTION_CHARACTERS]
-        used = " ".join([candidate.agent, candidate.capability, description, *_texts_in(kept)])
+        description, given = candidate.description[:MAX_DESCRIPTION_CHARACTERS], " ".join(_texts_in(kept))
+        used = " ".join([candidate.agent, candidate.capability, description, given])
         known = stems_of(f"{used} {' '.join(candidate.flat_schema['properties'])}") | FILLER
         self._words, self._stems = words, words.stems - known
         self.is_empty = not self._stems
-        self._numbers = words.numbers - numbers_in(" ".join(_texts_in(kept)).casefold())
+        self._numbers = words.numbers - numbers_in(given.casefold())
         # With no argument at all the call is at its widest, so weaker signs count.
         names = words.names if kept else words.names + words.qualifiers
-        self.has_name = any(
+        self._has_date = dates.states_date(words) and not (
+            any(map(dates.is_moment, _texts_in(kept))) or dates.states_date(Words(given, words.today))
+        )
+        self._has_name = any(
             (stems := stems_of(name) - FILLER) and not stems & known and not dates.names_time(name)
             for name in names
         )
+
+    def could_limit(self, name: str, schema: Schema) -> bool:
+        """Whether the model may have overlooked the value of an optional parameter."""
+        is_date = stems_of("date") <= stems_of(name) or str(schema.get("format")).startswith("date")
+        return _is_filter(schema) and (self._has_date if is_date else self._has_name)
 
     def could_give(self, value: Any) -> bool:
         if isinstance(value, int | Decimal):
