@@ -18,7 +18,9 @@ from benchmarks.routing.figures import Answer, Figures, ranking_figures
 
 _ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"  # its default
 _MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-_AGGREGATIONS = (("max", 5), ("mean", 5), ("sum", 5), ("sum", 10))  # each with its `top_k`
+# Each is an aggregation, its `top_k`, and whether TF-IDF joins the model.
+_SETTINGS = (("max", 5, False), ("max", 5, True), ("mean", 5, False), ("sum", 5, False), ("sum", 10, False))
+_MAX_HYBRID_ROUTES = 1000  # its TF-IDF vectors are as long as the vocabulary
 _TIMED_QUERIES = 100
 
 
@@ -47,15 +49,25 @@ def _measure(labelled: LabelledSet) -> Figures:
 
 def _best(encoder: Any, labelled: LabelledSet, feedback: list[dict[str, Any]]) -> float:
     from semantic_router import IndexedRouter
+    from semantic_router.encoders import TfidfEncoder
 
     results = []
-    for named, (aggregation, top_k) in itertools.product((False, True), _AGGREGATIONS):
+    for named, (aggregation, top_k, hybrid) in itertools.product((False, True), _SETTINGS):
         routes = [_routes(registry, feedback, named=named) for registry in labelled.registries]
-        if aggregation != "max" and all(len(r.utterances) == 1 for each in routes for r in each.values()):
+        has_examples = any(len(route.utterances) > 1 for each in routes for route in each.values())
+        if aggregation != "max" and not has_examples:
             continue  # there is nothing to aggregate
+        if hybrid and (has_examples or max(map(len, routes)) > _MAX_HYBRID_ROUTES):
+            continue
         answers = []
         for registry, by_target in zip(labelled.registries, routes, strict=True):
-            router = IndexedRouter(encoder, [*by_target.values()], aggregation=aggregation, top_k=top_k)
+            router = IndexedRouter(
+                encoder,
+                [*by_target.values()],
+                sparse_encoder=TfidfEncoder() if hybrid else None,
+                aggregation=aggregation,
+                top_k=top_k,
+            )
             targets = {route.name: [target] for target, route in by_target.items()}
             answers += [
                 Answer(targets.get(router(query.text).name, []) if query.right else [])
@@ -75,7 +87,8 @@ def _routes(registry: Registry, feedback: list[dict[str, Any]], *, named: bool) 
     for agent in registry.agents:
         for capability in agent["capabilities"]:
             name, description = capability["name"], capability["description"]
-            described = f"{in_words(name)}: {description}" if named else description
+            label = f"{agent['name']} {name}" if len(registry.agents) > 1 else name
+            described = f"{in_words(label)}: {description}" if named else description
             utterances = [described, *capability.get("examples", []), *learnt[name]]
             routes[agent["name"], name] = Route(name=f"{agent['name']}/{name}", utterances=utterances)
     return routes
