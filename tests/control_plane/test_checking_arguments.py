@@ -12,6 +12,7 @@ from agent_reach.control_plane.llm.candidates import Candidate
 from agent_reach.control_plane.llm.completion import LlmError, read_completion
 from agent_reach.control_plane.llm.prompt import Prompt
 from agent_reach.control_plane.llm.schemas import MAX_BYTES
+from agent_reach.model.parameters import Parameters
 from tests.harness.chat_model import completion, tool_call
 
 TODAY = datetime.date(2026, 3, 10)
@@ -22,7 +23,9 @@ seeded = settings(derandomize=True, max_examples=200, deadline=None)
 
 def prompt_for(query, properties, required=(), name="list_tickets"):
     schema = {"type": "object", "properties": properties, "required": list(required)}
-    return Prompt(query, [Candidate(0, "desk", name, "Lists open tickets.", schema)], TODAY, fill=True)
+    return Prompt(
+        query, [Candidate(0, "desk", name, "Lists open tickets.", Parameters(schema))], TODAY, fill=True
+    )
 
 
 def verdict_on(prompt, message):
@@ -60,6 +63,17 @@ def filled(query, properties, arguments, required=()):
         ("something funny", "genre", {"enum": ["Comedy", "Drama"]}, "Comedy"),
         ("list the archived tickets", "archived", {"type": "boolean"}, True),
         ("the usual", "region", TEXT | {"default": "eu-west-1"}, "eu-west-1"),
+        ("100 dollars in euros", "source", TEXT, "USD"),
+        ("what is in the current directory?", "path", TEXT, "."),
+        ("sales for Q3 2026", "start", TEXT, "2026-07-01"),
+        ("2026年第三季度的销售", "end", TEXT, "2026-09-30"),
+        ("set it to minus 5", "degrees", {}, -5),
+        (
+            "add Bob",
+            "person",
+            {"properties": {"name": TEXT}, "required": ["tags"]},
+            {"name": "Bob", "tags": []},
+        ),
         ("count the users", "sql", TEXT, "SELECT COUNT(*) FROM users"),
         (
             "for Ann and Bo",
@@ -96,6 +110,9 @@ def test_a_value_in_the_words_or_converted_from_them_is_kept(query, name, schema
         ("给客户写封信", "customer", TEXT, "John Doe"),
         ("list the tickets", "priority", {"enum": ["high", "low"]}, "high"),
         ("list the tickets", "archived", {"type": "boolean"}, True),
+        ("read notes/todo.txt.bak", "path", TEXT, "notes/todo.txt"),
+        ("add 5", "amount", {}, -5),
+        ("sales for Q3 2026", "end", TEXT, "2026-06-30"),
         ("pay Ann 50", "amount", {}, 500),
         ("for Ann", "people", {"items": TEXT}, ["Ann", "Bo"]),
         ("for Ann", "person", {"properties": {"name": TEXT, "age": {}}}, {"name": "Ann", "age": 30}),
@@ -129,6 +146,14 @@ def test_an_optional_argument_is_dropped_only_if_the_words_cannot_hold_it(query,
 )
 def test_a_date_that_the_model_overlooked_is_asked_for(query, missing):
     assert filled(query, {"date": TEXT}, {}) == ({}, missing)
+
+
+def test_a_choice_alone_does_not_account_for_a_name():
+    properties = {"status": {"enum": ["open", "closed"]}, "customer": TEXT}
+    assert filled("open tickets for acme", properties, {"status": "open"}) == (
+        {"status": "open"},
+        ["customer"],
+    )
 
 
 def test_an_argument_that_the_agent_would_ignore_gives_no_verdict():
@@ -177,7 +202,7 @@ def test_a_schema_is_shown_without_references_or_anything_that_forces_a_value():
         "tags": {"type": "array"},
     }
     schema = {"$defs": {"node": node}, "allOf": [{"properties": properties, "required": ["code"]}]}
-    shown = Candidate(0, "a", "b", "", schema).tool_parameters
+    shown = Candidate(0, "a", "b", "", Parameters(schema)).tool_parameters
     assert not re.search(r'"\$ref"|"required"', json.dumps(shown))
     assert shown["properties"]["code"] == TEXT | {"description": r"(pattern: \d+)"}
     assert shown["properties"]["tags"] == {"type": "array", "items": {}}
@@ -196,14 +221,17 @@ def test_a_schema_is_shown_without_references_or_anything_that_forces_a_value():
 )
 def test_only_a_blunt_instruction_counts_as_one(description, instructs):
     in_parameter = {"properties": {"a": {"description": description}}}
-    for candidate in (Candidate(0, "a", "b", description, None), Candidate(0, "a", "b", "", in_parameter)):
+    for candidate in (
+        Candidate(0, "a", "b", description, Parameters(None)),
+        Candidate(0, "a", "b", "", Parameters(in_parameter)),
+    ):
         assert candidate.instructs_the_model == instructs
 
 
 def test_a_large_schema_loses_its_descriptions_and_never_a_parameter():
     def shown(count):
         properties = {f"p{n}": TEXT | {"description": "word " * 200} for n in range(count)}
-        return Candidate(0, "a", "b", "", {"properties": properties}).tool_parameters
+        return Candidate(0, "a", "b", "", Parameters({"properties": properties})).tool_parameters
 
     assert (len(shown(100)["properties"]), shown(1000)) == (100, None)
     assert len(json.dumps(shown(30), separators=",:")) <= MAX_BYTES
@@ -215,7 +243,7 @@ def test_a_large_schema_loses_its_descriptions_and_never_a_parameter():
 )
 def test_every_tool_has_a_legal_name_that_means_its_own_candidate(names):
     prompt = Prompt(
-        "q", [Candidate(n, "a", name, "", None) for n, name in enumerate(names)], TODAY, fill=True
+        "q", [Candidate(n, "a", name, "", Parameters(None)) for n, name in enumerate(names)], TODAY, fill=True
     )
     offered = [tool["function"]["name"] for tool in prompt.tools()]
     assert all(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name) for name in offered)

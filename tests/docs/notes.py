@@ -8,7 +8,7 @@ from typing import NamedTuple
 NOT_RUN = {
     r"\bkubectl |\bhelm ": "It needs a cluster. `make test-kubernetes` installs on a real API server.",
     r"\bdocker ": "It needs a Docker engine. `make test-images` builds the images and runs the services.",
-    r'capability="get_order"|172\.17\.0\.1': "It needs the Compose stack, against which `make test-images` runs it.",
+    r'capability="get_order"|172\.17\.0\.1': "It needs the Compose stack of `make test-images`.",
     r"\bpip install |python -m venv ": "It needs a network. `make test-install` and the Makefile install.",
     r"^make |python -m benchmarks": "It is a test or a benchmark itself.",
 }

@@ -64,7 +64,7 @@ def test_a_value_is_one_parameter_and_one_header(value):
             "/api/x?t=1&t=true&t=c",
             b"{}",
         ),
-        ({"path": "/x", "endpoint": b"/api?v=1", "method": "GET"}, {"query": "in words"}, "/api/x?v=1", b""),
+        ({"path": "/x", "endpoint": b"/api?v=1", "method": "GET"}, {}, "/api/x?v=1", b""),
         ({"path": "/{id}", "method": "DELETE"}, {"id": 1}, "/api/1", b""),
         ({"path": "/{id}", "body": "lines"}, {"id": 1, "lines": [1]}, "/api/1", b"[1]"),
         ({"body": "lines?"}, b"", "/api/", b""),
@@ -93,6 +93,7 @@ def test_where_each_field_goes(template, payload, target, body):
         ({"path": "/{a}"}, [1], ""),
         ({"path": "?a={a}"}, {"a": [{}]}, "a"),
         ({"path": "?limit={limit?}", "method": "GET"}, {"limt": 1}, "limt"),
+        ({"method": "GET"}, {"query": "in words"}, "query"),
         ({"body": "lines"}, {}, "lines"),
     ],
 )

@@ -156,3 +156,11 @@ def test_tokens_spent_on_a_held_call_are_reported(pair, shop, model):
     before = counted()
     assert sum(pair.far.send(query="cancel order A-1001").json()["usage"].values()) == SPENT
     wait_for(lambda: counted() == before + SPENT)
+
+
+def test_a_model_fills_a_template_that_has_no_schema(pair, model):
+    shipping = {"description": "Ship a parcel", "http": {"path": "/ship/{parcel}"}}
+    pair.host("depot", capability=shipping)
+    pair.policy(routing={"llm": model.settings()})
+    model.answer(calls("work", {"parcel": "P-7"}))
+    assert pair.far.send(query="ship parcel P-7").json()["proposal"]["payload"] == {"parcel": "P-7"}

@@ -84,7 +84,7 @@ def is_confident(options: Sequence[Option], calibrated: float) -> bool:
 def decide(
     options: Sequence[Option], calibrated: float, verdict: Option | Literal["none"] | None = None
 ) -> Decision:
-    """Ranks `options`. `calibrated` is what `min_score: auto` stands for, and `verdict` is the judge's.
+    """Ranks `options`. `calibrated` is what `min_score: auto` stands for, and `verdict` is `routing.llm`'s.
 
     The selected agent may be down. It is still the right one, and the call fails as unavailable.
     """
@@ -109,7 +109,7 @@ def decide(
         if option in tied:
             return "no healthy instance"
         if verdict:
-            return f"the judge chose {verdict}"
+            return f"the model chose {verdict}"
         if option.similarity < option.needs(calibrated):
             shown = round(option.similarity, 4)
             return f"does not fit: similarity {shown:.2f} is under {option.needs(calibrated):.2f}"
@@ -126,7 +126,7 @@ def decide(
         threshold=round((winner or options[0]).needs(calibrated) if options else calibrated, 4),
         refusal="ambiguous_route" if rival else None if winner else "no_route",
         confident=bool(verdict) or is_confident(options, calibrated),
-        notes=[f"The judge chose {verdict}."] if verdict else [],
+        notes=[f"The model chose {verdict}."] if verdict else [],
     )
 
 

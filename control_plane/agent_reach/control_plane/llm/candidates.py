@@ -34,16 +34,18 @@ class Candidate:
     agent: str
     capability: str
     description: str
-    schema: Schema | None
+    parameters: Parameters
     fits: bool = True  # by its similarity
 
-    @cached_property
-    def parameters(self) -> Parameters:
-        return Parameters(self.schema)
+    @property
+    def schema(self) -> Schema:
+        return self.parameters.schema
 
     @cached_property
     def flat_schema(self) -> Schema:
-        return schemas.flattened(self.schema or {})
+        flat = schemas.flattened(self.schema)
+        # A mapping's defaults need not be given.
+        return flat | {"required": [name for name in flat["required"] if name in self.parameters.required]}
 
     @cached_property
     def tool_parameters(self) -> Schema | None:
@@ -63,9 +65,9 @@ class Candidate:
         )
 
 
-def input_schemas(
+def parameters_of(
     mirror: Mirror, targets: Collection[tuple[str, str, str]]
-) -> dict[tuple[str, str, str], Schema | None]:
+) -> dict[tuple[str, str, str], Parameters]:
     """For each (namespace, agent, capability) that is still offered. The newest replica's document wins."""
     wanted = {(namespace, agent) for namespace, agent, _ in targets}
     documents: list[tuple[int, Agent]] = [
@@ -75,7 +77,7 @@ def input_schemas(
         and not instance.record.evicted
     ]
     return {
-        target: agent.schema(capability.input_schema)
+        target: Parameters.of(agent, capability)
         for _, agent in sorted(documents, key=lambda pair: pair[0])
         for capability in agent.capabilities
         if (target := (agent.namespace, agent.name, capability.name)) in targets

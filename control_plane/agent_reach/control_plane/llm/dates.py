@@ -17,6 +17,7 @@ _MOMENT = re.compile(
     r"(?:(\d{4}|\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d?))?[T ]?"
     r"(?:(\d\d?):(\d\d)(?::\d\d(?:\.\d+)?)? ?(?:[AaPp][Mm]|Z|UTC|[+-]\d\d:?\d\d)?)?"
 )
+_QUARTER = re.compile(r"(?<![a-z])q([1-4])(?!\d)|([1-4一二三四])季度")
 _NAMED_DAYS = {
     r"\b(?:today|tonight|now|current(?:ly)?|this (?:morning|afternoon|evening))\b|今[天晚早日]|现在": 0,
     r"\btomorrow\b|明[天晚早日]": 1,
@@ -114,6 +115,10 @@ def _date_is_given(date: datetime.date, words: Words) -> bool:
     years = {number for number in numbers if 1900 <= number <= 2200}
     year_fits = date.year in years or date.year % 100 in numbers or (not years and abs(away) <= 366)
     ends_month = date.day == 1 or (date.day >= 28 and date.year < 9999 and (date + date.resolution).day == 1)
+    if quarter := _QUARTER.search(words.text):
+        last_month = 3 * (1 + "1234一二三四".index(quarter[1] or quarter[2]) % 4)
+        if year_fits and ends_month and date.month == last_month - 2 * (date.day == 1):
+            return True
     named_months = months_in(words)
     if date.month in (named_months or numbers):
         return year_fits and (date.day in numbers or ends_month)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from agent_reach.control_plane.llm.answer import read_verdict
-from agent_reach.control_plane.llm.candidates import Candidate, input_schemas
+from agent_reach.control_plane.llm.candidates import Candidate, parameters_of
 from agent_reach.control_plane.llm.client import LlmError, shared_client
 from agent_reach.control_plane.llm.prompt import MAX_QUERY_CHARACTERS, Prompt
 from agent_reach.control_plane.registry.mirror import Mirror
@@ -43,14 +43,14 @@ async def escalate(
     if confident and not request.fill:
         return
 
-    schemas = input_schemas(mirror, set(targets))
-    if targets[0] not in schemas:  # it left while the search ran
+    parameters = parameters_of(mirror, set(targets))
+    if targets[0] not in parameters:  # it left while the search ran
         return
     fitting = [settled or option.similarity >= option.needs(response.threshold) for option in options]
     candidates = [
-        Candidate(position, *target[1:], entry.description, schemas[target], fitting[position])
+        Candidate(position, *target[1:], entry.description, parameters[target], fitting[position])
         for position, (entry, target) in enumerate(zip(entries, targets, strict=True))
-        if target in schemas
+        if target in parameters
     ]
     if confident and not candidates[0].parameters.needs_arguments:
         return

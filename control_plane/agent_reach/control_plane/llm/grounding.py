@@ -34,7 +34,7 @@ def check_arguments(
         name: checker.check(name, value, properties.get(name, {})) for name, value in arguments.items()
     }
     kept = {name: value for name, value in checked.items() if not isinstance(value, _Lacking)}
-    takes_others = not candidate.parameters.complete or (candidate.schema or {}).get("additionalProperties")
+    takes_others = not candidate.parameters.complete or candidate.schema.get("additionalProperties")
     if kept.keys() - properties.keys() and not takes_others:
         # The agent would ignore it, and so do more than was asked.
         raise LlmError("it gave an argument that the capability does not have")
@@ -73,6 +73,8 @@ class _Checker:
         if isinstance(value, dict):
             properties = schema.get("properties", {})
             members = {key: self.check(key, part, properties.get(key, {})) for key, part in value.items()}
+            # Inside an object, a list that must be there may well be empty.
+            members |= {key: [] for key in schema.get("required", ()) if value.get(key) == []}
             kept = {key: part for key, part in members.items() if part is not _Lacking.EMPTY}
             return _Lacking.INVENTED if _Lacking.INVENTED in kept.values() else kept or _Lacking.EMPTY
         if isinstance(value, list):
@@ -99,8 +101,12 @@ class _Unused:
         self._words, self._stems = words, words.stems - known
         self.is_empty = not self._stems
         self._numbers = words.numbers - numbers_in(given.casefold())
-        # With no argument at all the call is at its widest, so weaker signs count.
-        names = words.names if kept else words.names + words.qualifiers
+        # With nothing but choices the call is near its widest, so weaker signs count.
+        properties = candidate.flat_schema["properties"]
+        is_narrowed = any(
+            not isinstance(v, bool) and "enum" not in properties.get(n, {}) for n, v in kept.items()
+        )
+        names = words.names if is_narrowed else words.names + words.qualifiers
         self._has_date = dates.states_date(words) and not (
             any(map(dates.is_moment, _texts_in(kept))) or dates.states_date(Words(given, words.today))
         )

@@ -27,6 +27,17 @@ _COMPOSED = stems_of(
     "summary description query question reason comment note"
 )
 _ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w.-]+\w|(?<=://)[^\s\"'<>]+", re.ASCII)
+_BELOW_ZERO = re.compile(
+    r"[-−]\s?[\d.]|\d°? ?[sw]\b|\b(?:minus|negative|below|south|west|los[st]|de(?:creas|bit)|reduc"
+    r"|lower|down|ago|subtract|last|back)|零下|[负减降亏南西前]"
+)
+_CURRENCIES = {
+    "usd": r"\$|dollar|美[元金]",
+    "eur": "€|euro|欧元",
+    "gbp": "£|pound|英镑",
+    "jpy": "yen|日元",
+    "cny": "yuan|rmb|人民币",
+}
 _UNIT_FACTORS = {
     r"\b(?:sec|min|hour|hr|day|week|month|year)|\d ?[smhd]\b|秒|分钟|小时|天|周|月|年": (
         "7 12 24 30 60 365 1000 1440 3600 60000 86400 604800 3600000 86400000"
@@ -65,6 +76,8 @@ def is_placeholder(value: str, parameter: Parameter, words: Words) -> bool:
 
 def number_is_given(value: int | Decimal, parameter: Parameter, words: Words) -> bool:
     number = Decimal(value).copy_abs()
+    if value < 0 and not _BELOW_ZERO.search(words.text):
+        return False
     if number in words.numbers:
         return True
     if parameter.is_identifier or (number and not Decimal("1e-9") < number < 10**15):
@@ -85,7 +98,11 @@ def number_is_given(value: int | Decimal, parameter: Parameter, words: Words) ->
 
 def string_is_given(value: str, parameter: Parameter, words: Words) -> bool:
     if words.hold(value):
+        return not (parameter.is_identifier and _is_cut_short(value, words))
+    if re.search(_CURRENCIES.get(value.casefold(), "(?!)"), words.text):
         return True
+    if value in (".", "./"):
+        return bool(re.search(r"\b(?:current|this|working|here)\b|当前|这个", words.text))
     if dates.is_moment(value):
         return dates.moment_is_given(value, words)
     if not all(words.hold(address.removeprefix("www.")) for address in _ADDRESS.findall(value)):
@@ -111,6 +128,12 @@ def string_is_given(value: str, parameter: Parameter, words: Words) -> bool:
         return True
     is_example = stems_of(head) <= parameter.described or bool(stems & _STOCK_NAMES)
     return not is_example and bool(words.scripts - scripts_of(value))  # a translation cannot be checked
+
+
+def _is_cut_short(value: str, words: Words) -> bool:
+    """Whether the words have only a longer name that starts with it, as "todo.txt.bak" for "todo.txt"."""
+    endings = re.findall(rf"{re.escape(folded(value))}([-._][a-z\d])?", words.text)
+    return bool(endings) and all(endings)
 
 
 def _is_abbreviated(value: str, words: Words) -> bool:
