@@ -22,37 +22,37 @@ test: $(VENV)/.has-dev-tools ## Run all but the slow tests; ARGS goes to pytest
 test-slow: test-mcp test-doctor test-observability test-kubernetes test-images test-frameworks test-docs test-install test-torch test-llm soak ## Run every slow suite
 
 test-docs: $(VENV)/.has-dev-tools $(FRAMEWORKS_VENV)/.has-frameworks ## Slow, on Linux: run the examples in the docs
-	$(BIN)/pytest -m slow tests/docs $(ARGS)
+	$(BIN)/pytest -m slow tests/system/docs $(ARGS)
 
 test-install: $(VENV)/.has-dev-tools ## Slow: install from a wheel and a git URL, on the oldest and newest Python
 	$(BIN)/pytest -m slow tests/project $(ARGS)
 
 test-torch: $(TORCH_VENV)/.has-torch ## Slow: compare the embeddings with sentence-transformers
-	$(TORCH_VENV)/bin/pytest -m slow tests/routing $(ARGS)
+	$(TORCH_VENV)/bin/pytest -m slow tests/control_plane/routing/search $(ARGS)
 
 test-llm: $(VENV)/.has-dev-tools ## Slow: ask a real llama.cpp server to choose and fill calls
-	$(BIN)/pytest -m slow tests/llm $(ARGS)
+	$(BIN)/pytest -m slow tests/system/llm $(ARGS)
 
 test-frameworks: $(VENV)/.has-dev-tools $(FRAMEWORKS_VENV)/.has-frameworks ## Slow: run the LangGraph and CrewAI examples
-	$(BIN)/pytest -m slow tests/frameworks $(ARGS)
+	$(BIN)/pytest -m slow tests/system/frameworks $(ARGS)
 
 test-kubernetes: $(VENV)/.has-dev-tools ## Slow, as root: install the chart on a real API server, and run its pods
-	$(BIN)/pytest -m slow tests/kubernetes $(ARGS)
+	$(BIN)/pytest -m slow tests/system/kubernetes $(ARGS)
 
 test-images: $(VENV)/.has-dev-tools ## Slow, as root: build the images, and run compose.yaml's services from them
-	$(BIN)/pytest -m slow tests/images $(ARGS)
+	$(BIN)/pytest -m slow tests/system/images $(ARGS)
 
 test-doctor: $(VENV)/.has-dev-tools ## Slow: break peers and etcd, and ask doctor which
-	$(BIN)/pytest -m slow tests/doctor $(ARGS)
+	$(BIN)/pytest -m slow tests/sidecar/doctor $(ARGS)
 
 test-observability: $(VENV)/.has-dev-tools ## Slow: watch a mesh with real Prometheus, Jaeger and Chromium
-	$(BIN)/pytest -m slow tests/observability $(ARGS)
+	$(BIN)/pytest -m slow tests/system/observability $(ARGS)
 
 test-mcp: $(VENV)/.has-dev-tools ## Slow: run the MCP conformance suite against /mcp
-	$(BIN)/pytest -m slow tests/protocols/test_mcp_conformance.py $(ARGS)
+	$(BIN)/pytest -m slow tests/sidecar/frontends/test_mcp_conformance.py $(ARGS)
 
 soak: $(VENV)/.has-dev-tools ## Slow: check the guarantees under faults and outages; SOAK_SEED repeats a run
-	$(BIN)/pytest -m slow tests/robustness $(ARGS)
+	$(BIN)/pytest -m slow tests/system/robustness $(ARGS)
 
 lint: $(VENV)/.has-dev-tools ## Check style and types
 	$(BIN)/ruff check

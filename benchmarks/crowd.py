@@ -15,9 +15,9 @@ from typing import Any
 
 import uvloop
 
-from agent_reach.daemon.address import Address
-from agent_reach.daemon.program import allow_many_sockets
-from agent_reach.rpc.token import Token
+from agent_reach._servers.daemon.address import Address
+from agent_reach._servers.daemon.program import allow_many_sockets
+from agent_reach._servers.rpc.token import Token
 from benchmarks.catalogue import catalogue_document
 from benchmarks.load import BenchmarkFailed
 from tests.harness.light_sidecar import LightSidecar

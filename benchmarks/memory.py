@@ -9,7 +9,7 @@ from pathlib import Path
 
 import uvloop
 
-from agent_reach.daemon.program import allow_many_sockets
+from agent_reach._servers.daemon.program import allow_many_sockets
 from agent_reach.http.client import Pool
 from agent_reach.http.message import JSON_HEADER, Request, Response
 from agent_reach.http.server import HttpServer

@@ -22,11 +22,11 @@ from statistics import median, quantiles
 
 import uvloop
 
-from agent_reach.daemon.program import allow_many_sockets
+from agent_reach._servers.daemon.program import allow_many_sockets
+from agent_reach._servers.model.policy import Concurrency
 from agent_reach.http.client import Pool
 from agent_reach.http.message import JSON_HEADER, Request, Response
 from agent_reach.http.server import HttpServer
-from agent_reach.model.policy import Concurrency
 from benchmarks.backend import echo_backend
 from benchmarks.load import BenchmarkFailed, Post
 from benchmarks.paced import run_paced
@@ -34,7 +34,7 @@ from benchmarks.table import print_table
 from benchmarks.workload import AGENT, CAPABILITY, SMALL, agent_document
 from tests.harness.mesh import Mesh
 from tests.harness.waiting import until
-from tests.robustness.no_model import without_a_model
+from tests.system.robustness.no_model import without_a_model
 
 SLOTS = Concurrency().max_inflight
 OFFERED = 10 * SLOTS

@@ -21,7 +21,7 @@ from benchmarks.table import print_table
 from benchmarks.workload import SMALL, agent_document
 from tests.harness.mesh import Mesh
 from tests.harness.waiting import wait_for
-from tests.robustness.no_model import without_a_model
+from tests.system.robustness.no_model import without_a_model
 
 SIZES = (50, 50_000)
 CAPABILITIES_EACH = 50

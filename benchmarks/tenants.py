@@ -22,14 +22,14 @@ from statistics import median, quantiles
 
 import grpc
 
+from agent_reach._servers.daemon.address import Address
+from agent_reach._servers.rpc.status import from_rpc_error
+from agent_reach._servers.rpc.token import Token
 from agent_reach.control_plane.replica import SQLITE_FILE
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Put, batches
 from agent_reach.control_plane.store.sqlite import SqliteStore
-from agent_reach.daemon.address import Address
-from agent_reach.reachctl.control_client import ControlClient
-from agent_reach.rpc.status import from_rpc_error
-from agent_reach.rpc.token import Token
+from agent_reach.reachctl.clients.control import ControlClient
 from agent_reach.v1.routing_pb2 import MatchRequest
 from benchmarks.table import print_table
 from tests.control_plane.parts import document

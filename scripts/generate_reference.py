@@ -7,12 +7,12 @@ from typing import Any
 
 import yaml
 
+from agent_reach._servers.model.policy import Policy
 from agent_reach.errors import error_classes
 from agent_reach.model.agent import Agent
 from agent_reach.model.codec import json_schema_components, to_builtins, to_json
-from agent_reach.model.policy import Policy
-from agent_reach.sidecar.api.endpoints import ENDPOINTS
-from agent_reach.sidecar.api.openapi import openapi_document
+from agent_reach.sidecar.frontends.http.endpoints import ENDPOINTS
+from agent_reach.sidecar.frontends.http.openapi import openapi_document
 
 TEMPLATES = Path(__file__).parent / "reference"
 NOTICE = "<!-- Made by `make docs` from scripts/reference/ and the code. Edit those. -->\n\n"

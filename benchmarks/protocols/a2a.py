@@ -18,10 +18,10 @@ from msgspec.json import encode
 from benchmarks.processes import let_settle, listening
 from benchmarks.protocols.rest_agent import rest_agent
 from benchmarks.protocols.turns import MARK, Client, Way, compare, envelope
+from tests.harness.a2a_peer import Executor, application
 from tests.harness.etcd import free_ports
 from tests.harness.mesh import Mesh
 from tests.harness.programs import TOOLS
-from tests.protocols.a2a_peer import Executor, application
 
 _STREAM = "SendStreamingMessage"
 LITELLM = ("litellm[proxy]==1.108.22", "a2a-sdk==1.4.1")

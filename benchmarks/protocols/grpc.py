@@ -22,8 +22,8 @@ from benchmarks.processes import let_settle, listening
 from benchmarks.protocols.rest_agent import rest_agent
 from benchmarks.protocols.turns import STREAM, Client, Way, compare, events_of
 from tests.harness.etcd import free_ports
+from tests.harness.grpc_peer import descriptor_set, echo, pool_of, running, service
 from tests.harness.mesh import Mesh
-from tests.protocols.grpc_peer import descriptor_set, echo, pool_of, running, service
 
 _OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
 

@@ -12,13 +12,13 @@ from pathlib import Path
 import uvicorn
 from msgspec import Raw
 
-from agent_reach.sidecar.mcp import wire
+from agent_reach.sidecar.protocols.mcp import wire
 from benchmarks.processes import let_settle, listening
 from benchmarks.protocols.rest_agent import rest_agent
 from benchmarks.protocols.turns import Client, Way, compare, envelope
 from tests.harness.etcd import free_ports
+from tests.harness.mcp_peer import server_for
 from tests.harness.mesh import Mesh
-from tests.protocols.mcp_peer import server_for
 
 
 class _Echo:

@@ -25,7 +25,7 @@ from benchmarks.routing.call_cases import Call, Case, read_cases
 from benchmarks.table import print_table
 from tests.harness.http_agent import HttpAgent
 from tests.harness.mesh import Mesh
-from tests.llm.small_model import llama_server
+from tests.system.llm.small_model import llama_server
 
 TIMEOUT = 600
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from agent_reach.control_plane.indexing.indexes import MAX_REBUILD_PAUSE
+from agent_reach.control_plane.routing.indexing.indexes import MAX_REBUILD_PAUSE
 from benchmarks.load import BenchmarkFailed
 from benchmarks.routing.data import Target
 from tests.harness.chat_model import ChatModel, fails, says

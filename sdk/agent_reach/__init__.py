@@ -34,16 +34,16 @@ from agent_reach.errors import (
 __path__ = pkgutil.extend_path(__path__, __name__)
 
 if TYPE_CHECKING:
-    from agent_reach._current import Call, Refusal, continue_call, current_call
-    from agent_reach._node import AgentNode
+    from agent_reach._call_context import Call, Refusal, continue_call, current_call
+    from agent_reach._node.agent_node import AgentNode
     from agent_reach.client import AsyncReachClient, ReachClient
     from agent_reach.model.agent import AgentCapability, HealthCheck
     from agent_reach.model.call import CallContext, ReachReply, ReachRequest
 else:
     # Every program imports this package, and only agents need the SDK, so it loads on first use.
     _EXPORTS = {
-        "_current": ("Call", "Refusal", "continue_call", "current_call"),
-        "_node": ("AgentNode",),
+        "_call_context": ("Call", "Refusal", "continue_call", "current_call"),
+        "_node.agent_node": ("AgentNode",),
         "client": ("AsyncReachClient", "ReachClient"),
         "model.agent": ("AgentCapability", "HealthCheck"),
         "model.call": ("CallContext", "ReachReply", "ReachRequest"),

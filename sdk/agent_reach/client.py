@@ -15,12 +15,12 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 from msgspec.structs import replace
 
-from agent_reach import _operations as operations
-from agent_reach._blocking import BlockingPool
-from agent_reach._bypass import Bypass
-from agent_reach._nonblocking import LoopPools
-from agent_reach._streams import AsyncStream, Stream
-from agent_reach._task_wait import TaskWait
+from agent_reach._client import operations as operations
+from agent_reach._client.blocking import BlockingPool
+from agent_reach._client.bypass import Bypass
+from agent_reach._client.nonblocking import LoopPools
+from agent_reach._client.streams import AsyncStream, Stream
+from agent_reach._client.task_wait import TaskWait
 from agent_reach.errors import OutcomeUnknown, Unavailable
 from agent_reach.model.agent import ListedAgent
 from agent_reach.model.call import (

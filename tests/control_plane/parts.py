@@ -3,13 +3,13 @@
 import asyncio
 import json
 
-from agent_reach.control_plane.policies import Policies, to_message
+from agent_reach._servers.model.policy import POLICY
+from agent_reach.control_plane.policy.revisions import Policies, to_message
 from agent_reach.control_plane.registry.distribution import Distribution
 from agent_reach.control_plane.registry.mirror import Mirror
 from agent_reach.control_plane.registry.registrar import Registrar
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.epochs import begin_epoch
-from agent_reach.model.policy import POLICY
 
 
 def document(name, namespace="shop", capabilities=("look_up",), **fields):

@@ -4,14 +4,14 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from agent_reach._servers.daemon.address import Address
 from agent_reach.control_plane.store.etcd import EtcdStore
 from agent_reach.control_plane.store.interface import StoreUnavailable
-from agent_reach.daemon.address import Address
 from tests.harness.etcd import free_ports
 from tests.harness.http_agent import HttpAgent
 from tests.harness.mesh import Mesh
 from tests.harness.waiting import wait_for
-from tests.robustness.no_model import without_a_model
+from tests.system.robustness.no_model import without_a_model
 
 
 def scraped(control, name, **labels):

@@ -10,7 +10,7 @@ import subprocess
 import httpx
 import pytest
 
-from agent_reach.daemon.address import Address
+from agent_reach._servers.daemon.address import Address
 from tests.harness.lifecycle import OneProcess, RunsInBlock
 from tests.harness.programs import program
 from tests.harness.waiting import wait_for

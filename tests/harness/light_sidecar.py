@@ -8,10 +8,10 @@ import asyncio
 import time
 
 from agent_reach.model.agent import AGENT
-from agent_reach.sidecar import keygen
-from agent_reach.sidecar.control import ControlConnection
-from agent_reach.sidecar.credentials import Credentials
-from agent_reach.sidecar.publisher import Listing, Publisher
+from agent_reach.sidecar.control import keygen
+from agent_reach.sidecar.control.connection import ControlConnection
+from agent_reach.sidecar.control.credentials import Credentials
+from agent_reach.sidecar.control.publisher import Listing, Publisher
 from agent_reach.sidecar.telemetry.reporter import keep_answering
 from agent_reach.v1.insight_pb2 import Answer
 from agent_reach.v1.registry_pb2 import Hello

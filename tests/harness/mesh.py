@@ -9,10 +9,10 @@ from pathlib import Path
 import grpc
 import httpx
 
-from agent_reach.daemon.address import Address
-from agent_reach.daemon.data_folder import read_addresses
-from agent_reach.rpc.channel import CHANNEL_OPTIONS, fetch_root
-from agent_reach.rpc.token import Token
+from agent_reach._servers.daemon.address import Address
+from agent_reach._servers.daemon.data_folder import read_addresses
+from agent_reach._servers.rpc.channel import CHANNEL_OPTIONS, fetch_root
+from agent_reach._servers.rpc.token import Token
 from agent_reach.v1 import admin_pb2, admin_pb2_grpc
 from tests.harness.etcd import free_ports
 from tests.harness.lifecycle import OneProcess

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.docs.pages import blocks
 from tests.harness.mesh import Mesh, clean_environment
 from tests.harness.programs import program
+from tests.system.docs.pages import blocks
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 

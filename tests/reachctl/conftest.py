@@ -30,7 +30,7 @@ def own_account(tmp_path, monkeypatch):
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{silent.getsockname()[1]}"
-        monkeypatch.setattr("agent_reach._operations.DEFAULT_URL", f"http://{address}")
+        monkeypatch.setattr("agent_reach._client.operations.DEFAULT_URL", f"http://{address}")
         yield address
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from agent_reach.reachctl.quality.evaluation import Point
-from agent_reach.reachctl.quality.evaluation_view import plot
+from agent_reach.reachctl.views.evaluation import plot
 
 QUERIES = """query,capability,agent
 what is the weather forecast for Paris?,forecast,weather

@@ -1,6 +1,6 @@
 import pytest
 
-from agent_reach.reachctl.running_meshes import RunningMesh, announce
+from agent_reach.reachctl.clients.running_meshes import RunningMesh, announce
 from tests.harness.mesh import Mesh
 
 
@@ -50,7 +50,7 @@ def test_a_flag_wins_over_its_variable(reachctl, control_flags, other, monkeypat
 def test_a_call_never_goes_to_another_meshs_sidecar(reachctl, mesh, other, register, agent, monkeypatch):
     register("parrot")
     call = "call", "parrot", "-d", "{}"
-    monkeypatch.setattr("agent_reach._operations.DEFAULT_URL", mesh.sidecars[0].url)
+    monkeypatch.setattr("agent_reach._client.operations.DEFAULT_URL", mesh.sidecars[0].url)
 
     assert reachctl(*other, *call).status == 4
     monkeypatch.setenv("REACH_URL", mesh.sidecars[0].url)
@@ -61,7 +61,7 @@ def test_a_call_never_goes_to_another_meshs_sidecar(reachctl, mesh, other, regis
 
 def test_the_default_sidecar_is_used_if_it_belongs(reachctl, mesh, control_flags, register, monkeypatch):
     register("parrot")
-    monkeypatch.setattr("agent_reach._operations.DEFAULT_URL", mesh.sidecars[0].url)
+    monkeypatch.setattr("agent_reach._client.operations.DEFAULT_URL", mesh.sidecars[0].url)
 
     assert reachctl(*control_flags, "call", "parrot", "-d", "[1]").json() == [1]
 

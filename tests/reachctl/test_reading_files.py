@@ -6,10 +6,10 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from agent_reach._servers.model.yaml_file import read_documents, to_yaml
 from agent_reach.errors import InvalidRequest, TooLarge
 from agent_reach.model.agent import AGENT
 from agent_reach.model.codec import Reader
-from agent_reach.model.yaml_file import read_documents, to_yaml
 
 ANYTHING = Reader(dict[str, Any], "document")
 DOCUMENT = "name: 发票\nendpoint: http://127.0.0.1:9011/\nmetadata:\n  note: |\n    two\n    lines\n"

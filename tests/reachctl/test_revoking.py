@@ -3,7 +3,7 @@ import shutil
 from tests.harness.http_agent import HttpAgent
 from tests.harness.mesh import Mesh
 from tests.harness.waiting import wait_for
-from tests.robustness.no_model import without_a_model
+from tests.system.robustness.no_model import without_a_model
 
 
 def test_a_revoked_token_shuts_its_sidecar_out_even_after_every_copy_but_a_peers_is_lost(reachctl, tmp_path):

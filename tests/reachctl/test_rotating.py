@@ -11,7 +11,7 @@ from cryptography import x509
 from tests.harness.http_agent import HttpAgent
 from tests.harness.mesh import Mesh
 from tests.harness.waiting import wait_for
-from tests.robustness.no_model import without_a_model
+from tests.system.robustness.no_model import without_a_model
 
 WORK = [{"name": "work", "description": "Do it"}]
 NO_RETRIES = {"retry_policy": {"max_attempts": 1}}  # which could hide a failure

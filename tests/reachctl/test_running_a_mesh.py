@@ -12,8 +12,8 @@ import pytest
 from rich.cells import cell_len
 
 from agent_reach.errors import Unavailable
+from agent_reach.reachctl.clients.running_meshes import running_meshes
 from agent_reach.reachctl.demo.narrator import Narrator
-from agent_reach.reachctl.running_meshes import running_meshes
 from tests.harness.http_agent import HttpAgent
 from tests.harness.mesh import BIN
 from tests.harness.waiting import wait_for

@@ -13,7 +13,7 @@ import agent_reach
 assert "asyncio" not in sys.modules and "msgspec" not in sys.modules, "the root package is not light"
 del agent_reach.__path__[1:]
 for module in pkgutil.walk_packages(agent_reach.__path__, "agent_reach."):
-    if module.name.startswith("agent_reach.queues.over_"):  # each needs its extra
+    if module.name in ("agent_reach.queues.amqp", "agent_reach.queues.nats"):  # each needs its extra
         continue
     assert __import__(module.name, fromlist="_").__file__.startswith(sys.argv[1])
 loaded = {name.partition(".")[0] for name in sys.modules.keys() - before} - sys.stdlib_module_names

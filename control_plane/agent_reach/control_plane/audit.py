@@ -27,14 +27,14 @@ from agent_reach.model.names import tenant_of, within
 CONTROL_PLANE = "control plane"  # the actor of what nobody asked for
 KEPT = 5000  # in each series
 _TRIMS = 20  # while a series is written once through
-_LONGEST_TEXT = 500
+_MAX_TEXT = 500
 
 log = logging.getLogger(__name__)
 
 
 def entry(actor: str, action: str, subject: str, scope: str) -> AuditRecord:
     """`action` is KIND.VERB, such as `token.revoke`. `scope` is the namespace whose tokens may read it."""
-    return AuditRecord(time.time(), actor[:_LONGEST_TEXT], action, subject[:_LONGEST_TEXT], scope)
+    return AuditRecord(time.time(), actor[:_MAX_TEXT], action, subject[:_MAX_TEXT], scope)
 
 
 class Audit:

@@ -7,9 +7,9 @@ from typing import Any
 
 import grpc
 
-from agent_reach.daemon.address import Address
-from agent_reach.rpc.channel import NO_BANDWIDTH_PROBES
-from agent_reach.rpc.serving import SERVER_OPTIONS, add_health_and_reflection
+from agent_reach._servers.daemon.address import Address
+from agent_reach._servers.rpc.channel import NO_BANDWIDTH_PROBES
+from agent_reach._servers.rpc.serving import SERVER_OPTIONS, add_health_and_reflection
 
 _OPTIONS = (
     *SERVER_OPTIONS,

@@ -12,12 +12,12 @@ from datetime import timedelta
 from pathlib import Path
 from typing import NoReturn
 
+from agent_reach._servers.daemon.address import Address, web_url
+from agent_reach._servers.daemon.program import Program
 from agent_reach.control_plane.claims.quota import DEFAULT_MAX_CLAIMS
-from agent_reach.control_plane.identity.authority import LIFETIME, LONGEST_LIFETIME
+from agent_reach.control_plane.identity.authority import LIFETIME, MAX_LIFETIME
 from agent_reach.control_plane.replica import Settings, run_replica
 from agent_reach.control_plane.store.etcd_access import add_etcd_flags, read_etcd_flags
-from agent_reach.daemon.address import Address, web_url
-from agent_reach.daemon.program import Program
 from agent_reach.errors import InvalidRequest, ReachError
 from agent_reach.model.duration import Duration
 
@@ -119,9 +119,9 @@ def _first(error: BaseException) -> BaseException:
 
 def _certificate_lifetime(text: str) -> timedelta:
     with contextlib.suppress(ValueError):
-        if timedelta(seconds=5) <= (lifetime := timedelta(seconds=Duration.parse(text))) <= LONGEST_LIFETIME:
+        if timedelta(seconds=5) <= (lifetime := timedelta(seconds=Duration.parse(text))) <= MAX_LIFETIME:
             return lifetime
-    raise InvalidRequest(f"--certificate-lifetime takes from 5s to {LONGEST_LIFETIME.days}d, got {text!r}.")
+    raise InvalidRequest(f"--certificate-lifetime takes from 5s to {MAX_LIFETIME.days}d, got {text!r}.")
 
 
 def _count(text: str) -> int:

@@ -9,55 +9,55 @@ from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
+from agent_reach._servers.daemon.address import Address
+from agent_reach._servers.daemon.data_folder import open_folder, write_addresses
+from agent_reach._servers.daemon.probes import serving_probes
+from agent_reach._servers.rpc.serving import check_free
 from agent_reach.control_plane.audit import Audit
-from agent_reach.control_plane.claims.ledger import Ledger
+from agent_reach.control_plane.claims.claim_store import ClaimStore
 from agent_reach.control_plane.claims.quota import DEFAULT_MAX_CLAIMS, Quota
 from agent_reach.control_plane.claims.retention import Retention
-from agent_reach.control_plane.console.door import Backend, ConsoleDoor
-from agent_reach.control_plane.console.passes import Passes
-from agent_reach.control_plane.feedback.book import FeedbackBook
+from agent_reach.control_plane.console.frontend import Backend, ConsoleFrontend
+from agent_reach.control_plane.console.sessions import Sessions
+from agent_reach.control_plane.health import ReplicaHealth
 from agent_reach.control_plane.identity.authority import LIFETIME, Authority
-from agent_reach.control_plane.identity.office import Office
+from agent_reach.control_plane.identity.manager import IdentityManager
 from agent_reach.control_plane.identity.own_certificate import OwnCertificate
 from agent_reach.control_plane.identity.token_review import TokenReviewer
-from agent_reach.control_plane.indexing.models import Models
 from agent_reach.control_plane.insight.insight import Insight
 from agent_reach.control_plane.insight.replicas import Replicas, dialable
-from agent_reach.control_plane.insight.service import InsightService
 from agent_reach.control_plane.insight.sidecars import Sidecars
 from agent_reach.control_plane.listener import Listener
-from agent_reach.control_plane.llm.examples_collector import ExamplesCollector
-from agent_reach.control_plane.llm.examples_demand import Demand
-from agent_reach.control_plane.llm.examples_priority import OpenSearches
-from agent_reach.control_plane.llm.examples_writer import ExamplesWriter
-from agent_reach.control_plane.policies import Policies, Seed
-from agent_reach.control_plane.policy_copies import PolicyCopies
+from agent_reach.control_plane.policy.revisions import Policies, Seed
 from agent_reach.control_plane.registry.distribution import Distribution
 from agent_reach.control_plane.registry.mirror import Mirror
 from agent_reach.control_plane.registry.presence import Presence
 from agent_reach.control_plane.registry.reaper import Reaper
+from agent_reach.control_plane.registry.rebalancer import Rebalancer
 from agent_reach.control_plane.registry.registrar import Registrar
-from agent_reach.control_plane.registry.spreading import Spreader
-from agent_reach.control_plane.routing.service import RoutingService
+from agent_reach.control_plane.routing.examples.collector import ExamplesCollector
+from agent_reach.control_plane.routing.examples.demand import Demand
+from agent_reach.control_plane.routing.examples.priority import OpenSearches
+from agent_reach.control_plane.routing.examples.writer import ExamplesWriter
+from agent_reach.control_plane.routing.feedback.store import FeedbackStore
+from agent_reach.control_plane.routing.indexing.models import Models
 from agent_reach.control_plane.services.access import AccessService
 from agent_reach.control_plane.services.admin import AdminService
 from agent_reach.control_plane.services.claims import ClaimsService
 from agent_reach.control_plane.services.doctor import DoctorService
 from agent_reach.control_plane.services.examples import ExamplesService
 from agent_reach.control_plane.services.identity import IdentityService
+from agent_reach.control_plane.services.insight import InsightService
+from agent_reach.control_plane.services.policy_copies import PolicyCopies
 from agent_reach.control_plane.services.records import RecordsService
 from agent_reach.control_plane.services.registry import RegistryService
+from agent_reach.control_plane.services.routing import RoutingService
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.epochs import begin_epoch
 from agent_reach.control_plane.store.etcd_access import EtcdAccess
 from agent_reach.control_plane.store.interface import Store, StoreRefused, StoreUnavailable
 from agent_reach.control_plane.store.sqlite import SqliteStore
 from agent_reach.control_plane.store.upkeep import compact_for_ever
-from agent_reach.control_plane.vitals import Vitals
-from agent_reach.daemon.address import Address
-from agent_reach.daemon.data_folder import open_folder, write_addresses
-from agent_reach.daemon.probes import serving_probes
-from agent_reach.rpc.serving import check_free
 from agent_reach.v1.access_pb2_grpc import add_AccessServicer_to_server
 from agent_reach.v1.admin_pb2_grpc import add_AdminServicer_to_server
 from agent_reach.v1.claims_pb2_grpc import add_ClaimsServicer_to_server
@@ -115,7 +115,7 @@ async def run_replica(settings: Settings) -> None:
 
 async def _serve(settings: Settings, store: Store, authority: Authority, seed: Seed | None) -> None:
     mirror, retention, audit = Mirror(), Retention(store), Audit(store)
-    office = Office(authority, store, mirror, audit, settings.data)
+    office = IdentityManager(authority, store, mirror, audit, settings.data)
     tokens, certificate = office.tokens, OwnCertificate(authority)
     audience = settings.kubernetes_audience
     pods = TokenReviewer.in_cluster(audience, lambda: mirror.policy) if audience else None
@@ -138,8 +138,8 @@ async def _serve(settings: Settings, store: Store, authority: Authority, seed: S
             await policies.seed(seed)
 
     searches = OpenSearches()
-    vitals = Vitals(mirror, models, store, searches, distribution.lag)
-    console = ConsoleDoor()
+    vitals = ReplicaHealth(mirror, models, store, searches, distribution.lag)
+    console = ConsoleFrontend()
     probes = serving_probes(
         settings.http, readiness=vitals.readiness, metrics=vitals.metrics, other_paths=console.handle
     )
@@ -163,20 +163,20 @@ async def _serve(settings: Settings, store: Store, authority: Authority, seed: S
         public.add("Records", add_RecordsServicer_to_server, RecordsService(office, store, mirror))
         public.add("Access", add_AccessServicer_to_server, AccessService(office, mirror, audit))
         public.add("Examples", add_ExamplesServicer_to_server, ExamplesService(tokens, mirror, demand))
-        spreader = Spreader(mirror, distribution, lambda: models.is_serving)
+        spreader = Rebalancer(mirror, distribution, lambda: models.is_serving)
         registry = RegistryService(registrar, presence, distribution, certificate, policy_copies, spreader)
         mesh.add("Registry", add_RegistryServicer_to_server, registry)
-        ledger = Ledger(store, Quota(store, settings.max_claims), retention)
+        ledger = ClaimStore(store, Quota(store, settings.max_claims), retention)
         mesh.add("Claims", add_ClaimsServicer_to_server, ClaimsService(ledger, mirror))
         public.add("Insight", add_InsightServicer_to_server, InsightService(tokens, insight))
         mesh.add("Reports", add_ReportsServicer_to_server, reporting)
         mesh.add("Replicas", add_ReplicasServicer_to_server, replicas)
         for_replicas = await asyncio.to_thread(dialable, mesh.address, settings.etcd)
         identity = IdentityService(office, mesh.address, pods)
-        routing = RoutingService(tokens, mirror, models, FeedbackBook(store, mirror), searches)
+        routing = RoutingService(tokens, mirror, models, FeedbackStore(store, mirror), searches)
         doctor = DoctorService(tokens, store, mirror, models)
         backend = Backend(
-            Passes(authority), tokens, mirror, distribution, admin, routing, insight, settings.jaeger_url
+            Sessions(authority), tokens, mirror, distribution, admin, routing, insight, settings.jaeger_url
         )
         console.open(backend, settings.console_url or others.get("http"))
         public.add("Console", add_ConsoleServicer_to_server, console)

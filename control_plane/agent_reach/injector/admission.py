@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from agent_reach.errors import ReachError
 from agent_reach.injector.pod import inject
+from agent_reach.injector.pod_config import Json
 from agent_reach.injector.settings import Settings
-from agent_reach.injector.wishes import Json
 from agent_reach.model.codec import Reader, to_json
 
 

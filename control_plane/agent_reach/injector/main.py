@@ -8,8 +8,8 @@ import logging
 import ssl
 from pathlib import Path
 
-from agent_reach.daemon.address import Address
-from agent_reach.daemon.program import Program
+from agent_reach._servers.daemon.address import Address
+from agent_reach._servers.daemon.program import Program
 from agent_reach.errors import InvalidRequest, NotFound
 from agent_reach.http.message import Request, Response
 from agent_reach.http.server import HttpServer

@@ -9,8 +9,8 @@ import yaml
 
 from agent_reach.errors import InvalidRequest, ReachError
 from agent_reach.injector.pod import inject
+from agent_reach.injector.pod_config import INJECT, wishes_of
 from agent_reach.injector.settings import Settings
-from agent_reach.injector.wishes import INJECT, wishes_of
 
 _TEMPLATE = ("spec", "template")
 _WAY_TO_POD: dict[str, tuple[str, ...]] = {

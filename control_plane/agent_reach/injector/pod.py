@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from agent_reach.injector.settings import Settings
-from agent_reach.injector.wishes import (
+from agent_reach.injector.pod_config import (
     AGENT,
     AGENT_CONFIG_MAP,
     ALLOW_ENDPOINT,
@@ -14,6 +13,7 @@ from agent_reach.injector.wishes import (
     Wishes,
     wishes_of,
 )
+from agent_reach.injector.settings import Settings
 
 _FILES, _DATA = "/etc/reach", "/var/lib/reach"
 _USER = 65532

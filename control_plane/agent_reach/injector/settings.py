@@ -5,9 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from agent_reach._servers.model.yaml_file import read_documents
 from agent_reach.errors import InvalidRequest
 from agent_reach.model.codec import Document, Reader
-from agent_reach.model.yaml_file import read_documents
 
 
 class Settings(Document, kw_only=True, frozen=True):

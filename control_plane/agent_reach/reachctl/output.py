@@ -12,7 +12,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from agent_reach.daemon.logs import printable
+from agent_reach._servers.daemon.logs import printable
 from agent_reach.errors import ReachError
 from agent_reach.model.codec import to_builtins, to_json
 from agent_reach.reachctl.options import Format, Options
@@ -23,7 +23,7 @@ WAITING_FOR_MODEL = "Still waiting. The first query waits for the embedding mode
 
 _GAP = 2
 _SLOW_SECONDS = 4
-_NARROWEST_WRAP = 20
+_MIN_WRAP = 20
 _LEFT_RAW_BY_JSON = re.compile("[\x7f-\x9f]")
 
 
@@ -53,7 +53,7 @@ def as_json(document: Any, indent: int = 2) -> str:
 
 
 def as_yaml(document: Any) -> str:
-    from agent_reach.model.yaml_file import to_yaml
+    from agent_reach._servers.model.yaml_file import to_yaml
 
     return to_yaml(to_builtins(document))
 
@@ -72,7 +72,7 @@ def print_table(
     widths = [max(map(_width, column)) + _GAP for column in zip(*cells, strict=True)][:-1]
     margin = indent + sum(widths)
     room = console.width - margin
-    wraps = wrap and console.is_terminal and room >= _NARROWEST_WRAP
+    wraps = wrap and console.is_terminal and room >= _MIN_WRAP
     lines = []
     for *leading, last in cells:
         start = " " * indent

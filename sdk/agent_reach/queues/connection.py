@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 BROKER_SECONDS = 10
 MAILBOX_IDLE_SECONDS = 3600  # after which the broker removes the mailbox of a sidecar that was killed
-MOST_UNACKNOWLEDGED = 1000
+MAX_UNACKNOWLEDGED = 1000
 
 
 class BrokerError(ConnectionError):

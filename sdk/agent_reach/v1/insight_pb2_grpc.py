@@ -27,7 +27,7 @@ if _version_not_supported:
 
 class InsightStub:
     """The mesh's traffic, as far as the token's scope may see it. Served on --listen.
-    JSON fields hold the types of agent_reach.model.insight and agent_reach.model.record.
+    JSON fields hold the types of agent_reach._servers.model.insight and agent_reach._servers.model.record.
     """
 
     def __init__(self, channel):
@@ -50,7 +50,7 @@ class InsightStub:
 
 class InsightServicer:
     """The mesh's traffic, as far as the token's scope may see it. Served on --listen.
-    JSON fields hold the types of agent_reach.model.insight and agent_reach.model.record.
+    JSON fields hold the types of agent_reach._servers.model.insight and agent_reach._servers.model.record.
     """
 
     def GetTraffic(self, request, context):
@@ -88,7 +88,7 @@ def add_InsightServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class Insight:
     """The mesh's traffic, as far as the token's scope may see it. Served on --listen.
-    JSON fields hold the types of agent_reach.model.insight and agent_reach.model.record.
+    JSON fields hold the types of agent_reach._servers.model.insight and agent_reach._servers.model.record.
     """
 
     @staticmethod

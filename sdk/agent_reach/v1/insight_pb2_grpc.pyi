@@ -28,7 +28,7 @@ GRPC_VERSION: str
 
 class InsightStub:
     """The mesh's traffic, as far as the token's scope may see it. Served on --listen.
-    JSON fields hold the types of agent_reach.model.insight and agent_reach.model.record.
+    JSON fields hold the types of agent_reach._servers.model.insight and agent_reach._servers.model.record.
     """
 
     @_typing.overload
@@ -41,7 +41,7 @@ class InsightStub:
 @_typing.type_check_only
 class InsightAsyncStub(InsightStub):
     """The mesh's traffic, as far as the token's scope may see it. Served on --listen.
-    JSON fields hold the types of agent_reach.model.insight and agent_reach.model.record.
+    JSON fields hold the types of agent_reach._servers.model.insight and agent_reach._servers.model.record.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -50,7 +50,7 @@ class InsightAsyncStub(InsightStub):
 
 class InsightServicer(metaclass=_abc_1.ABCMeta):
     """The mesh's traffic, as far as the token's scope may see it. Served on --listen.
-    JSON fields hold the types of agent_reach.model.insight and agent_reach.model.record.
+    JSON fields hold the types of agent_reach._servers.model.insight and agent_reach._servers.model.record.
     """
 
     @_abc_1.abstractmethod

@@ -6,8 +6,8 @@ import functools
 import ipaddress
 from pathlib import Path
 
-from agent_reach.daemon.address import Address, web_url
-from agent_reach.daemon.program import Program
+from agent_reach._servers.daemon.address import Address, web_url
+from agent_reach._servers.daemon.program import Program
 from agent_reach.errors import InvalidRequest
 from agent_reach.model.duration import Duration
 from agent_reach.sidecar.telemetry.outputs import add_output_flags

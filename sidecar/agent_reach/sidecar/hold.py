@@ -8,10 +8,10 @@ from __future__ import annotations
 import asyncio
 import contextlib
 
-from agent_reach.daemon.address import Address
+from agent_reach._servers.daemon.address import Address
 from agent_reach.http.message import Request, Response
 from agent_reach.http.server import HttpServer
-from agent_reach.sidecar.api.gateway import Gateway
+from agent_reach.sidecar.frontends.http.server import Gateway
 
 # A pod's hooks start together. With no drain by then, only the app is being restarted.
 _START_SECONDS = 5

@@ -10,30 +10,30 @@ import logging
 import time
 from typing import TYPE_CHECKING
 
-from agent_reach.daemon.address import Address, is_loopback
-from agent_reach.daemon.data_folder import open_folder, write_addresses
-from agent_reach.daemon.logs import logging_in_background
-from agent_reach.daemon.probes import serving_probes
+from agent_reach._servers.daemon.address import Address, is_loopback
+from agent_reach._servers.daemon.data_folder import open_folder, write_addresses
+from agent_reach._servers.daemon.logs import logging_in_background
+from agent_reach._servers.daemon.probes import serving_probes
+from agent_reach._servers.rpc.token import Token
 from agent_reach.errors import ReachError
 from agent_reach.http.server import HttpServer
 from agent_reach.model.agent import Agent
-from agent_reach.rpc.token import Token
-from agent_reach.sidecar.agent_file import read_agents
-from agent_reach.sidecar.api.gateway import Gateway
-from agent_reach.sidecar.config import Config, read_config
-from agent_reach.sidecar.control import ControlConnection
-from agent_reach.sidecar.core import Core
-from agent_reach.sidecar.credentials import Credentials
-from agent_reach.sidecar.endpoints import EndpointRules
+from agent_reach.sidecar.app import App
+from agent_reach.sidecar.base.config import Config, read_config
+from agent_reach.sidecar.control.connection import ControlConnection
+from agent_reach.sidecar.control.credentials import Credentials
+from agent_reach.sidecar.control.service_account import ServiceAccountToken
 from agent_reach.sidecar.flags import LOOPBACK, sidecar_program
+from agent_reach.sidecar.frontends.http.server import Gateway
 from agent_reach.sidecar.hold import serve_hold
-from agent_reach.sidecar.registrations import Registrations
-from agent_reach.sidecar.service_account import ServiceAccountToken
+from agent_reach.sidecar.hosting.agent_file import read_agents
+from agent_reach.sidecar.hosting.endpoint_rules import EndpointRules
+from agent_reach.sidecar.hosting.registrations import Registrations
 from agent_reach.sidecar.telemetry.outputs import logs_and_traces
 from agent_reach.sidecar.telemetry.recorder import Sink
 
 if TYPE_CHECKING:
-    from agent_reach.sidecar.grpc_api.server import GrpcServer
+    from agent_reach.sidecar.frontends.grpc.server import GrpcServer
 
 log = logging.getLogger(__name__)
 
@@ -88,12 +88,12 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event, sinks: list
     write_addresses(
         flags.data, url=url, **others, **({"grpc": str(grpc_server.address)} if grpc_server else {})
     )
-    core: Core | None = None
+    core: App | None = None
 
     async def start(tasks: asyncio.TaskGroup) -> None:
         nonlocal core
         await control.join(once=bool(static))
-        joined = Core(
+        joined = App(
             flags.data, credentials, control, EndpointRules(flags.allow_endpoint, server.port), config
         )
         joined.recorder.sinks += sinks
@@ -131,14 +131,16 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event, sinks: list
 
 
 async def _serve_grpc(port: int, gateway: Gateway) -> GrpcServer:
-    from agent_reach.sidecar.grpc_api.server import GrpcServer  # only a sidecar with --grpc-port pays for it
+    from agent_reach.sidecar.frontends.grpc.server import (
+        GrpcServer,  # only a sidecar with --grpc-port pays for it
+    )
 
     server = GrpcServer(Address(LOOPBACK, port), gateway.core)
     await server.start()
     return server
 
 
-async def _shut_down(core: Core, server: HttpServer, grpc_server: GrpcServer | None, seconds: float) -> None:
+async def _shut_down(core: App, server: HttpServer, grpc_server: GrpcServer | None, seconds: float) -> None:
     """Its agents' calls end first, then the chains that began here, and last the links that those need."""
     log.info("Draining")
     deadline = time.monotonic() + seconds

@@ -9,15 +9,15 @@ from pathlib import Path
 
 import msgspec
 
+from agent_reach._servers.model.policy import POLICY
 from agent_reach.errors import ReachError
 from agent_reach.model.names import SidecarIdentity
-from agent_reach.model.policy import POLICY
-from agent_reach.sidecar.instance import Instance
-from agent_reach.sidecar.publisher import Listing, Publisher
-from agent_reach.sidecar.registrations import Registrations
-from agent_reach.sidecar.route_document import RouteDocument
-from agent_reach.sidecar.routes import RouteTable
-from agent_reach.sidecar.state_file import State, load_state, save_state
+from agent_reach.sidecar.base.state_file import State, load_state, save_state
+from agent_reach.sidecar.control.publisher import Listing, Publisher
+from agent_reach.sidecar.hosting.registrations import Registrations
+from agent_reach.sidecar.routing.instance import Instance
+from agent_reach.sidecar.routing.route_document import RouteDocument
+from agent_reach.sidecar.routing.table import RouteTable
 from agent_reach.v1 import registry_pb2
 
 log = logging.getLogger(__name__)

@@ -16,7 +16,7 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from agent_reach.control_plane.backup.archive import Archive
-from agent_reach.control_plane.policies import Policies
+from agent_reach.control_plane.policy.revisions import Policies
 from agent_reach.control_plane.registry.mirror import Mirror
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import (

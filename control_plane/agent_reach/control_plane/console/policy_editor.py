@@ -7,13 +7,13 @@ from typing import Annotated
 
 import msgspec
 
-from agent_reach.control_plane.console.visits import Visit
-from agent_reach.control_plane.policies import UNSET
-from agent_reach.control_plane.policy_changes import policy_changes
+from agent_reach._servers.model.policy import POLICY, only_policy
+from agent_reach._servers.model.yaml_file import parse_documents, to_yaml
+from agent_reach.control_plane.console.requests import ConsoleRequest
+from agent_reach.control_plane.policy.changes import policy_changes
+from agent_reach.control_plane.policy.revisions import UNSET
 from agent_reach.errors import InvalidRequest
 from agent_reach.model.codec import Document, Reader, to_json
-from agent_reach.model.policy import POLICY, only_policy
-from agent_reach.model.yaml_file import parse_documents, to_yaml
 from agent_reach.v1 import admin_pb2 as pb
 from agent_reach.v1.registry_pb2 import PolicyRevision
 
@@ -27,7 +27,7 @@ class _Edit(Document, frozen=True):
 _EDIT = Reader(_Edit, "edit")
 
 
-async def get(visit: Visit) -> object:
+async def get(visit: ConsoleRequest) -> object:
     """The revision that is asked for, where 0 is the defaults, or else the current one."""
     if (number := visit.query.get("revision")) is None:
         return _as_text(await _current(visit))
@@ -36,12 +36,12 @@ async def get(visit: Visit) -> object:
     return _as_text(await _revision(visit, int(number)))
 
 
-async def history(visit: Visit) -> object:
+async def history(visit: ConsoleRequest) -> object:
     kept = await visit.call(visit.backend.admin.ListPolicies, pb.ListPoliciesRequest())
     return [{"revision": r.revision, "applied_at": r.applied_at, "note": r.note} for r in kept.revisions]
 
 
-async def review(visit: Visit) -> object:
+async def review(visit: ConsoleRequest) -> object:
     """What the edit changes, and what others have changed since it began."""
     edit, current = _EDIT.from_json(visit.body), await _current(visit)
     base = current if edit.based_on == current.revision else await _revision(visit, edit.based_on)
@@ -52,7 +52,7 @@ async def review(visit: Visit) -> object:
     }
 
 
-async def apply(visit: Visit) -> object:
+async def apply(visit: ConsoleRequest) -> object:
     edit = _EDIT.from_json(visit.body)
     await _current(visit)  # so that nothing is parsed for a token that may not even read it
     request = pb.ApplyPolicyRequest(
@@ -63,11 +63,11 @@ async def apply(visit: Visit) -> object:
     return _as_text(await visit.call(visit.backend.admin.ApplyPolicy, request))
 
 
-async def _current(visit: Visit) -> PolicyRevision:
+async def _current(visit: ConsoleRequest) -> PolicyRevision:
     return await visit.call(visit.backend.admin.GetPolicy, pb.GetPolicyRequest())
 
 
-async def _revision(visit: Visit, number: int) -> PolicyRevision:
+async def _revision(visit: ConsoleRequest, number: int) -> PolicyRevision:
     if not number:
         return PolicyRevision(document=UNSET.document)
     return await visit.call(visit.backend.admin.GetPolicy, pb.GetPolicyRequest(revision=number))

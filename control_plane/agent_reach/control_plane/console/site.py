@@ -15,17 +15,17 @@ from starlette.responses import FileResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from agent_reach.control_plane.console import playground, policy_editor, traffic, visits
+from agent_reach.control_plane.console import playground, policy_editor, requests, traffic
 from agent_reach.control_plane.console.asgi import answer_with
-from agent_reach.control_plane.console.door import Backend
-from agent_reach.control_plane.console.visits import Visit
+from agent_reach.control_plane.console.frontend import Backend
+from agent_reach.control_plane.console.requests import ConsoleRequest
 from agent_reach.errors import NotFound, ReachError
 from agent_reach.http import message
 from agent_reach.http.server import Handler
 from agent_reach.model.codec import to_json
 
-SIGNED_IN: dict[str, Callable[[Visit], Awaitable[object]]] = {
-    "GET /api/viewer": visits.viewer,
+SIGNED_IN: dict[str, Callable[[ConsoleRequest], Awaitable[object]]] = {
+    "GET /api/viewer": requests.viewer,
     "GET /api/overview": traffic.overview,
     "GET /api/agent": traffic.agent,
     "POST /api/calls": traffic.calls,
@@ -54,13 +54,13 @@ _HEADERS = (
 def build_site(backend: Backend) -> Handler:
     def signed_in(name: str) -> Route:
         async def endpoint(request: Request) -> Response:
-            return _json(await SIGNED_IN[name](Visit(backend, request, await request.body())))
+            return _json(await SIGNED_IN[name](ConsoleRequest(backend, request, await request.body())))
 
         method, path = name.split()
         return Route(path, endpoint, methods=[method])
 
     async def sign_in(request: Request) -> Response:
-        return _json(visits.sign_in(backend, await request.body()))
+        return _json(requests.sign_in(backend, await request.body()))
 
     plotly = Path(str(metadata.distribution("plotly").locate_file("plotly/package_data/plotly.min.js")))
     app = Starlette(

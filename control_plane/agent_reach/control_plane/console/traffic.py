@@ -5,17 +5,17 @@ from __future__ import annotations
 import time
 from collections import Counter, defaultdict
 
-from agent_reach.control_plane.console.visits import Visit
+from agent_reach._servers.model.chain_tree import chain_tree
+from agent_reach._servers.model.insight import LATENCY_BOUNDS, CallFilter, Traffic
+from agent_reach.control_plane.console.requests import ConsoleRequest
 from agent_reach.errors import InvalidRequest, NotFound
-from agent_reach.model.chain_tree import chain_tree
 from agent_reach.model.codec import Reader
-from agent_reach.model.insight import LATENCY_BOUNDS, CallFilter, Traffic
 
 _FILTER = Reader(CallFilter, "filter")
-_LONGEST_CHAIN = 1000  # halves of calls
+_MAX_CHAIN = 1000  # halves of calls
 
 
-async def overview(visit: Visit) -> object:
+async def overview(visit: ConsoleRequest) -> object:
     statuses: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     capabilities: dict[tuple[str, str], set[str]] = defaultdict(set)
     for instance in visit.instances():
@@ -28,7 +28,7 @@ async def overview(visit: Visit) -> object:
     return {"now": time.time(), "registered": registered, "traffic": await _traffic(visit)}
 
 
-async def agent(visit: Visit) -> object:
+async def agent(visit: ConsoleRequest) -> object:
     namespace, name = visit.query.get("namespace", ""), visit.query.get("name", "")
     instances = [one for one in visit.instances(name=name) if one.namespace == namespace]
     traffic = await _traffic(visit, (namespace, name))
@@ -39,20 +39,20 @@ async def agent(visit: Visit) -> object:
     return {"now": time.time(), "instances": instances, "traffic": traffic, "bounds": LATENCY_BOUNDS}
 
 
-async def calls(visit: Visit) -> object:
+async def calls(visit: ConsoleRequest) -> object:
     records, notes = await visit.backend.insight.calls(visit.claims.scope, _FILTER.from_json(visit.body))
     return {"calls": records, "notes": notes}
 
 
-async def chain(visit: Visit) -> object:
+async def chain(visit: ConsoleRequest) -> object:
     if not (trace_id := visit.query.get("id")):
         raise InvalidRequest("Give the trace's `id`.")
-    wanted = CallFilter(trace_id=trace_id, both_halves=True, limit=_LONGEST_CHAIN)
+    wanted = CallFilter(trace_id=trace_id, both_halves=True, limit=_MAX_CHAIN)
     records, notes = await visit.backend.insight.calls(visit.claims.scope, wanted)
     return {"hops": chain_tree(records), "notes": notes}
 
 
-async def _traffic(visit: Visit, only: tuple[str, str] | None = None) -> Traffic:
+async def _traffic(visit: ConsoleRequest, only: tuple[str, str] | None = None) -> Traffic:
     window = visit.query.get("window", "900")
     if window not in ("300", "900", "3600"):
         raise InvalidRequest("The `window` is 300, 900 or 3600 seconds.")

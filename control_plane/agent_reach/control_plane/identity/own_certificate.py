@@ -16,9 +16,9 @@ from typing import NamedTuple
 import grpc
 from cryptography.hazmat.primitives.serialization import Encoding
 
+from agent_reach._servers.rpc.channel import CONTROL_DNS_NAME, dns_name_under
 from agent_reach.control_plane.identity.authority import Authority
 from agent_reach.control_plane.identity.certificates import key_pem, new_key
-from agent_reach.rpc.channel import CONTROL_DNS_NAME, dns_name_under
 
 SPIFFE_ID = "spiffe://agent-reach/control"
 

@@ -14,21 +14,21 @@ from pathlib import Path
 
 import msgspec
 
-from agent_reach.control_plane.identity.authority import LONGEST_LIFETIME, Authority
-from agent_reach.control_plane.identity.seals import Seals
+from agent_reach._servers.daemon.data_folder import write_private
+from agent_reach.control_plane.identity.authority import MAX_LIFETIME, Authority
+from agent_reach.control_plane.identity.signed_records import RecordSigner
 from agent_reach.control_plane.registry.mirror import Changed, Mirror
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Item, Put, Store
 from agent_reach.control_plane.store.layout import RevocationsRecord
 from agent_reach.control_plane.store.upkeep import repeat
-from agent_reach.daemon.data_folder import write_private
 from agent_reach.errors import TooLarge
 from agent_reach.v1.identity_pb2 import Revoked
 
 FILE = "revocations.json"
 MAX_REVOCATIONS = 10_000
 _CONTENT = b"revocations"  # the whole list is in the seal
-_OUTLAST_SECONDS = LONGEST_LIFETIME.total_seconds() + 86400  # a day more, for clocks that differ
+_OUTLAST_SECONDS = MAX_LIFETIME.total_seconds() + 86400  # a day more, for clocks that differ
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,11 @@ class Revocations:
     ) -> None:
         self.listeners: list[Callable[[], None]] = []
         self._store, self._mirror, self._clock = store, mirror, clock
-        self._authority, self._seals, self._file = authority, Seals(authority, b"revocations"), folder / FILE
+        self._authority, self._seals, self._file = (
+            authority,
+            RecordSigner(authority, b"revocations"),
+            folder / FILE,
+        )
         self._until: dict[str, int] = {}
         self._stored: dict[str, int] = {}
         self._item: Item | None = None

@@ -20,9 +20,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from cryptography.hazmat.primitives.serialization import Encoding, load_pem_private_key
 
+from agent_reach._servers.rpc.token import fingerprint, roots_tag
 from agent_reach.control_plane.identity.certificates import common_name, draft, key_pem, new_key
 from agent_reach.errors import InvalidRequest
-from agent_reach.rpc.token import fingerprint, roots_tag
 
 Stage = Literal["steady", "added", "switched"]
 

@@ -11,12 +11,12 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct, field
 
+from agent_reach._servers.daemon.address import Address
+from agent_reach._servers.model.policy import Policy
 from agent_reach.control_plane.identity.tokens import Claims
-from agent_reach.daemon.address import Address
 from agent_reach.errors import Forbidden, InvalidRequest, Overloaded, Unavailable
 from agent_reach.http.client import Pool, ReplyLost
 from agent_reach.http.message import JSON_HEADER, header_lines
-from agent_reach.model.policy import Policy
 
 _OWN_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _TIMEOUT = 5

@@ -12,14 +12,14 @@ from typing import Literal
 
 import msgspec
 
+from agent_reach._servers.rpc.token import Token
 from agent_reach.control_plane.identity.authority import Authority
 from agent_reach.control_plane.identity.roots import Root
 from agent_reach.errors import Forbidden, InvalidRequest
 from agent_reach.model.names import check_name, check_namespace
-from agent_reach.rpc.token import Token
 
 DEFAULT_LIFETIME = 86400
-LONGEST_LIFETIME = 3650 * 86400
+MAX_LIFETIME = 3650 * 86400
 
 Role = Literal["admin", "join", "read"]
 
@@ -60,7 +60,7 @@ class Tokens:
                 check_name("agent", agent)
             if agent and role == "read":
                 raise ValueError("a read-only token hosts no agent, so leave `agent` out")
-            if not 1 <= lifetime <= LONGEST_LIFETIME:
+            if not 1 <= lifetime <= MAX_LIFETIME:
                 raise ValueError("it must last from 1s to 3650d")
         except ValueError as error:
             raise InvalidRequest(f"Cannot make that token: {error}.") from None

@@ -12,20 +12,20 @@ from typing import NamedTuple
 from msgspec import DecodeError, json, msgpack
 from msgspec.structs import replace
 
-from agent_reach.control_plane.insight.belief import is_witness, with_visible_candidates
+from agent_reach._servers.model.insight import DEFAULT_WINDOW, MAX_CALLS, MAX_WINDOW, CallFilter, Traffic
+from agent_reach._servers.model.record import CallRecord
+from agent_reach._servers.model.reports import Flow, Load, ended_at, select
 from agent_reach.control_plane.insight.replicas import Replicas
+from agent_reach.control_plane.insight.report_authz import is_witness, with_visible_candidates
 from agent_reach.control_plane.insight.sidecars import may_know_of
 from agent_reach.control_plane.insight.totals import TrafficSum
 from agent_reach.control_plane.registry.mirror import Mirror
 from agent_reach.errors import InvalidRequest
-from agent_reach.model.insight import DEFAULT_WINDOW, LONGEST_WINDOW, MOST_CALLS, CallFilter, Traffic
 from agent_reach.model.names import SidecarIdentity, within
-from agent_reach.model.record import CallRecord
-from agent_reach.model.reports import Flow, Load, ended_at, select
 from agent_reach.v1.insight_pb2 import Answer, Cursor, Question
 
-_LONGEST_FILTER = 4096
-_MOST_NAMED = 5
+_MAX_FILTER = 4096
+_MAX_NAMED = 5
 _LAST_MOMENT = 1e11  # Unix seconds; a later one could not be shown as a date
 
 
@@ -45,8 +45,8 @@ class Insight:
         self, scope: str, window: int = DEFAULT_WINDOW, only: tuple[str, str] | None = None
     ) -> Traffic:
         """With `only`, a namespace and a name, the calls to other agents are not counted."""
-        if not 0 < window <= LONGEST_WINDOW:
-            raise InvalidRequest(f"The window must be from 1 to {LONGEST_WINDOW} seconds, got {window}.")
+        if not 0 < window <= MAX_WINDOW:
+            raise InvalidRequest(f"The window must be from 1 to {MAX_WINDOW} seconds, got {window}.")
         total = TrafficSum(self._mirror.policy, scope)
 
         def take(sidecar: SidecarIdentity, answer: Answer) -> None:
@@ -77,10 +77,10 @@ class Insight:
         return page
 
     async def _page(self, scope: str, wanted: CallFilter, after: Cursor | None) -> Page:
-        if not 0 <= wanted.limit <= MOST_CALLS:
-            raise InvalidRequest(f"The limit must be from 0 to {MOST_CALLS}, got {wanted.limit}.")
-        if len(filter_ := json.encode(wanted).decode()) > _LONGEST_FILTER:
-            raise InvalidRequest(f"A filter may have {_LONGEST_FILTER} characters. Shorten it.")
+        if not 0 <= wanted.limit <= MAX_CALLS:
+            raise InvalidRequest(f"The limit must be from 0 to {MAX_CALLS}, got {wanted.limit}.")
+        if len(filter_ := json.encode(wanted).decode()) > _MAX_FILTER:
+            raise InvalidRequest(f"A filter may have {_MAX_FILTER} characters. Shorten it.")
         cursor = Cursor(began=after.began, places=after.places) if after else Cursor(began=time.time_ns())
         policy = self._mirror.policy
         calls: list[CallRecord] = []
@@ -133,6 +133,6 @@ class Insight:
 
     def _named(self, ids: set[str], scope: str) -> str:
         records = ((id_, self._mirror.sidecars.get(id_)) for id_ in sorted(ids))
-        names = [f"{id_} on {r.hostname}" for id_, r in records if r and within(r.scope, scope)][:_MOST_NAMED]
+        names = [f"{id_} on {r.hostname}" for id_, r in records if r and within(r.scope, scope)][:_MAX_NAMED]
         count = "1 sidecar" if len(ids) == 1 else f"{len(ids)} sidecars"
         return f"{count} ({', '.join(names)}{', …' if len(names) < len(ids) else ''})" if names else count

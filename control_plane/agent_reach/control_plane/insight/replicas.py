@@ -9,14 +9,14 @@ from collections.abc import Sequence
 
 import grpc
 
+from agent_reach._servers.daemon.address import Address, is_loopback
+from agent_reach._servers.rpc.channel import CHANNEL_OPTIONS
+from agent_reach.control_plane.identity.callers import Context
 from agent_reach.control_plane.identity.own_certificate import OwnCertificate
-from agent_reach.control_plane.identity.roll_call import RollCall
+from agent_reach.control_plane.identity.replica_status import ReplicaStatus
 from agent_reach.control_plane.insight.sidecars import ANSWER_SECONDS, Sidecars
-from agent_reach.control_plane.services.calls import Context
 from agent_reach.control_plane.store.interface import StoreUnavailable
 from agent_reach.control_plane.store.layout import ReplicaRecord
-from agent_reach.daemon.address import Address, is_loopback
-from agent_reach.rpc.channel import CHANNEL_OPTIONS
 from agent_reach.v1.insight_pb2 import Answer, Answers, Question
 from agent_reach.v1.insight_pb2_grpc import ReplicasServicer, ReplicasStub
 
@@ -25,7 +25,7 @@ _STORE_SECONDS = 0.5
 
 
 class Replicas(ReplicasServicer):
-    def __init__(self, sidecars: Sidecars, roll_call: RollCall, certificate: OwnCertificate) -> None:
+    def __init__(self, sidecars: Sidecars, roll_call: ReplicaStatus, certificate: OwnCertificate) -> None:
         self._sidecars, self._roll_call, self._certificate = sidecars, roll_call, certificate
         self._others: list[ReplicaRecord] = []
 

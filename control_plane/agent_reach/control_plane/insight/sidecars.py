@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import itertools
 
-from agent_reach.control_plane.services.calls import Context, calling_sidecar, typed_errors
+from agent_reach.control_plane.identity.callers import Context, calling_sidecar, typed_errors
 from agent_reach.model.names import SidecarIdentity, within
 from agent_reach.v1.insight_pb2 import Answer, Cursor, Question
 from agent_reach.v1.insight_pb2_grpc import ReportsServicer

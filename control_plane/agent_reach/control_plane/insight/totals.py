@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from itertools import islice, zip_longest
 
-from agent_reach.control_plane.insight.belief import is_witness, may_use
-from agent_reach.model.insight import LATENCY_BOUNDS, AgentTraffic, Edge, Minute, Traffic
+from agent_reach._servers.model.insight import LATENCY_BOUNDS, AgentTraffic, Edge, Minute, Traffic
+from agent_reach._servers.model.policy import Policy
+from agent_reach._servers.model.reports import Flow, Load, owner_of, stands_for_call
+from agent_reach.control_plane.insight.report_authz import is_witness, may_use
 from agent_reach.model.names import SidecarIdentity, within
-from agent_reach.model.policy import Policy
-from agent_reach.model.reports import Flow, Load, owner_of, stands_for_call
 
 
 class TrafficSum:

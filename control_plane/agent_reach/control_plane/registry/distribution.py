@@ -13,14 +13,14 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from agent_reach._servers.daemon.histogram import Histogram
+from agent_reach.control_plane.registry.debounce import Debouncer
 from agent_reach.control_plane.registry.documents import AgentDocument
 from agent_reach.control_plane.registry.mirror import Changed, Mirror
-from agent_reach.control_plane.registry.storms import Storms
-from agent_reach.control_plane.registry.turns import Turns
 from agent_reach.control_plane.registry.visibility import Sight
+from agent_reach.control_plane.registry.write_limiter import WriteLimiter
 from agent_reach.control_plane.store.epochs import lineage
 from agent_reach.control_plane.store.layout import PolicyRecord
-from agent_reach.daemon.histogram import Histogram
 from agent_reach.model.names import SidecarIdentity, within
 from agent_reach.v1.registry_pb2 import Instance, Move, PolicyRevision, RouteUpdate
 
@@ -28,9 +28,9 @@ Presenter = Callable[[PolicyRecord], PolicyRevision]
 
 # gRPC has one queue for all its work, and takes one new call or one change from etcd each time round it.
 # With every sidecar's update in that queue, the replica would hear only a few of those a second.
-_SMALL_AT_ONCE, _LONGEST_SMALL_TURN = 32, 0.1
+_SMALL_AT_ONCE, _MAX_SMALL_TURN = 32, 0.1
 # Each stream needs its own copy of an update while it is written. A scope's large ones wait for no other's.
-_LARGE_AT_ONCE, _LONGEST_LARGE_TURN = 8, 1.0
+_LARGE_AT_ONCE, _MAX_LARGE_TURN = 8, 1.0
 _LARGE_BYTES = 128 * 1024
 _LAG_SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 15)
 
@@ -72,12 +72,12 @@ class Route:
 class _View:
     """The routes that one scope sees, and the sidecars that have that scope."""
 
-    def __init__(self, sight: Sight, small_turns: Turns) -> None:
+    def __init__(self, sight: Sight, small_turns: WriteLimiter) -> None:
         self.sight = sight
         self.routes: dict[str, Route] = {}
         self.subscribers: set[Subscriber] = set()
         self.bytes_added = 0  # of all the documents that it has ever gained
-        self.small_turns, self.large_turns = small_turns, Turns(_LARGE_AT_ONCE, _LONGEST_LARGE_TURN)
+        self.small_turns, self.large_turns = small_turns, WriteLimiter(_LARGE_AT_ONCE, _MAX_LARGE_TURN)
 
     def update(self, key: str, whole: Route | None) -> None:
         before, after = self.routes.get(key), whole and whole.seen_with(self.sight)
@@ -214,8 +214,8 @@ class Distribution:
         self._views: dict[str, _View] = {}
         self._subscribers: dict[str, set[Subscriber]] = {}
         self._access = mirror.access
-        self._small_turns = Turns(_SMALL_AT_ONCE, _LONGEST_SMALL_TURN)
-        self.lag, self._storms = Histogram(_LAG_SECONDS), Storms()
+        self._small_turns = WriteLimiter(_SMALL_AT_ONCE, _MAX_SMALL_TURN)
+        self.lag, self._storms = Histogram(_LAG_SECONDS), Debouncer()
         self._update(mirror.instances)
         mirror.listeners.append(self._notice)
 

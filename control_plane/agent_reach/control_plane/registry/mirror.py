@@ -12,7 +12,8 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from agent_reach.control_plane.policies import UNSET
+from agent_reach._servers.model.policy import POLICY, Policy
+from agent_reach.control_plane.policy.revisions import UNSET
 from agent_reach.control_plane.registry.documents import AgentDocument
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Changes, Item, Listing, Store, StoreUnavailable
@@ -26,11 +27,10 @@ from agent_reach.control_plane.store.layout import (
 )
 from agent_reach.control_plane.store.upkeep import persist
 from agent_reach.errors import InvalidRequest
-from agent_reach.model.policy import POLICY, Policy
 
 T = TypeVar("T")
 
-_LONGEST_LAG = 10
+_MAX_LAG = 10
 
 log = logging.getLogger(__name__)
 
@@ -117,7 +117,7 @@ class Mirror:
 
     async def _wait_until(self, done: Callable[[], bool]) -> None:
         try:
-            async with asyncio.timeout(_LONGEST_LAG):
+            async with asyncio.timeout(_MAX_LAG):
                 while not done():
                     await self._advanced.wait()
         except TimeoutError:

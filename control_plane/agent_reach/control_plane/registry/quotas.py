@@ -15,7 +15,7 @@ from operator import or_
 
 from agent_reach.control_plane.registry.documents import AgentDocument
 from agent_reach.control_plane.registry.mirror import Changed, Mirror
-from agent_reach.control_plane.routing.entry import max_vectors
+from agent_reach.control_plane.routing.search.entry import max_vectors
 from agent_reach.control_plane.store import layout
 from agent_reach.errors import TooLarge
 from agent_reach.model.names import SidecarIdentity, tenant_of

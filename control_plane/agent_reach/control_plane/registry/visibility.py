@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
+from agent_reach._servers.model.policy import Override, Policy, Quotas
 from agent_reach.control_plane.registry.documents import AgentDocument
 from agent_reach.model.names import within
-from agent_reach.model.policy import Override, Policy, Quotas
 
 _UNLISTED = "\0"  # no capability has this name, so it is allowed only where every capability is
 

@@ -26,9 +26,9 @@ class Encoder(Protocol):
 def load_encoder(model: str | None) -> Encoder:
     """Loads the default model, or one given by hub name or folder. Blocks; downloads only the first time."""
     # Imported here: they import this module, and onnxruntime is slow to import.
-    from agent_reach.control_plane.routing.default_model import cache_folder, holds_default
-    from agent_reach.control_plane.routing.onnx_encoder import OnnxEncoder
-    from agent_reach.control_plane.routing.torch_encoder import TorchEncoder
+    from agent_reach.control_plane.routing.embedding.default_model import cache_folder, holds_default
+    from agent_reach.control_plane.routing.embedding.onnx_encoder import OnnxEncoder
+    from agent_reach.control_plane.routing.embedding.torch_encoder import TorchEncoder
 
     if model is None:
         return OnnxEncoder(cache_folder())

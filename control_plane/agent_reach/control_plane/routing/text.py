@@ -5,7 +5,7 @@ import unicodedata
 
 _MAX_CHARACTERS = 2000
 _LONG_BYTES = 400  # bytes, since a Chinese character says about as much as three letters
-_SHORTEST_SENTENCE, _SENTENCE_CHARACTERS = 8, 160
+_MIN_SENTENCE, _SENTENCE_CHARACTERS = 8, 160
 _SENTENCE_END = re.compile(r"[.!?:。！？：\n]")
 _MIN_SUMMARY_CHARACTERS, _MAX_SUMMARY_CHARACTERS = 4, 240
 # Not the stop of an abbreviation, nor a line break within a sentence.
@@ -38,7 +38,7 @@ def readings(query: str) -> list[str]:
 
 def _first_sentence(text: str) -> str:
     text = text[:_SENTENCE_CHARACTERS]
-    end = _SENTENCE_END.search(text, _SHORTEST_SENTENCE)
+    end = _SENTENCE_END.search(text, _MIN_SENTENCE)
     return text[: end.start()] if end else text
 
 

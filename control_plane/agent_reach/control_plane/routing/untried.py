@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from statistics import fmean
 
+from agent_reach._servers.model.policy import Policy
+from agent_reach._servers.model.ranking import UNKNOWN_QUALITY, Option
 from agent_reach.model.agent import ListedAgent
-from agent_reach.model.policy import Policy
-from agent_reach.model.ranking import UNKNOWN_QUALITY, Option
 from agent_reach.v1.routing_pb2 import CapabilityMatch
 
 

@@ -7,10 +7,10 @@ import time
 from collections import Counter
 
 from agent_reach.control_plane.audit import Audit
-from agent_reach.control_plane.identity.office import Office
-from agent_reach.control_plane.identity.tokens import LONGEST_LIFETIME
+from agent_reach.control_plane.identity.callers import Context, admin_actor, typed_errors
+from agent_reach.control_plane.identity.manager import IdentityManager
+from agent_reach.control_plane.identity.tokens import MAX_LIFETIME
 from agent_reach.control_plane.registry.mirror import Mirror
-from agent_reach.control_plane.services.calls import Context, admin_actor, typed_errors
 from agent_reach.errors import InvalidRequest, NotFound
 from agent_reach.v1 import access_pb2 as pb
 from agent_reach.v1.access_pb2_grpc import AccessServicer
@@ -19,7 +19,7 @@ _ID = re.compile("[0-9a-f]{16}")
 
 
 class AccessService(AccessServicer):
-    def __init__(self, office: Office, mirror: Mirror, audit: Audit) -> None:
+    def __init__(self, office: IdentityManager, mirror: Mirror, audit: Audit) -> None:
         self._office, self._tokens, self._mirror, self._audit = office, office.tokens, mirror, audit
 
     @typed_errors
@@ -47,7 +47,7 @@ class AccessService(AccessServicer):
     async def RevokeToken(self, request: pb.RevokeRequest, context: Context) -> pb.RevokeResponse:
         actor, token_id = admin_actor(context, self._tokens), request.id
         users = [each for each, record in self._mirror.sidecars.items() if record.token_id == token_id]
-        scope, usable_until = "", time.time() + LONGEST_LIFETIME
+        scope, usable_until = "", time.time() + MAX_LIFETIME
         if token_id != self._tokens.admin_claims().id:
             if record := await self._office.book.find(_checked(token_id, "token list")):
                 scope, usable_until = record.scope, record.expires_at

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import logging
 
-from agent_reach.control_plane.identity.office import Office
+from agent_reach._servers.model.policy import POLICY
+from agent_reach.control_plane.identity.callers import Context, admin_actor, token_claims, typed_errors
+from agent_reach.control_plane.identity.manager import IdentityManager
 from agent_reach.control_plane.identity.tokens import DEFAULT_LIFETIME
-from agent_reach.control_plane.policies import Policies, to_message
-from agent_reach.control_plane.policy_copies import shown_to
+from agent_reach.control_plane.policy.revisions import Policies, to_message
 from agent_reach.control_plane.registry.distribution import Distribution
 from agent_reach.control_plane.registry.mirror import Mirror
 from agent_reach.control_plane.registry.registrar import Registrar
-from agent_reach.control_plane.services.calls import Context, admin_actor, token_claims, typed_errors
+from agent_reach.control_plane.services.policy_copies import shown_to
 from agent_reach.model.names import within
-from agent_reach.model.policy import POLICY
 from agent_reach.v1 import admin_pb2 as pb
 from agent_reach.v1.admin_pb2_grpc import AdminServicer
 from agent_reach.v1.registry_pb2 import PolicyRevision
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 class AdminService(AdminServicer):
     def __init__(
         self,
-        office: Office,
+        office: IdentityManager,
         mirror: Mirror,
         distribution: Distribution,
         registrar: Registrar,

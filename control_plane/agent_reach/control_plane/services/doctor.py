@@ -5,16 +5,16 @@ from __future__ import annotations
 import asyncio
 import time
 
-from agent_reach.control_plane.identity.tokens import Tokens
-from agent_reach.control_plane.indexing.models import Models
-from agent_reach.control_plane.registry.mirror import Mirror
-from agent_reach.control_plane.services.calls import (
+from agent_reach.control_plane.identity.callers import (
     Context,
     calling_sidecar,
     has_certificate,
     token_claims,
     typed_errors,
 )
+from agent_reach.control_plane.identity.tokens import Tokens
+from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.routing.indexing.models import Models
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Store
 from agent_reach.control_plane.store.sqlite import SqliteStore

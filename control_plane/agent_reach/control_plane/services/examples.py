@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from agent_reach.control_plane.identity.callers import Context, token_claims, typed_errors
 from agent_reach.control_plane.identity.tokens import Tokens
-from agent_reach.control_plane.llm.examples_demand import Demand
 from agent_reach.control_plane.registry.mirror import Mirror
-from agent_reach.control_plane.services.calls import Context, token_claims, typed_errors
+from agent_reach.control_plane.routing.examples.demand import Demand
 from agent_reach.model.names import within
 from agent_reach.v1 import examples_pb2 as pb
 from agent_reach.v1.examples_pb2_grpc import ExamplesServicer

@@ -9,10 +9,8 @@ import grpc
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from agent_reach.control_plane.identity.certificates import requested_key, sidecar_id_of
-from agent_reach.control_plane.identity.office import Office
-from agent_reach.control_plane.identity.token_review import TokenReviewer, is_jwt
-from agent_reach.control_plane.services.calls import (
+from agent_reach._servers.daemon.address import Address
+from agent_reach.control_plane.identity.callers import (
     Context,
     bearer_token,
     calling_badge,
@@ -20,7 +18,9 @@ from agent_reach.control_plane.services.calls import (
     token_claims,
     typed_errors,
 )
-from agent_reach.daemon.address import Address
+from agent_reach.control_plane.identity.certificates import requested_key, sidecar_id_of
+from agent_reach.control_plane.identity.manager import IdentityManager
+from agent_reach.control_plane.identity.token_review import TokenReviewer, is_jwt
 from agent_reach.errors import Forbidden
 from agent_reach.model.names import SidecarIdentity
 from agent_reach.v1 import identity_pb2 as pb
@@ -28,7 +28,7 @@ from agent_reach.v1.identity_pb2_grpc import IdentityServicer
 
 
 class IdentityService(IdentityServicer):
-    def __init__(self, office: Office, mesh_address: Address, pods: TokenReviewer | None) -> None:
+    def __init__(self, office: IdentityManager, mesh_address: Address, pods: TokenReviewer | None) -> None:
         self._pods = pods
         self._authority, self._tokens, self._mesh_address = office.authority, office.tokens, mesh_address
         self._gate, self._revocations = office.gate, office.revocations

@@ -12,7 +12,7 @@ import re
 import ssl
 from urllib.parse import unquote
 
-from agent_reach.daemon.address import Address, is_loopback
+from agent_reach._servers.daemon.address import Address, is_loopback
 from agent_reach.errors import InvalidRequest, Unreachable
 from agent_reach.model.names import sidecar_dns_name
 from agent_reach.v1.registry_pb2 import Hello

@@ -9,9 +9,9 @@ from agent_reach.control_plane.audit import Audit
 from agent_reach.control_plane.backup.archive import PIECE, Archive
 from agent_reach.control_plane.backup.restoration import Restoration, check_unused
 from agent_reach.control_plane.identity.authority import ROOT_FILE
-from agent_reach.control_plane.identity.office import Office
+from agent_reach.control_plane.identity.callers import Context, admin_actor, token_claims, typed_errors
+from agent_reach.control_plane.identity.manager import IdentityManager
 from agent_reach.control_plane.registry.mirror import Mirror
-from agent_reach.control_plane.services.calls import Context, admin_actor, token_claims, typed_errors
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Store
 from agent_reach.errors import Forbidden, InvalidRequest, TooLarge
@@ -19,12 +19,12 @@ from agent_reach.model.names import within
 from agent_reach.v1 import records_pb2 as pb
 from agent_reach.v1.records_pb2_grpc import RecordsServicer
 
-_MOST_ENTRIES = 10_000
-_LARGEST_BACKUP = 8 << 30  # the most that etcd is meant to hold
+_MAX_ENTRIES = 10_000
+_MAX_BACKUP = 8 << 30  # the most that etcd is meant to hold
 
 
 class RecordsService(RecordsServicer):
-    def __init__(self, office: Office, store: Store, mirror: Mirror) -> None:
+    def __init__(self, office: IdentityManager, store: Store, mirror: Mirror) -> None:
         self._authority, self._tokens, self._store, self._mirror = (
             office.authority,
             office.tokens,
@@ -39,8 +39,8 @@ class RecordsService(RecordsServicer):
         scope = token_claims(context, self._tokens).scope
         if not within(namespace := request.namespace or scope, scope):
             raise Forbidden(f"This token sees only `{scope}`. Use a token for the other namespace.")
-        if not 1 <= request.limit <= _MOST_ENTRIES:
-            raise InvalidRequest(f"Give a `limit` from 1 to {_MOST_ENTRIES:,}.")
+        if not 1 <= request.limit <= _MAX_ENTRIES:
+            raise InvalidRequest(f"Give a `limit` from 1 to {_MAX_ENTRIES:,}.")
         return pb.ListAuditResponse(
             entries=[
                 pb.AuditEntry(at=r.at, actor=r.actor, action=r.action, subject=r.subject, scope=r.scope)
@@ -94,6 +94,6 @@ async def _receive(context: Context) -> tuple[Archive, bool]:
     while isinstance(piece := await context.read(), pb.RestorePiece):
         content += piece.content
         force = piece.force
-        if len(content) > _LARGEST_BACKUP:
-            raise TooLarge(f"The backup is over the limit of {_LARGEST_BACKUP >> 30} GiB. Check the file.")
+        if len(content) > _MAX_BACKUP:
+            raise TooLarge(f"The backup is over the limit of {_MAX_BACKUP >> 30} GiB. Check the file.")
     return await asyncio.to_thread(Archive.from_bytes, content), force

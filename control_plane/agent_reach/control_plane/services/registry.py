@@ -7,13 +7,13 @@ import contextlib
 
 import grpc
 
+from agent_reach.control_plane.identity.callers import Context, calling_badge, calling_sidecar, typed_errors
 from agent_reach.control_plane.identity.own_certificate import OwnCertificate
-from agent_reach.control_plane.policy_copies import PolicyCopies
 from agent_reach.control_plane.registry.distribution import Distribution, Subscriber
 from agent_reach.control_plane.registry.presence import Presence, Stream
+from agent_reach.control_plane.registry.rebalancer import Rebalancer
 from agent_reach.control_plane.registry.registrar import Registrar
-from agent_reach.control_plane.registry.spreading import Spreader
-from agent_reach.control_plane.services.calls import Context, calling_badge, calling_sidecar, typed_errors
+from agent_reach.control_plane.services.policy_copies import PolicyCopies
 from agent_reach.control_plane.services.preflight import advertised_address, preflight, source_host
 from agent_reach.control_plane.store.layout import SidecarRecord
 from agent_reach.errors import Unavailable
@@ -33,7 +33,7 @@ class RegistryService(RegistryServicer):
         distribution: Distribution,
         certificate: OwnCertificate,
         policy_copies: PolicyCopies,
-        spreader: Spreader,
+        spreader: Rebalancer,
         *,
         silence: float = SILENCE_SECONDS,
     ) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 import grpc
 from aetcd.rpc import kv_pb2, rpc_pb2
 
+from agent_reach._servers.daemon.address import Address
 from agent_reach.control_plane.store.etcd_access import EtcdAccess
 from agent_reach.control_plane.store.etcd_member import Member
 from agent_reach.control_plane.store.interface import (
@@ -28,7 +29,6 @@ from agent_reach.control_plane.store.interface import (
     lease_expired,
     prefix_end,
 )
-from agent_reach.daemon.address import Address
 
 _PAGE = 1000
 _MEMBER_FAULTS = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)

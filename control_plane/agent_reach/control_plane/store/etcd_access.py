@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import grpc
 
-from agent_reach.daemon.address import Address
-from agent_reach.daemon.program import Program
+from agent_reach._servers.daemon.address import Address
+from agent_reach._servers.daemon.program import Program
 from agent_reach.errors import InvalidRequest
 
 

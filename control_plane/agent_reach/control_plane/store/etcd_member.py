@@ -9,10 +9,10 @@ from typing import Any
 import grpc
 from aetcd.rpc import rpc_pb2, rpc_pb2_grpc
 
+from agent_reach._servers.daemon.address import Address
 from agent_reach.control_plane.store.etcd_access import EtcdAccess
 from agent_reach.control_plane.store.interface import StoreRefused, StoreUnavailable
 from agent_reach.control_plane.store.layout import PREFIX
-from agent_reach.daemon.address import Address
 from agent_reach.errors import InvalidRequest
 
 _OPTIONS = (

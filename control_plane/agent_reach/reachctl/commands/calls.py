@@ -32,9 +32,9 @@ def route(
     top: Annotated[int, typer.Option(min=1, help="How many candidates the table shows.")] = 5,
 ) -> None:
     """Show who would get a request, and why the others lost. Calls nobody."""
-    from agent_reach.reachctl.decision_table import print_decision
+    from agent_reach.reachctl.clients.discovery import Target
     from agent_reach.reachctl.output import WAITING_FOR_MODEL, explain_if_slow, show
-    from agent_reach.reachctl.target import Target
+    from agent_reach.reachctl.views.decision import print_decision
 
     if not text.strip():
         raise InvalidRequest('The text is empty. Say what is wanted: reachctl route "refund an invoice".')
@@ -80,9 +80,9 @@ def call(
     """Call an agent by name, or with --query the one that fits."""
     from msgspec import structs
 
-    from agent_reach.reachctl.confirmation import confirmed
+    from agent_reach.reachctl.clients.discovery import Target
     from agent_reach.reachctl.output import remark, show
-    from agent_reach.reachctl.target import Target
+    from agent_reach.reachctl.views.confirmation import confirmed
 
     if not (agent or capability or query or conversation):
         raise InvalidRequest('Say whom to call: reachctl call AGENT CAPABILITY, or --query "what you want".')
@@ -127,8 +127,8 @@ def task(
     ] = False,
 ) -> None:
     """Show, wait for or cancel a call that was started with --detach."""
+    from agent_reach.reachctl.clients.discovery import Target
     from agent_reach.reachctl.output import as_json, print_table, show
-    from agent_reach.reachctl.target import Target
 
     if (wait and cancel) or (timeout and not wait):
         raise InvalidRequest("Give either --wait, with or without --timeout, or --cancel.")

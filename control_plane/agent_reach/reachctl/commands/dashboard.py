@@ -15,8 +15,8 @@ def dashboard(
     """Open the console in a browser, signed in with this token's scope and role."""
     import webbrowser
 
+    from agent_reach.reachctl.clients.discovery import Target
     from agent_reach.reachctl.output import remark, show
-    from agent_reach.reachctl.target import Target
 
     url, ticket = Target(options).control.console_ticket()
     if not url:

@@ -8,9 +8,9 @@ from agent_reach.reachctl.options import Options
 
 def doctor(options: Options) -> None:
     """Say which leg is broken, and what to try. Exits 1 if any is."""
-    from agent_reach.reachctl.checkup import examine
+    from agent_reach.reachctl.clients.checkup import examine
+    from agent_reach.reachctl.clients.discovery import Target
     from agent_reach.reachctl.output import show
-    from agent_reach.reachctl.target import Target
     from agent_reach.sidecar.doctor.command import print_checkup
 
     checkup = examine(Target(options))

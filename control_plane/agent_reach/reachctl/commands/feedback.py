@@ -12,7 +12,7 @@ from agent_reach.reachctl.options import Encoding, Options
 
 if TYPE_CHECKING:
     from agent_reach.model.call import Feedback, StoredFeedback
-    from agent_reach.reachctl.target import Target
+    from agent_reach.reachctl.clients.discovery import Target
 
 _UNDONE_AT_ONCE = 100  # ids travel in the URL
 _VERBS = {
@@ -53,9 +53,9 @@ def feedback(
     """Teach routing where a query belongs, or list or undo what it was taught."""
     from msgspec.structs import replace
 
+    from agent_reach.reachctl.clients.discovery import Target
     from agent_reach.reachctl.output import WAITING_FOR_MODEL, counted, explain_if_slow, remark, show
     from agent_reach.reachctl.quality.label_file import read_labels
-    from agent_reach.reachctl.target import Target
 
     words = list(words or [])
     verb = (

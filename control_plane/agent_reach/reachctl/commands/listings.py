@@ -19,8 +19,8 @@ Tag = Annotated[str, typer.Option(help="Only capabilities with this tag.")]
 
 def _agent_names(context: typer.Context, incomplete: str) -> list[str]:
     from agent_reach.errors import ReachError
+    from agent_reach.reachctl.clients.discovery import Target
     from agent_reach.reachctl.options import options_typed
-    from agent_reach.reachctl.target import Target
 
     try:
         names = {agent.name for agent in Target(options_typed(context)).agents()}
@@ -42,8 +42,8 @@ def agents(
     tag: Tag = "",
 ) -> None:
     """List the agents, one row an instance."""
+    from agent_reach.reachctl.clients.discovery import Target
     from agent_reach.reachctl.output import plain, print_table, remark, show
-    from agent_reach.reachctl.target import Target
 
     found = Target(options).agents(name=name, namespace=namespace, capability=capability, tag=tag)
 
@@ -64,9 +64,9 @@ def describe(
     namespace: Namespace = "",
 ) -> None:
     """Show an agent's instances and capabilities."""
-    from agent_reach.reachctl.description import print_description
+    from agent_reach.reachctl.clients.discovery import Target
     from agent_reach.reachctl.output import show
-    from agent_reach.reachctl.target import Target
+    from agent_reach.reachctl.views.agent import print_description
 
     target = Target(options)
     found = target.instances_of(agent, namespace)
@@ -79,8 +79,8 @@ def describe(
 
 def routes(options: Options, namespace: Namespace = "", capability: Capability = "", tag: Tag = "") -> None:
     """List what can be called, one row a capability."""
+    from agent_reach.reachctl.clients.discovery import Target
     from agent_reach.reachctl.output import print_table, show
-    from agent_reach.reachctl.target import Target
 
     offers = defaultdict(list)
     for agent in Target(options).agents(namespace=namespace, capability=capability, tag=tag):
@@ -110,8 +110,8 @@ def routes(options: Options, namespace: Namespace = "", capability: Capability =
 
 def sidecars(options: Options) -> None:
     """List the sidecars that have joined."""
+    from agent_reach.reachctl.clients.discovery import Target
     from agent_reach.reachctl.output import print_table, show
-    from agent_reach.reachctl.target import Target
 
     found = sorted(Target(options).control.sidecars(), key=lambda sidecar: (sidecar.scope, sidecar.id))
     documents = [{field: getattr(s, field) for field in s.DESCRIPTOR.fields_by_name} for s in found]

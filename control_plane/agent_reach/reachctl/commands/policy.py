@@ -12,7 +12,7 @@ from agent_reach.reachctl import exit_codes
 from agent_reach.reachctl.options import Options
 
 if TYPE_CHECKING:
-    from agent_reach.reachctl.control_client import ControlClient
+    from agent_reach.reachctl.clients.control import ControlClient
 
 _LAST_REVISION = 2**63 - 1
 
@@ -40,7 +40,7 @@ def diff(
     exit_code: Annotated[bool, typer.Option("--exit-code", help="Exit with 1 if anything differs.")] = False,
 ) -> None:
     """Show what applying a file would change, with the keys that return to their defaults."""
-    from agent_reach.control_plane.policy_changes import policy_changes
+    from agent_reach.control_plane.policy.changes import policy_changes
     from agent_reach.reachctl.output import show
 
     wanted = _read(file)
@@ -91,8 +91,8 @@ def rollback(
     ] = None,
 ) -> None:
     """Apply an earlier revision again, as a new one."""
+    from agent_reach._servers.model.policy import Policy
     from agent_reach.model.codec import to_json
-    from agent_reach.model.policy import Policy
 
     control = _control(options)
     current = control.policy().revision
@@ -106,14 +106,14 @@ def rollback(
 
 
 def _control(options: Options) -> "ControlClient":
-    from agent_reach.reachctl.target import Target
+    from agent_reach.reachctl.clients.discovery import Target
 
     return Target(options).control
 
 
 def _read(file: Path) -> str:
+    from agent_reach._servers.model.policy import read_policy_file
     from agent_reach.model.codec import to_json
-    from agent_reach.model.policy import read_policy_file
 
     return to_json(read_policy_file(file)).decode()
 
@@ -127,7 +127,7 @@ def _parsed(document: str) -> Any:
 def _replace(
     options: Options, control: "ControlClient", document: str, note: str, based_on: int | None
 ) -> None:
-    from agent_reach.control_plane.policy_changes import policy_changes
+    from agent_reach.control_plane.policy.changes import policy_changes
     from agent_reach.reachctl.output import remark, show
 
     before = control.policy()

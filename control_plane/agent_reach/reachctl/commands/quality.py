@@ -12,9 +12,9 @@ from agent_reach.reachctl.options import Encoding, Namespace, Options
 
 if TYPE_CHECKING:
     from agent_reach.model.call import Decision
+    from agent_reach.reachctl.clients.discovery import Target
     from agent_reach.reachctl.quality.evaluation import Report, Trial, UnknownLabel
     from agent_reach.reachctl.quality.label_file import Label
-    from agent_reach.reachctl.target import Target
 
 _IN_FLIGHT = 4
 _UNKNOWN_NAMED = 10
@@ -49,11 +49,11 @@ def evaluate(
     """Measure routing on labelled queries. Calls nobody."""
     from msgspec.structs import asdict
 
+    from agent_reach.reachctl.clients.discovery import Target
     from agent_reach.reachctl.output import remark, show
     from agent_reach.reachctl.quality.evaluation import split_by_registry, summarise
-    from agent_reach.reachctl.quality.evaluation_view import print_report
     from agent_reach.reachctl.quality.label_file import read_labels
-    from agent_reach.reachctl.target import Target
+    from agent_reach.reachctl.views.evaluation import print_report
 
     labels = read_labels(file, encoding)
     if min_accuracy is not None and not any(label.wanted.capability for label in labels):
@@ -156,9 +156,9 @@ def lint(
 
 
 def _print_written_examples(options: Options, namespace: str) -> None:
+    from agent_reach.reachctl.clients.discovery import Target
     from agent_reach.reachctl.output import remark, show
-    from agent_reach.reachctl.target import Target
-    from agent_reach.reachctl.written_examples import as_agent_documents, print_to_keep
+    from agent_reach.reachctl.views.written_examples import as_agent_documents, print_to_keep
 
     documents = as_agent_documents(Target(options).control.written_examples(namespace))
     show(options, {"agents": documents}, lambda: print_to_keep(documents))
@@ -167,12 +167,12 @@ def _print_written_examples(options: Options, namespace: str) -> None:
 
 
 def _check_texts(options: Options, paths: list[Path], namespace: str, model: str | None) -> None:
+    from agent_reach._servers.model.policy import Policy
     from agent_reach.control_plane.routing.encoder import ModelUnavailable, load_encoder
     from agent_reach.model.names import within
-    from agent_reach.model.policy import Policy
+    from agent_reach.reachctl.clients.discovery import Target
     from agent_reach.reachctl.output import WAITING_FOR_MODEL, counted, explain_if_slow, print_table, show
     from agent_reach.reachctl.quality.findings import entries_of, find_faults
-    from agent_reach.reachctl.target import Target
 
     if paths:
         entries, policy, written = entries_of(read_agents(paths)), Policy(), 0

@@ -18,8 +18,8 @@ def audit(
     limit: Annotated[int, typer.Option(min=1, max=10_000, help="How many entries.")] = 50,
 ) -> None:
     """List changes to the policy, tokens and registrations, newest first."""
+    from agent_reach.reachctl.clients.discovery import Target
     from agent_reach.reachctl.output import print_table, remark, show
-    from agent_reach.reachctl.target import Target
 
     entries = [
         {"time": _utc(e.at), "actor": e.actor, "action": e.action, "namespace": e.scope, "subject": e.subject}
@@ -43,10 +43,10 @@ def backup(
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:
     """Save the control plane's store to a file, while the mesh runs."""
+    from agent_reach._servers.daemon.data_folder import write_private
     from agent_reach.control_plane.backup.archive import checked_body
-    from agent_reach.daemon.data_folder import write_private
+    from agent_reach.reachctl.clients.discovery import Target
     from agent_reach.reachctl.output import remark, show
-    from agent_reach.reachctl.target import Target
 
     try:
         if file.exists() and not (force and file.is_file()):
@@ -67,8 +67,8 @@ def restore(
 ) -> None:
     """Add to the store what it lacks from a backup of the same mesh."""
     from agent_reach.control_plane.backup.archive import checked_body
+    from agent_reach.reachctl.clients.discovery import Target
     from agent_reach.reachctl.output import as_yaml, show
-    from agent_reach.reachctl.target import Target
 
     try:
         checked_body(content := file.read_bytes())

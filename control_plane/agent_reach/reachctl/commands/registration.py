@@ -41,8 +41,8 @@ def register(
     ] = False,
 ) -> None:
     """Add or update agents that are already listening."""
+    from agent_reach.reachctl.clients.discovery import Target
     from agent_reach.reachctl.output import as_yaml, print_error, print_table, remark, show
-    from agent_reach.reachctl.target import Target
 
     if bool(files) == bool(openapi):
         raise InvalidRequest(
@@ -50,7 +50,7 @@ def register(
         )
     if openapi:
         from agent_reach.model.agent import AGENT
-        from agent_reach.reachctl.openapi import Service
+        from agent_reach.reachctl.openapi.importer import Service
 
         made = Service(openapi, remark).agent_document(name=name, endpoint=endpoint, only=only or [])
         given = {
@@ -85,8 +85,8 @@ def deregister(
     namespace: Namespace = "",
 ) -> None:
     """Remove an instance, or all of an agent's. Calls that are running finish."""
+    from agent_reach.reachctl.clients.discovery import Target
     from agent_reach.reachctl.output import print_table, show
-    from agent_reach.reachctl.target import Target
 
     target = Target(options)
     instances, local = target.instances_of(agent, namespace), target.local_sidecars()
@@ -112,8 +112,8 @@ def deregister(
 
 
 def read_agents(files: list[Path]) -> "list[Agent]":
+    from agent_reach._servers.model.yaml_file import read_documents
     from agent_reach.model.agent import AGENT
-    from agent_reach.model.yaml_file import read_documents
 
     documents = []
     for file in files:

@@ -12,7 +12,7 @@ from agent_reach.reachctl.options import Options
 
 if TYPE_CHECKING:
     from agent_reach.control_plane.identity.roots import Roots
-    from agent_reach.reachctl.control_client import ControlClient
+    from agent_reach.reachctl.clients.control import ControlClient
     from agent_reach.v1.access_pb2 import RootsInUse
 
 File = Annotated[
@@ -31,8 +31,8 @@ _NAMED = 5
 
 def status(options: Options) -> None:
     """Say how far a rotation is, and whether its next step is safe."""
+    from agent_reach.reachctl.clients.discovery import Target
     from agent_reach.reachctl.output import print_table, show
-    from agent_reach.reachctl.target import Target
 
     control = Target(options).control
     in_use = control.roots()
@@ -97,7 +97,7 @@ def _read(file: str, write: bool) -> "Roots":
 
 
 def _hand_over(roots: "Roots", file: str, write: bool) -> None:
-    from agent_reach.daemon.data_folder import write_private
+    from agent_reach._servers.daemon.data_folder import write_private
     from agent_reach.reachctl.output import remark
 
     if not write:
@@ -116,8 +116,8 @@ def _hand_over(roots: "Roots", file: str, write: bool) -> None:
 
 
 def _wait_for_mesh(options: Options, roots: "Roots", seconds: int) -> "ControlClient":
+    from agent_reach.reachctl.clients.discovery import Target
     from agent_reach.reachctl.output import explain_if_slow
-    from agent_reach.reachctl.target import Target
 
     control, deadline = Target(options).control, time.monotonic() + seconds
     if not set(control.roots().tag.split("-")) & set(roots.tag.split("-")):

@@ -27,8 +27,8 @@ def create(
 ) -> None:
     """Print a token with which a sidecar joins one namespace, or a person looks."""
     from agent_reach.model.duration import Duration
+    from agent_reach.reachctl.clients.discovery import Target
     from agent_reach.reachctl.output import show
-    from agent_reach.reachctl.target import Target
 
     if not (namespace or read_only):
         raise typer.BadParameter("give a name, such as finance/eu.", param_hint="--namespace")
@@ -46,8 +46,8 @@ def create(
 
 def list_tokens(options: Options) -> None:
     """List the tokens that were made. Their secrets are not kept."""
+    from agent_reach.reachctl.clients.discovery import Target
     from agent_reach.reachctl.output import print_table, show
-    from agent_reach.reachctl.target import Target
 
     found = Target(options).control.tokens()
     documents = [{field: getattr(t, field) for field in t.DESCRIPTOR.fields_by_name} for t in found]
@@ -65,8 +65,8 @@ def revoke(
     unlisted: Unlisted = False,
 ) -> None:
     """Revoke a token, and shut out the sidecars that joined with it. An admin token is replaced."""
+    from agent_reach.reachctl.clients.discovery import Target
     from agent_reach.reachctl.output import counted, show
-    from agent_reach.reachctl.target import Target
 
     done = Target(options).control.revoke_token(token_id, unlisted=unlisted)
     said = f"Revoked the token {token_id}, and shut out {counted(len(done.sidecars), 'sidecar', 'sidecars')}."
@@ -81,8 +81,8 @@ def revoke_sidecar(
     unlisted: Unlisted = False,
 ) -> None:
     """Shut one sidecar out of the mesh."""
+    from agent_reach.reachctl.clients.discovery import Target
     from agent_reach.reachctl.output import show
-    from agent_reach.reachctl.target import Target
 
     token_id = Target(options).control.revoke_sidecar(sidecar_id, unlisted=unlisted).token_id
     said = f"Shut out the sidecar {sidecar_id}."

@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 
+from agent_reach._servers.model.insight import MAX_CALLS, MAX_WINDOW, CallFilter, Traffic
 from agent_reach.errors import InvalidRequest, NotFound, error_classes
 from agent_reach.model.duration import Duration
-from agent_reach.model.insight import LONGEST_WINDOW, MOST_CALLS, CallFilter, Traffic
 from agent_reach.model.names import within
 from agent_reach.reachctl.options import Format, Namespace, Options
 
@@ -25,19 +25,19 @@ def trace(
     ],
 ) -> None:
     """Show a chain of calls as a tree, with the slow hop marked."""
-    from agent_reach.model.chain_tree import chain_tree
-    from agent_reach.reachctl.chain_view import print_chain
+    from agent_reach._servers.model.chain_tree import chain_tree
+    from agent_reach.reachctl.clients.discovery import Target
     from agent_reach.reachctl.output import remark, show
-    from agent_reach.reachctl.target import Target
+    from agent_reach.reachctl.views.chain import print_chain
 
     if not (id_ := id_.strip()):
         raise InvalidRequest("Give the `trace_id` of a reply or an error. `reachctl tail` lists recent ones.")
     if match := _TRACE_ID.fullmatch(id_):
         id_ = match[1].lower()
-    calls, reply = Target(options).control.calls(CallFilter(trace_id=id_, both_halves=True, limit=MOST_CALLS))
+    calls, reply = Target(options).control.calls(CallFilter(trace_id=id_, both_halves=True, limit=MAX_CALLS))
     notes = list(reply.notes)
-    if len(calls) == MOST_CALLS:
-        notes.append(f"Only the last {MOST_CALLS:,} records are shown.")
+    if len(calls) == MAX_CALLS:
+        notes.append(f"Only the last {MAX_CALLS:,} records are shown.")
     for note in notes:
         remark(note)
     if not calls:
@@ -59,13 +59,13 @@ def tail(
     failed: Annotated[bool, typer.Option("--failed", help="Only calls that did not end ok.")] = False,
     slower_than: Annotated[str, typer.Option(metavar="DURATION", help="Only calls that took longer.")] = "",
     search: Annotated[str, typer.Option(help="Only calls with this in a name, an id or a code.")] = "",
-    last: Annotated[int, typer.Option(min=0, max=MOST_CALLS, help="How many earlier calls to show.")] = 10,
+    last: Annotated[int, typer.Option(min=0, max=MAX_CALLS, help="How many earlier calls to show.")] = 10,
     follow: Annotated[bool, typer.Option(help="Go on until interrupted.")] = True,
 ) -> None:
     """Show each call as it ends."""
     from rich.console import Console
 
-    from agent_reach.reachctl.call_feed import CallFeed, print_call
+    from agent_reach.reachctl.views.call_feed import CallFeed, print_call
 
     codes = ["ok", "cancelled", *sorted(error.code for error in error_classes())]
     if code and code not in codes:
@@ -96,11 +96,11 @@ def top(
     """Show each agent's calls, failures, latency and tokens, live."""
     from rich.console import Console
 
+    from agent_reach.reachctl.clients.discovery import Target
     from agent_reach.reachctl.output import remark, show
-    from agent_reach.reachctl.target import Target
-    from agent_reach.reachctl.traffic_view import print_traffic
+    from agent_reach.reachctl.views.traffic import print_traffic
 
-    if not 1 <= (seconds := _seconds(window, "--window")) <= LONGEST_WINDOW:
+    if not 1 <= (seconds := _seconds(window, "--window")) <= MAX_WINDOW:
         raise InvalidRequest(f"--window takes from 1s to 1h, got {window!r}.")
     control = Target(options).control
 

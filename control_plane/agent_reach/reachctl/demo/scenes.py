@@ -9,10 +9,10 @@ from threading import Thread
 from agent_reach import ReachRequest
 from agent_reach.client import ReachClient
 from agent_reach.errors import ConfirmationRequired, InvalidPayload, NoRoute, ReachError
-from agent_reach.reachctl.decision_table import print_candidates
 from agent_reach.reachctl.demo.narrator import Narrator
 from agent_reach.reachctl.demo.requests import NOTHING_FITS, SUMMARIES
 from agent_reach.reachctl.output import plain
+from agent_reach.reachctl.views.decision import print_candidates
 
 _DOWNLOAD_PATIENCE = 3600
 _PROGRESS = re.compile(r"([\w.-]+): +(\d+%)\|[^|]*\| *(\S+)")

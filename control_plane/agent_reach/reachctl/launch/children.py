@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple, NoReturn, Self, TypeVar
 
 from agent_reach.errors import InvalidRequest, ReachError
-from agent_reach.reachctl.launch import tether
+from agent_reach.reachctl.launch import parent_watchdog
 
 T = TypeVar("T")
 
@@ -45,7 +45,7 @@ class Children:
             for child in reversed(self._children):
                 child.process.terminate()
                 with contextlib.suppress(subprocess.TimeoutExpired):
-                    child.process.wait(tether.GRACE_SECONDS)
+                    child.process.wait(parent_watchdog.GRACE_SECONDS)
         finally:  # a second Ctrl-C comes straight here
             for child in self._children:
                 with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -56,7 +56,7 @@ class Children:
         log = self._logs / f"{log_as or name}.log" if self._logs else None
         with log.open("ab") if log else contextlib.nullcontext(sys.stderr) as output:
             process = subprocess.Popen(
-                [sys.executable, "-P", "-m", tether.__name__, module, name, *map(str, flags)],
+                [sys.executable, "-P", "-m", parent_watchdog.__name__, module, name, *map(str, flags)],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,

@@ -4,11 +4,11 @@ import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from agent_reach.daemon.data_folder import read_addresses
+from agent_reach._servers.daemon.data_folder import read_addresses
+from agent_reach.reachctl.clients.running_meshes import RunningMesh
+from agent_reach.reachctl.clients.sidecar import SidecarClient
 from agent_reach.reachctl.launch.children import Child, Children
 from agent_reach.reachctl.output import explain_if_slow
-from agent_reach.reachctl.running_meshes import RunningMesh
-from agent_reach.reachctl.sidecar_client import SidecarClient
 
 _ANY_PORT = "127.0.0.1:0"
 

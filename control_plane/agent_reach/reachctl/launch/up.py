@@ -5,17 +5,17 @@ import os
 import socket
 from pathlib import Path
 
-from agent_reach.daemon.address import Address
-from agent_reach.daemon.data_folder import open_folder
+from agent_reach._servers.daemon.address import Address
+from agent_reach._servers.daemon.data_folder import open_folder
 from agent_reach.errors import Unavailable
+from agent_reach.reachctl.clients.running_meshes import RunningMesh, announce, xdg_folder
+from agent_reach.reachctl.clients.sidecar import SidecarClient
 from agent_reach.reachctl.launch.children import Children
 from agent_reach.reachctl.launch.servers import start_mesh, wait_until_ready
 from agent_reach.reachctl.output import print_table, remark
-from agent_reach.reachctl.running_meshes import RunningMesh, announce, xdg_folder
-from agent_reach.reachctl.sidecar_client import SidecarClient
-from agent_reach.sidecar.config import read_config
+from agent_reach.sidecar.base.config import read_config
 
-_MOST_ON_FREE_PORTS = 64
+_MAX_ON_FREE_PORTS = 64
 
 
 def run_up(
@@ -84,7 +84,7 @@ def _default_folder(port: int) -> Path:
     home = xdg_folder("XDG_DATA_HOME", ".local/share")
     if port:
         return home / f"port-{port}"
-    for number in range(1, _MOST_ON_FREE_PORTS + 1):
+    for number in range(1, _MAX_ON_FREE_PORTS + 1):
         with contextlib.suppress(Unavailable):
             open_folder(home / "claims" / str(number), exclusive=True)
             return home / f"any-port-{number}"

@@ -12,7 +12,7 @@ from agent_reach.model.names import near_names, within
 from agent_reach.reachctl.quality.label_file import Label
 
 _STEPS = 100
-_MOST_SUGGESTIONS = 20
+_MAX_SUGGESTIONS = 20
 
 Outcome = Literal["right", "wrong", "wrongly_refused", "rightly_refused", "wrongly_routed"]
 
@@ -82,7 +82,7 @@ def split_by_registry(
         else:
             lines[_named(wanted.agent, wanted.capability)].append(label.line)
     return known, [
-        UnknownLabel(name, at, near_names(name, offering) if number < _MOST_SUGGESTIONS else [])
+        UnknownLabel(name, at, near_names(name, offering) if number < _MAX_SUGGESTIONS else [])
         for number, (name, at) in enumerate(lines.items())
     ]
 

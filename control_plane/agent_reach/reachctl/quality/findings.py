@@ -10,11 +10,11 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from agent_reach._servers.model.policy import Policy
+from agent_reach._servers.model.ranking import POINTS_PER_LOGIT
 from agent_reach.control_plane.routing.encoder import Encoder
-from agent_reach.control_plane.routing.index import Entry, Index, texts_of
+from agent_reach.control_plane.routing.search.index import Entry, Index, texts_of
 from agent_reach.model.agent import Agent
-from agent_reach.model.policy import Policy
-from agent_reach.model.ranking import POINTS_PER_LOGIT
 from agent_reach.reachctl.output import with_progress
 from agent_reach.reachctl.quality.vagueness import specific_words
 

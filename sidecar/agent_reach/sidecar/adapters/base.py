@@ -15,11 +15,11 @@ from agent_reach.errors import (
     Unreachable,
 )
 from agent_reach.model.agent import Agent, AgentCapability, HealthCheck
-from agent_reach.sidecar.config import Config, transport_of
+from agent_reach.sidecar.base.config import Config, transport_of
 from agent_reach.sidecar.link.messages import Reply
 
 if TYPE_CHECKING:
-    from agent_reach.sidecar.visit import Visit
+    from agent_reach.sidecar.context.inbound_call import InboundCall
 
 PORT_CHECK_SECONDS = 3
 
@@ -37,7 +37,7 @@ class Adapter(ABC):
         self.running = 0
 
     @abstractmethod
-    async def deliver(self, visit: Visit) -> Reply:
+    async def deliver(self, visit: InboundCall) -> Reply:
         """Makes one attempt, and calls `visit.sending()` just before the agent can get the request.
 
         Returns what the agent said, with an HTTP status, and a `Stream` of server-sent events if it

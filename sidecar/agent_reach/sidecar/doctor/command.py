@@ -8,11 +8,11 @@ import sys
 
 import msgspec
 
-from agent_reach._blocking import BlockingPool
-from agent_reach._operations import Gateway, Operation
-from agent_reach.daemon.logs import printable
+from agent_reach._client.blocking import BlockingPool
+from agent_reach._client.operations import Gateway, Operation
+from agent_reach._servers.daemon.logs import printable
+from agent_reach._servers.model.checkup import LEGS, Checkup, Finding, unchecked
 from agent_reach.errors import InvalidRequest, ReachError
-from agent_reach.model.checkup import LEGS, Checkup, Finding, unchecked
 
 _PATIENCE_SECONDS = 12  # the sidecar's checks run side by side, and the slowest gives up before this
 

@@ -9,13 +9,13 @@ import ssl
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from agent_reach.daemon.address import Address
-from agent_reach.model.checkup import Finding
+from agent_reach._servers.daemon.address import Address
+from agent_reach._servers.model.checkup import Finding
 from agent_reach.model.names import sidecar_dns_name
-from agent_reach.sidecar.instance import Instance
+from agent_reach.sidecar.routing.instance import Instance
 
 _STEP_SECONDS = 3
-_MOST_DIALLED = 200
+_MAX_DIALLED = 200
 
 
 class Peer(NamedTuple):
@@ -40,7 +40,7 @@ async def check_peers(remote: Iterable[Instance], tls: ssl.SSLContext, *, connec
     ]
     if not peers:
         return [Finding("peer", "ok", "This sidecar has no route to another.")]
-    dialled = random.sample(peers, _MOST_DIALLED) if len(peers) > _MOST_DIALLED else peers
+    dialled = random.sample(peers, _MAX_DIALLED) if len(peers) > _MAX_DIALLED else peers
     findings = [found for found in await asyncio.gather(*(_dial(peer, tls) for peer in dialled)) if found]
     if answered := len(dialled) - len(findings):
         sample = f", drawn at random from {len(peers)}" if len(dialled) < len(peers) else ""

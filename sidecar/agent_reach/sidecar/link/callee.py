@@ -13,19 +13,19 @@ from typing import Any, Protocol
 
 from agent_reach.errors import OutcomeUnknown, Unavailable
 from agent_reach.model.names import SidecarIdentity
-from agent_reach.sidecar.ids import new_id
+from agent_reach.sidecar.base.ids import new_id
 from agent_reach.sidecar.link.execution import Execution
 from agent_reach.sidecar.link.messages import (
     AccountQuery,
-    Again,
+    Ack,
     Call,
     Cancel,
     Charge,
     Credit,
     Fetch,
-    Forget,
     Ping,
     Pong,
+    QueryStatus,
     Reply,
     Send,
     Settle,
@@ -47,14 +47,14 @@ class Service(Protocol):
     def answer(self, message: Charge | Settle | AccountQuery) -> Reply | None: ...
 
 
-class Callee:
+class ServerEnd:
     def __init__(
         self,
         peer: SidecarIdentity,
         send: Send,
         close: Callable[[], None],
         service: Service,
-        links: dict[str, Callee],
+        links: dict[str, ServerEnd],
     ) -> None:
         """`links` holds this process's open and lately lost links, by id."""
         self.peer, self.send, self.close = peer, send, close
@@ -72,7 +72,7 @@ class Callee:
             self._highest_id = call_id
             self.executions[call_id] = execution = Execution(self.send, call_id)
             execution.task = self._loop.create_task(self._service.serve(self.peer, message, execution))
-        elif isinstance(message, Forget):
+        elif isinstance(message, Ack):
             for received in message.call_ids:
                 self.executions.pop(received, None)
         elif isinstance(message, Credit):
@@ -83,7 +83,7 @@ class Callee:
                 self.executions[call_id].cancel()
         elif isinstance(message, Ping):
             self.send(0, Pong(), 0)
-        elif isinstance(message, Again):
+        elif isinstance(message, QueryStatus):
             self._ask_again(call_id, message)
         elif isinstance(message, Fetch):
             self.executions[call_id] = execution = Execution(self.send, call_id)
@@ -97,7 +97,7 @@ class Callee:
             execution.leave()
         self._loop.call_later(_REMEMBER_LOST_LINK_SECONDS, self._links.pop, self._link_id)
 
-    def _ask_again(self, call_id: int, again: Again) -> None:
+    def _ask_again(self, call_id: int, again: QueryStatus) -> None:
         old = self._links.get(again.link_id)
         if old and old is not self and old.peer.id == self.peer.id:
             old.close()

@@ -8,25 +8,25 @@ from collections.abc import Callable
 from agent_reach.errors import OutcomeUnknown
 from agent_reach.http.chunks import Chunks
 from agent_reach.http.events import KEEP_ALIVE
-from agent_reach.sidecar.ids import new_id
+from agent_reach.sidecar.base.ids import new_id
+from agent_reach.sidecar.base.timers import Timers
 from agent_reach.sidecar.link.messages import (
     STREAM_WINDOW,
-    Again,
+    Ack,
     Cancel,
     Credit,
+    Data,
     Delegating,
-    Forget,
     GoAway,
     Loads,
     Message,
-    Piece,
     Ping,
+    QueryStatus,
     Reply,
     Send,
     ToCaller,
     Welcome,
 )
-from agent_reach.sidecar.timer import Timers
 
 _FORGET_AFTER_CALLS = 64
 _FORGET_AFTER_BYTES = 256 * 1024
@@ -35,7 +35,7 @@ _FORGET_AFTER_BYTES = 256 * 1024
 class LinkLost(Exception):
     """The link broke after the request was sent. `again` asks the same process what became of it."""
 
-    def __init__(self, again: Again) -> None:
+    def __init__(self, again: QueryStatus) -> None:
         self.again = again
 
 
@@ -46,7 +46,7 @@ class TimedOutDelegating(TimeoutError):
 class ReplyStream(Chunks):
     """The events of a streamed reply."""
 
-    def __init__(self, link: Caller, call_id: int) -> None:
+    def __init__(self, link: ClientEnd, call_id: int) -> None:
         super().__init__(on_taken=self._credit, on_abandoned=self._cancel)
         self.ending: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
         self._link, self._call_id = link, call_id
@@ -66,7 +66,7 @@ class ReplyStream(Chunks):
         self._link.cancel(self._call_id)
 
 
-class Caller:
+class ClientEnd:
     def __init__(self, send: Send, timers: Timers, on_loads: Callable[[dict[str, float]], None]) -> None:
         self.send = send
         self.usable = True
@@ -109,7 +109,7 @@ class Caller:
             raise
         finally:
             self._delegating.discard(call_id)
-            self._timers.call_off(reply)
+            self._timers.cancel(reply)
             del reply  # its error refers to this frame, and that cycle would keep the payload
 
     def cancel(self, call_id: int) -> None:
@@ -121,7 +121,7 @@ class Caller:
     def receive(self, call_id: int, message: ToCaller) -> None:
         if isinstance(message, Reply):
             self._on_reply(call_id, message)
-        elif isinstance(message, Piece):
+        elif isinstance(message, Data):
             if stream := self._streams.get(call_id):
                 stream.feed(message.events)
         elif isinstance(message, Delegating):
@@ -144,7 +144,7 @@ class Caller:
         while self._waiting:
             call_id, reply = self._waiting.popitem()
             if not reply.done():
-                reply.set_exception(LinkLost(Again(self._link_id, call_id)))
+                reply.set_exception(LinkLost(QueryStatus(self._link_id, call_id)))
         while self._streams:
             cut = OutcomeUnknown("The link to the agent's sidecar broke in the middle of the stream.")
             self._streams.popitem()[1].end(Reply.of(cut))
@@ -162,7 +162,7 @@ class Caller:
         """Lets the other end drop the replies that have arrived."""
         if self._received:
             received, self._received, self._received_size = self._received, [], 0
-            self.send(0, Forget(received), 0)
+            self.send(0, Ack(received), 0)
 
     def _on_reply(self, call_id: int, reply: Reply) -> None:
         waiter = self._waiting.get(call_id)

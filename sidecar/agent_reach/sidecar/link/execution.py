@@ -6,7 +6,7 @@ import asyncio
 
 from agent_reach.errors import InvalidResponse, OutcomeUnknown, Unavailable
 from agent_reach.model.limits import MAX_BODY, body_too_large
-from agent_reach.sidecar.link.messages import STREAM_WINDOW, Delegating, Piece, Reply, Send
+from agent_reach.sidecar.link.messages import STREAM_WINDOW, Data, Delegating, Reply, Send
 
 # A reply can grow as it is parsed, redacted or translated. One too large for a batch would break the link.
 _LARGEST = MAX_BODY + 2 * STREAM_WINDOW
@@ -69,7 +69,7 @@ class Execution:
         if len(events) > _LARGEST:
             raise body_too_large()
         if self._send:
-            self._send(self._call_id, Piece(events), len(events))
+            self._send(self._call_id, Data(events), len(events))
         self._window -= len(events)
         while self._window <= 0:
             self._credited = asyncio.get_running_loop().create_future()

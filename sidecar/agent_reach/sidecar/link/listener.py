@@ -8,11 +8,11 @@ import ssl
 
 import msgspec
 
-from agent_reach.daemon.address import Address
+from agent_reach._servers.daemon.address import Address
 from agent_reach.model.names import SidecarIdentity
-from agent_reach.sidecar.link.callee import Callee, Service
+from agent_reach.sidecar.link.callee import ServerEnd, Service
 from agent_reach.sidecar.link.messages import GoAway, Loads, Send, ToCallee
-from agent_reach.sidecar.link.vetting import Vetting
+from agent_reach.sidecar.link.peer_auth import PeerAuth
 from agent_reach.sidecar.link.wire import End, Wire
 
 _DECODER = msgspec.msgpack.Decoder(list[tuple[int, ToCallee]])
@@ -21,10 +21,10 @@ _SILENCE_SECONDS = 120
 
 
 class Listener:
-    def __init__(self, service: Service, vetting: Vetting) -> None:
+    def __init__(self, service: Service, vetting: PeerAuth) -> None:
         self._service, self._vetting = service, vetting
-        self._links: dict[str, Callee] = {}
-        self._wires: dict[Wire, Callee] = {}
+        self._links: dict[str, ServerEnd] = {}
+        self._wires: dict[Wire, ServerEnd] = {}
         self._loads: dict[str, float] = {}
         self._server: asyncio.Server | None = None
 
@@ -41,8 +41,8 @@ class Listener:
         self._sweep()
         return int(self._server.sockets[0].getsockname()[1])
 
-    def accept_local(self, identity: SidecarIdentity, send: Send) -> Callee:
-        return Callee(identity, send, lambda: None, self._service, self._links)
+    def accept_local(self, identity: SidecarIdentity, send: Send) -> ServerEnd:
+        return ServerEnd(identity, send, lambda: None, self._service, self._links)
 
     def announce_load(self, key: str, load: float) -> None:
         """Tells the linked sidecars now, and others when they link. Load never goes through the store."""
@@ -77,7 +77,7 @@ class Listener:
             return None
         if not self._vetting.admit(wire, peer.id, lambda: wire.send(0, GoAway(), 0)):
             return None
-        self._wires[wire] = link = Callee(peer, wire.send, wire.abort, self._service, self._links)
+        self._wires[wire] = link = ServerEnd(peer, wire.send, wire.abort, self._service, self._links)
         wire.heard = True
         wire.send(0, Loads({k: load for k, load in self._loads.items() if self._service.shows(peer, k)}), 0)
         return link

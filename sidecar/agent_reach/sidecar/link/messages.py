@@ -67,7 +67,7 @@ class Call(Message, tag=1):
     words_digest: str = ""  # of the query that the body was filled from. A key then stands for that
 
 
-class Again(Message, tag=2):
+class QueryStatus(Message, tag=2):
     """Asks what became of a call whose link was lost."""
 
     link_id: str
@@ -84,7 +84,7 @@ class Credit(Message, tag=4):
     size: int
 
 
-class Forget(Message, tag=5):
+class Ack(Message, tag=5):
     """These replies arrived, so they need not be kept."""
 
     call_ids: list[int]
@@ -162,7 +162,7 @@ class Reply(Message, tag=20):
         return ReachError.from_problem(msgspec.json.decode(self.body))
 
 
-class Piece(Message, tag=21):
+class Data(Message, tag=21):
     """Whole events of a stream. A second `Reply` ends it."""
 
     events: bytes
@@ -192,8 +192,8 @@ class Delegating(Message, tag=26):
     waiting: bool
 
 
-ToCallee = Call | Again | Cancel | Credit | Forget | Ping | Charge | Settle | AccountQuery | Fetch
-ToCaller = Reply | Piece | Welcome | Loads | Pong | GoAway | Delegating
+ToCallee = Call | QueryStatus | Cancel | Credit | Ack | Ping | Charge | Settle | AccountQuery | Fetch
+ToCaller = Reply | Data | Welcome | Loads | Pong | GoAway | Delegating
 
 # Takes the id of the call that the message is about (0 for none), the message, and its rough size.
 Send = Callable[[int, Any, int], None]

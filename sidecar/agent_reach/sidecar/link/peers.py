@@ -8,15 +8,15 @@ from collections.abc import Callable
 
 import msgspec
 
-from agent_reach.daemon.address import Address
+from agent_reach._servers.daemon.address import Address
 from agent_reach.errors import DeadlineExceeded, Unavailable
 from agent_reach.model.names import SidecarIdentity, sidecar_dns_name
-from agent_reach.sidecar.credentials import Credentials
-from agent_reach.sidecar.link.caller import Caller
+from agent_reach.sidecar.base.timers import Timers
+from agent_reach.sidecar.control.credentials import Credentials
+from agent_reach.sidecar.link.caller import ClientEnd
 from agent_reach.sidecar.link.listener import Listener
 from agent_reach.sidecar.link.messages import Ping, ToCaller
 from agent_reach.sidecar.link.wire import Wire
-from agent_reach.sidecar.timer import Timers
 
 _DECODER = msgspec.msgpack.Decoder(list[tuple[int, ToCaller]])
 _TICK_SECONDS = 0.25
@@ -27,7 +27,7 @@ _IDLE_TICKS = 240
 
 
 class _Watched:
-    def __init__(self, wire: Wire, link: Caller) -> None:
+    def __init__(self, wire: Wire, link: ClientEnd) -> None:
         self.wire, self.link = wire, link
         self._silent = self._idle = self._last_id = 0
 
@@ -64,7 +64,7 @@ class Peers:
         self._dialing: dict[tuple[str, str], asyncio.Task[None]] = {}
         self._watched: list[_Watched] = []
 
-        self._local = Caller(lambda *_: None, timers, functools.partial(on_loads, identity.id))
+        self._local = ClientEnd(lambda *_: None, timers, functools.partial(on_loads, identity.id))
         callee = listener.accept_local(
             identity, lambda call_id, message, _: self._local.receive(call_id, message)
         )
@@ -76,11 +76,11 @@ class Peers:
     def pending(self) -> int:
         return self._local.pending + sum(watched.link.pending for watched in self._watched)
 
-    def ready(self, sidecar_id: str) -> Caller | None:
+    def ready(self, sidecar_id: str) -> ClientEnd | None:
         link = self._links.get(sidecar_id)
         return link if link and link.usable else None
 
-    async def connect(self, sidecar_id: str, address: str, timeout: float) -> Caller:
+    async def connect(self, sidecar_id: str, address: str, timeout: float) -> ClientEnd:
         """A usable link. Callers share one attempt. Any error means that nothing was sent."""
         key = sidecar_id, address
         if key not in self._dialing:
@@ -104,7 +104,7 @@ class Peers:
 
     async def _dial(self, sidecar_id: str, address: str, timeout: float) -> None:
         wire = Wire(_DECODER, lambda _: link)
-        link = Caller(wire.send, self._timers, functools.partial(self._on_loads, sidecar_id))
+        link = ClientEnd(wire.send, self._timers, functools.partial(self._on_loads, sidecar_id))
         task = asyncio.current_task()
         assert task
         task.add_done_callback(lambda done: done.cancelled() or done.exception())  # all may have left

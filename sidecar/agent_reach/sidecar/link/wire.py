@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 ALPN = "reach-link/1"
 
-_MOST_TURNS = 3
+_MAX_TURNS = 3
 _LONE_BATCHES = 8  # after this many in a row of one message each, polling for more is a waste
 _FLUSH_AT = 128 * 1024
 _MAX_BATCH = MAX_BODY + 8 * _FLUSH_AT
@@ -70,7 +70,7 @@ class Wire(asyncio.Protocol):
 
     def send(self, call_id: int, message: Any, size: int) -> None:
         if not self._outgoing:
-            self._call_soon(self._flush_when_quiet, 0, _MOST_TURNS if self._lone < _LONE_BATCHES else 0)
+            self._call_soon(self._flush_when_quiet, 0, _MAX_TURNS if self._lone < _LONE_BATCHES else 0)
         self._outgoing.append((call_id, message))
         self._outgoing_size += size + 64
         if self._outgoing_size > _FLUSH_AT:

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from agent_reach.model.record import CallRecord
+from agent_reach._servers.model.record import CallRecord
 from agent_reach.sidecar.link.messages import Call
 
 log = logging.getLogger("agent_reach.calls")
@@ -18,8 +18,8 @@ raw_log = logging.getLogger("agent_reach.raw_replies")
 _BURST_SECONDS = 4
 _REPORT_SECONDS = 10
 _PAUSE_SECONDS = 0.002
-_MOST_UNWRITTEN = 1000
-_MOST_RAW_CHARACTERS = 4000
+_MAX_UNWRITTEN = 1000
+_MAX_RAW_CHARACTERS = 4000
 
 
 class Allowance:
@@ -54,7 +54,7 @@ class CallLog:
         if shown and not self._unwritten:
             asyncio.get_running_loop().call_later(_PAUSE_SECONDS, self._write_next)
         self._unwritten += sorted(shown, key=lambda record: record.started)
-        self._write_down_to(_MOST_UNWRITTEN)
+        self._write_down_to(_MAX_UNWRITTEN)
         if len(shown) < len(records) and not self._left_out:
             asyncio.get_running_loop().call_later(_REPORT_SECONDS, self._report_left_out)
         self._left_out += len(records) - len(shown)
@@ -88,7 +88,7 @@ class CallLog:
 
 def log_raw_reply(agent: str, call: Call, raw: str) -> None:
     if raw and raw_log.isEnabledFor(logging.WARNING):
-        raw = raw[:_MOST_RAW_CHARACTERS]
+        raw = raw[:_MAX_RAW_CHARACTERS]
         ids = {"task_id": call.message_id, "trace_id": call.trace_id, "context_id": call.lifecycle_id}
         extra = {"fields": {**ids, "agent": agent, "raw": raw}, "terminal_suffix": f": {raw}"}
         raw_log.warning(

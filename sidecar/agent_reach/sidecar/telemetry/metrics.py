@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 from agent_reach.sidecar.telemetry.tally import RESULTS, Tally, Totals
 
 if TYPE_CHECKING:
-    from agent_reach.sidecar.core import Core
+    from agent_reach.sidecar.app import App
 
 # `namespace` is taken: Prometheus gives a pod's to every series that it scrapes.
 _AGENT = ["mesh_namespace", "agent"]
@@ -22,7 +22,7 @@ _HALF = ["side", *_AGENT]
 _FORESEEN_AGENTS = 100
 
 
-def render_metrics(core: Core) -> bytes:
+def render_metrics(core: App) -> bytes:
     core.recorder.flush()
     registry = CollectorRegistry()
     registry.register(_Snapshot(core))
@@ -31,7 +31,7 @@ def render_metrics(core: Core) -> bytes:
 
 
 class _Snapshot(Collector):
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: App) -> None:
         self._core = core
 
     def collect(self) -> Iterator[Metric]:
@@ -41,7 +41,7 @@ class _Snapshot(Collector):
         yield from _of_state(self._core)
 
 
-def _of_halves(core: Core) -> Iterator[Metric]:
+def _of_halves(core: App) -> Iterator[Metric]:
     # A counter that first appears at 1 shows no rate, so an agent that lives here starts at 0.
     hosted = (one.agent for one in core.registrations.hosted.values())
     unused = dict.fromkeys((("inbound", agent.namespace, agent.name) for agent in hosted), Totals())
@@ -68,7 +68,7 @@ def _of_halves(core: Core) -> Iterator[Metric]:
     yield from (calls, seconds, tokens, retries, replays, waits)
 
 
-def _of_results(core: Core) -> Iterator[Metric]:
+def _of_results(core: App) -> Iterator[Metric]:
     """Each call counts once, at its caller's sidecar, which alone sees how it ended after any retries."""
     known = [(namespace, name) for name, namespaces in core.table.by_name.items() for namespace in namespaces]
     foreseen = [("", ""), *(known if len(known) <= _FORESEEN_AGENTS else ())]
@@ -102,7 +102,7 @@ def _of_routing(tally: Tally) -> Iterator[Metric]:
     )
 
 
-def _of_state(core: Core) -> Iterator[Metric]:
+def _of_state(core: App) -> Iterator[Metric]:
     running, queued, open_breakers = (Counter[tuple[str, str]]() for _ in range(3))
     for hosted in core.registrations.hosted.values():
         running[hosted.agent.namespace, hosted.agent.name] += hosted.inflight

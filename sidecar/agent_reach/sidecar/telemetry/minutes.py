@@ -11,15 +11,15 @@ from typing import Literal
 
 from msgspec import msgpack
 
-from agent_reach.model.insight import LONGEST_WINDOW
-from agent_reach.model.record import CallRecord
-from agent_reach.model.reports import Flow
-from agent_reach.sidecar.routes import RouteTable
+from agent_reach._servers.model.insight import MAX_WINDOW
+from agent_reach._servers.model.record import CallRecord
+from agent_reach._servers.model.reports import Flow
+from agent_reach.sidecar.routing.table import RouteTable
 from agent_reach.sidecar.telemetry.spool import Spool
 from agent_reach.sidecar.telemetry.tally import Totals, is_failure
 
 _ROOM = 2 << 20
-_MOST_OPEN = 1000  # flows; an open one takes several times the memory of an encoded one
+_MAX_OPEN = 1000  # flows; an open one takes several times the memory of an encoded one
 
 _Key = tuple[Literal["outbound", "inbound"], str, str, str, str]
 _key_of: Callable[[CallRecord], _Key] = attrgetter("side", "caller_namespace", "caller", "namespace", "agent")
@@ -34,9 +34,9 @@ class Minutes:
 
     def add(self, records: list[CallRecord]) -> None:
         minute = int(self._clock()) // 60 * 60
-        if minute != self._minute or len(self._totals) >= _MOST_OPEN:
+        if minute != self._minute or len(self._totals) >= _MAX_OPEN:
             self._close()
-            self._closed.expire(minute - LONGEST_WINDOW)
+            self._closed.expire(minute - MAX_WINDOW)
             self._minute = minute
         # An inbound half is only ever counted for a viewer who may see its agent and not its caller.
         counted = [

@@ -8,9 +8,9 @@ import logging
 import os
 from collections.abc import Iterator
 
-from agent_reach.daemon.program import Program
+from agent_reach._servers.daemon.program import Program
 from agent_reach.errors import InvalidRequest
-from agent_reach.sidecar.origin import Origin
+from agent_reach.sidecar.context.caller import Caller
 from agent_reach.sidecar.telemetry.call_log import CallLog, raw_log
 from agent_reach.sidecar.telemetry.recorder import Sink
 
@@ -47,7 +47,7 @@ def logs_and_traces(flags: argparse.Namespace) -> Iterator[list[Sink]]:
             traces = Traces()
             closing.callback(traces.close)
             sinks.append(traces.add)
-            Origin.sampler = traces.samples
+            Caller.sampler = traces.samples
         yield sinks
 
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from msgspec import msgpack
 
-from agent_reach.model.insight import CallFilter
-from agent_reach.model.record import CallRecord
-from agent_reach.model.reports import ended_at, select
+from agent_reach._servers.model.insight import CallFilter
+from agent_reach._servers.model.record import CallRecord
+from agent_reach._servers.model.reports import ended_at, select
 from agent_reach.sidecar.telemetry.spool import Spool
 
 SLOW_SECONDS = 1

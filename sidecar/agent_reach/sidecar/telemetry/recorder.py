@@ -8,13 +8,13 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from agent_reach._servers.model.record import CallRecord
 from agent_reach.errors import Outcome, ReachError
-from agent_reach.model.record import CallRecord
 from agent_reach.sidecar.link.messages import Reply
 
 if TYPE_CHECKING:
-    from agent_reach.sidecar.outgoing import Outgoing
-    from agent_reach.sidecar.visit import Visit
+    from agent_reach.sidecar.context.inbound_call import InboundCall
+    from agent_reach.sidecar.outbound.outgoing import Outgoing
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +75,7 @@ class Recorder:
             )
         self._add(record)
 
-    def inbound(self, visit: Visit, reply: Reply) -> None:
+    def inbound(self, visit: InboundCall, reply: Reply) -> None:
         call, agent = visit.call, visit.offer.agent
         seconds = time.monotonic() - visit.arrived
         self._add(

@@ -12,18 +12,18 @@ from typing import TYPE_CHECKING
 import grpc
 from msgspec import json, msgpack
 
+from agent_reach._servers.model.insight import CallFilter
+from agent_reach._servers.model.reports import Load
 from agent_reach.errors import ReachError
-from agent_reach.model.insight import CallFilter
-from agent_reach.model.reports import Load
-from agent_reach.sidecar.control import ControlConnection
-from agent_reach.sidecar.session import Session, call
+from agent_reach.sidecar.control.connection import ControlConnection
+from agent_reach.sidecar.control.session import Session, call
 from agent_reach.sidecar.telemetry.minutes import Minutes
 from agent_reach.sidecar.telemetry.recent import RecentCalls
 from agent_reach.v1.insight_pb2 import Answer, Question
 from agent_reach.v1.insight_pb2_grpc import ReportsStub
 
 if TYPE_CHECKING:
-    from agent_reach.sidecar.core import Core
+    from agent_reach.sidecar.app import App
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ async def _attend(session: Session, answer: Callable[[Question], Answer]) -> Non
 
 
 class Reporter:
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: App) -> None:
         self._core, self._recent, self._minutes = core, RecentCalls(), Minutes(core.table)
         core.recorder.sinks += [self._recent.add, self._minutes.add]
 

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 from opentelemetry.trace import SpanKind
 
+from agent_reach._servers.model.record import CallRecord, Routed
 from agent_reach.model.call import Candidate
-from agent_reach.model.record import CallRecord, Routed
 
 Attributes = dict[str, Any]  # a value that is None or empty is left out
 

@@ -10,11 +10,11 @@ from collections.abc import Callable
 from itertools import filterfalse, groupby
 from operator import attrgetter
 
-from agent_reach.daemon.histogram import ROUTING_SECONDS, SIMILARITIES, Histogram
+from agent_reach._servers.daemon.histogram import ROUTING_SECONDS, SIMILARITIES, Histogram
+from agent_reach._servers.model.insight import LATENCY_BOUNDS
+from agent_reach._servers.model.record import CallRecord
 from agent_reach.errors import error_classes
-from agent_reach.model.insight import LATENCY_BOUNDS
-from agent_reach.model.record import CallRecord
-from agent_reach.sidecar.routes import RouteTable
+from agent_reach.sidecar.routing.table import RouteTable
 
 RESULTS = ("ok", "rejected", "failed")
 _QUEUE_SECONDS = (0.001, 0.025, 0.25, 1, 5, 10, 30)

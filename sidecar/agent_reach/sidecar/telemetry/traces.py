@@ -19,14 +19,14 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import Decision
 
-from agent_reach.daemon.backlog import Backlog
+from agent_reach._servers.daemon.backlog import Backlog
+from agent_reach._servers.model.record import CallRecord
 from agent_reach.errors import InvalidRequest
-from agent_reach.model.record import CallRecord
 from agent_reach.sidecar.telemetry.spans import Attributes, Span, spans_of
 
 log = logging.getLogger(__name__)
 
-_MOST_WAITING_RECORDS = 4096
+_MAX_WAITING_RECORDS = 4096
 _CLOSING_SECONDS = 1.5  # for each of the two threads
 _WARNING_SECONDS = 60
 _SAMPLED = trace.TraceFlags(trace.TraceFlags.SAMPLED)
@@ -55,7 +55,7 @@ class Traces:
         except (ValueError, OSError) as error:
             raise InvalidRequest(f"Traces cannot be set up. Check the OTEL_… variables: {error}") from None
         self._tracer = self._provider.get_tracer("agent_reach", metadata.version("agent-reach-mesh"))
-        self._backlog = Backlog("spans", self._make_spans, _MOST_WAITING_RECORDS)
+        self._backlog = Backlog("spans", self._make_spans, _MAX_WAITING_RECORDS)
         self._warned_at = -math.inf
 
     def samples(self, trace_id: str) -> bool:

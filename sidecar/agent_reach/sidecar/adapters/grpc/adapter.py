@@ -20,12 +20,12 @@ from agent_reach.sidecar.adapters.grpc.events import Events
 from agent_reach.sidecar.adapters.grpc.methods import INVOKE, MESH_METHODS, DescribedMethod, Method
 from agent_reach.sidecar.adapters.grpc.reflection import reflect
 from agent_reach.sidecar.adapters.grpc.statuses import failure_reply, in_words
-from agent_reach.sidecar.config import Config
+from agent_reach.sidecar.base.config import Config
 from agent_reach.sidecar.link.messages import Reply
-from agent_reach.sidecar.usage import usage_in_header
+from agent_reach.sidecar.payload.usage import usage_in_header
 
 if TYPE_CHECKING:
-    from agent_reach.sidecar.visit import Visit
+    from agent_reach.sidecar.context.inbound_call import InboundCall
 
 _REFLECTION_SECONDS = 10
 # The mesh's own limit fires first, since its error names the setting.
@@ -55,7 +55,7 @@ class GrpcAdapter(Adapter):
             for name in self._declared:
                 self._described(name)
 
-    async def deliver(self, visit: Visit) -> Reply:
+    async def deliver(self, visit: InboundCall) -> Reply:
         name, connect = _method_of(visit.offer.declared), visit.offer.policy.timeout.connect
         channel = await self._channel(connect)
         method: Method | None = MESH_METHODS.get(name)
@@ -165,7 +165,7 @@ def _method_of(capability: AgentCapability | None) -> str:
     return capability.grpc_method.lstrip("/") if capability and capability.grpc_method else INVOKE
 
 
-def _seconds_awaited(visit: Visit, *, streams: bool) -> float:
+def _seconds_awaited(visit: InboundCall, *, streams: bool) -> float:
     """A gRPC deadline stops the work, and unsafe work is to outlive its caller's timeout."""
     call = visit.call
     allowed = call.stream_left if streams else call.chain_left if visit.offer.unsafe else call.time_left

@@ -8,10 +8,10 @@ from pathlib import Path
 import grpc
 from grpc_health.v1 import health_pb2
 
-from agent_reach.daemon.address import Address
+from agent_reach._servers.daemon.address import Address
 from agent_reach.errors import InvalidRequest
 from agent_reach.model.limits import MAX_BODY, MAX_HEADERS
-from agent_reach.sidecar.config import Credential, transport_of
+from agent_reach.sidecar.base.config import Credential, transport_of
 
 _BACKOFF_MS = 400
 _OPTIONS = (

@@ -8,15 +8,15 @@ from agent_reach.errors import InvalidResponse
 from agent_reach.http.message import JSON
 from agent_reach.sidecar.adapters.grpc.catalog import AGENT_SERVICE, Catalog
 from agent_reach.sidecar.adapters.grpc.transcoding import from_protobuf, holds_more_than, to_protobuf
-from agent_reach.sidecar.heavy import parse_apart, parse_with
+from agent_reach.sidecar.base.worker_pool import parse_apart, parse_with
 from agent_reach.sidecar.link.messages import Call, Reply
 from agent_reach.v1 import agent_pb2
 
 INVOKE = f"{AGENT_SERVICE}/Invoke"
 
 # Transcoding visits each value in Python. This many take about as long as starting a worker does.
-_MOST_VALUES_IN_PLACE = 50_000
-_MOST_BYTES_COUNTED = 2 << 20  # counting unpacks the message, which can grow it thirtyfold
+_MAX_VALUES_IN_PLACE = 50_000
+_MAX_BYTES_COUNTED = 2 << 20  # counting unpacks the message, which can grow it thirtyfold
 
 
 class MeshMethod:
@@ -48,13 +48,13 @@ class DescribedMethod:
         self._catalog, self._name = catalog, name
 
     async def request(self, call: Call) -> bytes:
-        heavy = call.body.count(b",") > _MOST_VALUES_IN_PLACE
+        heavy = call.body.count(b",") > _MAX_VALUES_IN_PLACE
         return await (parse_apart if heavy else parse_with)(to_protobuf, call.body, self._catalog, self._name)
 
     async def reply(self, wire: bytes) -> Reply:
         kind = self._catalog.method(self._name).output_type
-        if len(wire) > _MOST_BYTES_COUNTED or (
-            len(wire) > _MOST_VALUES_IN_PLACE and holds_more_than(_MOST_VALUES_IN_PLACE, wire, kind)
+        if len(wire) > _MAX_BYTES_COUNTED or (
+            len(wire) > _MAX_VALUES_IN_PLACE and holds_more_than(_MAX_VALUES_IN_PLACE, wire, kind)
         ):
             return Reply(200, JSON, await parse_apart(from_protobuf, wire, self._catalog, self._name))
         return Reply(200, JSON, from_protobuf(wire, self._catalog, self._name))

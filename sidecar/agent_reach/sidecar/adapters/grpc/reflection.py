@@ -12,7 +12,7 @@ from agent_reach.sidecar.adapters.grpc.catalog import is_business
 
 Metadata = tuple[tuple[str, str | bytes], ...]
 
-_MOST_BYTES = 64 << 20
+_MAX_BYTES = 64 << 20
 
 
 async def reflect(
@@ -62,6 +62,6 @@ class _Questions:
         request = ServerReflectionRequest(**question).SerializeToString()
         answer = await self._method(request, metadata=self._metadata)
         self._size += len(answer)
-        if self._size > _MOST_BYTES:
-            raise ValueError(f"they are over the limit of {_MOST_BYTES >> 20} MiB")
+        if self._size > _MAX_BYTES:
+            raise ValueError(f"they are over the limit of {_MAX_BYTES >> 20} MiB")
         return ServerReflectionResponse.FromString(answer)

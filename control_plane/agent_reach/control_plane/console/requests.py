@@ -1,0 +1,86 @@
+"""Who is asking. A session travels in a header and never in a cookie, so no other site can send it."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import Any, NoReturn, TypeVar
+
+from starlette.requests import Request
+
+from agent_reach._servers.rpc.status import problem_in
+from agent_reach._servers.rpc.token import Token
+from agent_reach.control_plane.console.frontend import Backend
+from agent_reach.control_plane.console.sessions import signed_out
+from agent_reach.control_plane.identity.tokens import Claims
+from agent_reach.errors import Forbidden, InvalidRequest, ReachError
+from agent_reach.model.agent import ListedAgent
+from agent_reach.model.codec import Document, Reader
+
+Reply = TypeVar("Reply")
+
+_PATIENCE = 30  # seconds, for a model that is still loading
+
+
+class _Credential(Document, frozen=True):
+    ticket: str = ""
+    token: str = ""
+
+
+_CREDENTIAL = Reader(_Credential, "sign-in")
+
+
+class ConsoleRequest:
+    """One request of someone who is signed in."""
+
+    def __init__(self, backend: Backend, request: Request, body: bytes) -> None:
+        self.backend, self.query, self.body = backend, request.query_params, body
+        self._token = backend.passes.token_of(request.headers.get("authorization", "").partition(" ")[2])
+        self.claims = _verify(backend, self._token)
+
+    def call(self, method: Callable[[Any, Any], Awaitable[Reply]], request: object) -> Awaitable[Reply]:
+        """Calls a gRPC service's method with the visitor's token, so that its own checks decide."""
+        return method(request, _TokenContext(self._token))
+
+    def instances(self, **filters: str) -> list[ListedAgent]:
+        """From the documents that the replica holds, since reading them all again would hold up its loop."""
+        return [
+            ListedAgent.of(r.document.agent, healthy=r.healthy, suspect=r.suspect, sidecar=r.sidecar_id)
+            for r in self.backend.distribution.visible_to(self.claims.scope, **filters)
+        ]
+
+
+class _TokenContext:
+    """As much of a gRPC context as the services read."""
+
+    def __init__(self, token: str) -> None:
+        self._token = token
+
+    def invocation_metadata(self) -> list[tuple[str, str]]:
+        return [("authorization", f"Bearer {self._token}")]
+
+    def auth_context(self) -> dict[str, Any]:
+        return {}
+
+    def time_remaining(self) -> float:
+        return _PATIENCE
+
+    async def abort(self, code: object, details: str, trailers: Any) -> NoReturn:
+        raise problem_in(trailers) or ReachError(details)
+
+
+def sign_in(backend: Backend, body: bytes) -> object:
+    given = _CREDENTIAL.from_json(body)
+    token = backend.passes.redeem(given.ticket) if given.ticket else given.token.strip()
+    _verify(backend, token)
+    return {"session": backend.passes.session(token)}
+
+
+async def viewer(visit: ConsoleRequest) -> object:
+    return {"role": visit.claims.role, "scope": visit.claims.scope, "jaeger_url": visit.backend.jaeger_url}
+
+
+def _verify(backend: Backend, token: str) -> Claims:
+    try:
+        return backend.tokens.verify(Token.parse(token))
+    except (Forbidden, InvalidRequest) as error:
+        raise signed_out(error.detail) from None

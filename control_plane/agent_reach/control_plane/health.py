@@ -1,0 +1,80 @@
+"""What a replica says of itself on `--http`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from agent_reach._servers.daemon.histogram import Histogram
+from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.routing.indexing.models import Models
+from agent_reach.control_plane.routing.metrics import RoutingTotals
+from agent_reach.control_plane.store.interface import Store
+from agent_reach.errors import Unavailable
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+
+class ReplicaHealth:
+    def __init__(
+        self, mirror: Mirror, models: Models, store: Store, searches: RoutingTotals, route_lag: Histogram
+    ) -> None:
+        self.listening = False
+        self._mirror, self._models = mirror, models
+        self._store, self._searches, self._route_lag = store, searches, route_lag
+
+    async def readiness(self) -> dict[str, bool]:
+        """Losing the store or the model leaves it ready: all replicas would leave their Service at once."""
+        if not self.listening:
+            raise Unavailable("The control plane has not read its store yet. Its log says why.")
+        return {"ready": True, "store": self._store_is_up, "model": self._models.is_serving}
+
+    async def metrics(self) -> bytes:
+        from prometheus_client import generate_latest  # only a replica that is scraped pays for it
+
+        return generate_latest(self)
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._of_state()
+        yield from self._of_work()
+
+    def _of_work(self) -> Iterator[Metric]:
+        from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
+
+        searches = self._searches
+        for name, meaning, histogram in (
+            ("route_lag_seconds", "From a change until a sidecar has acknowledged it.", self._route_lag),
+            ("routing_seconds", "Time to answer a search.", searches.seconds),
+            ("routing_similarity", "How well a search's best match fit.", searches.similarities),
+        ):
+            yield HistogramMetricFamily(f"reach_control_{name}", meaning, *histogram.exposed())
+        for name, meaning, count in (
+            ("routing_misses", "Searches in which nothing reached the model's threshold.", searches.misses),
+            ("store_errors", "Requests to the store that failed or went unanswered.", self._store.errors),
+        ):
+            yield CounterMetricFamily(f"reach_control_{name}", meaning, count)
+        refusals = CounterMetricFamily("reach_control_routing_refusals", "Searches refused.", labels=["code"])
+        for code, count in searches.refusals.items():
+            refusals.add_metric([code], count)
+        yield refusals
+
+    def _of_state(self) -> Iterator[Metric]:
+        from prometheus_client.core import GaugeMetricFamily
+
+        mirror = self._mirror
+        agents = [instance.document.agent for instance in mirror.instances.values()]
+        offered = {(agent.namespace, agent.name, one.name) for agent in agents for one in agent.capabilities}
+        connected = sum(bool(mirror.leases_of(sidecar)) for sidecar in mirror.sidecars)
+        for name, meaning, value in (
+            ("sidecars_connected", "Sidecars whose heartbeats some replica hears.", connected),
+            ("instances", "Agent instances in the registry.", len(agents)),
+            ("capabilities", "Capabilities in the registry, counted once for all replicas.", len(offered)),
+            ("store_up", "1 while this replica follows the store.", self._store_is_up),
+            ("model_up", "1 while this replica can route requests in words.", self._models.is_serving),
+        ):
+            yield GaugeMetricFamily(f"reach_control_{name}", meaning, value=value)
+
+    @property
+    def _store_is_up(self) -> bool:
+        return self._mirror.connected_since is not None

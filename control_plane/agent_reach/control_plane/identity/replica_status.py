@@ -1,0 +1,61 @@
+"""Each running replica says in the store which roots it has read, so that a rotation can wait for all.
+
+It also says where the others can reach it.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import secrets
+import socket
+
+from agent_reach.control_plane.audit import CONTROL_PLANE, Audit
+from agent_reach.control_plane.identity.authority import Authority
+from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.registry.presence import LEASE_SECONDS
+from agent_reach.control_plane.store import layout
+from agent_reach.control_plane.store.interface import Store
+from agent_reach.control_plane.store.layout import ReplicaRecord
+from agent_reach.control_plane.store.upkeep import persist
+
+
+class ReplicaStatus:
+    def __init__(self, authority: Authority, store: Store, mirror: Mirror, audit: Audit) -> None:
+        self._authority, self._store, self._mirror, self._audit = authority, store, mirror, audit
+        self._key, self._lease = layout.REPLICAS + secrets.token_hex(8), 0
+        self._audited = authority.roots.tag
+        self._changed = asyncio.Event()
+        authority.listeners.append(self._changed.set)
+
+    async def replicas(self) -> list[ReplicaRecord]:
+        return [
+            layout.decode(item, ReplicaRecord) for item in (await self._store.scan(layout.REPLICAS)).items
+        ]
+
+    async def others(self) -> list[ReplicaRecord]:
+        items = (await self._store.scan(layout.REPLICAS)).items
+        return [layout.decode(item, ReplicaRecord) for item in items if item.key != self._key]
+
+    async def run(self, address: str, mesh_address: str) -> None:
+        name = f"{socket.gethostname()} ({address})"
+        while True:
+            self._changed.clear()
+            await persist("say which roots this replica has", lambda: self._answer(name, mesh_address))
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(LEASE_SECONDS / 5):
+                    await self._changed.wait()
+
+    async def _answer(self, name: str, mesh_address: str) -> None:
+        await self._mirror.following()
+        if not self._lease or not await self._store.refresh(self._lease):
+            self._lease = await self._store.grant(LEASE_SECONDS)
+        roots = self._authority.roots
+        value = layout.encode(ReplicaRecord(name, roots.tag, mesh_address))
+        stored = await self._store.get(self._key)
+        if not stored or stored.value != value:
+            await self._store.put(self._key, value, self._lease)
+        if roots.tag != self._audited:
+            self._audited = roots.tag
+            verb = {"added": "add", "switched": "switch", "steady": "drop"}[roots.stage]
+            await self._audit.record(CONTROL_PLANE, f"root.{verb}", f"{roots.tag} at {name}", "")

@@ -1,0 +1,54 @@
+"""The list of tokens that were made. It holds no secret, and a token works without its entry."""
+
+from __future__ import annotations
+
+import time
+
+from agent_reach._servers.rpc.token import Token
+from agent_reach.control_plane.audit import Audit, entry
+from agent_reach.control_plane.identity.tokens import Claims, Tokens
+from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.store import layout
+from agent_reach.control_plane.store.interface import Put, Store
+from agent_reach.control_plane.store.layout import TokenRecord
+from agent_reach.control_plane.store.upkeep import repeat
+
+_KEPT_AFTER_EXPIRY = 30 * 86400
+
+
+class TokenStore:
+    def __init__(self, tokens: Tokens, store: Store, mirror: Mirror, audit: Audit) -> None:
+        self._tokens, self._store, self._mirror, self._audit = tokens, store, mirror, audit
+
+    async def create(self, actor: str, claims: Claims) -> Token:
+        token = self._tokens.sign(claims)
+        record = TokenRecord(
+            claims.role,
+            claims.scope,
+            claims.agent,
+            int(time.time()),
+            claims.expires_at,
+            token.root_fingerprint,
+        )
+        await self._mirror.following()
+        write = Put(layout.TOKENS + claims.id, layout.encode(record))
+        await self._audit.commit(entry(actor, "token.create", claims.id, claims.scope), [write], {})
+        return token
+
+    async def find(self, token_id: str) -> TokenRecord | None:
+        item = await self._store.get(layout.TOKENS + token_id)
+        return layout.decode(item, TokenRecord) if item else None
+
+    async def listed(self) -> dict[str, TokenRecord]:
+        items = (await self._store.scan(layout.TOKENS)).items
+        return {item.key.removeprefix(layout.TOKENS): layout.decode(item, TokenRecord) for item in items}
+
+    async def run(self) -> None:
+        await repeat("forget old tokens", lambda: self.forget_old(time.time()), every=3600)
+
+    async def forget_old(self, now: float) -> None:
+        """One that a sidecar joined with stays, so that it can be revoked."""
+        in_use = {sidecar.token_id for sidecar in self._mirror.sidecars.values()}
+        for token_id, record in (await self.listed()).items():
+            if record.expires_at + _KEPT_AFTER_EXPIRY < now and token_id not in in_use:
+                await self._store.delete(layout.TOKENS + token_id)

@@ -1,0 +1,1 @@
+"""The policy's revisions, and the differences between them."""

@@ -1,0 +1,26 @@
+"""Notices a storm of changes, such as every sidecar's return after an outage.
+
+Telling each sidecar of each change as it comes would take most of a replica's time, and slow the very
+registrations and arrivals that end the storm.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+
+_CHANGES, _WITHIN_SECONDS = 30, 2.0
+_PAUSE_FOR_EACH_SIDECAR = 0.001  # several times what an update costs the replica
+_MAX_PAUSE = 2.0
+
+
+class Debouncer:
+    def __init__(self) -> None:
+        self._latest: deque[float] = deque(maxlen=_CHANGES)
+
+    def note_change(self, now: float) -> None:
+        self._latest.append(now)
+
+    def pause(self, sidecars: int, now: float) -> float:
+        """Seconds for which changes should gather between two updates to one of that many sidecars."""
+        is_storm = len(self._latest) == _CHANGES and now - self._latest[0] < _WITHIN_SECONDS
+        return min(sidecars * _PAUSE_FOR_EACH_SIDECAR, _MAX_PAUSE) if is_storm else 0

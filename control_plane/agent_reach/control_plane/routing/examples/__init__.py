@@ -1,0 +1,1 @@
+"""Has `routing.llm` write examples for capabilities that lack them."""

@@ -1,0 +1,1 @@
+"""Ranks capabilities for a query. It does no I/O."""

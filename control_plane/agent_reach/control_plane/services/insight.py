@@ -1,0 +1,36 @@
+"""The Insight service."""
+
+from __future__ import annotations
+
+from msgspec import DecodeError, json
+
+from agent_reach._servers.model.insight import DEFAULT_WINDOW, CallFilter
+from agent_reach.control_plane.identity.callers import Context, token_claims, typed_errors
+from agent_reach.control_plane.identity.tokens import Tokens
+from agent_reach.control_plane.insight.insight import Insight
+from agent_reach.errors import InvalidRequest
+from agent_reach.v1 import insight_pb2 as pb
+from agent_reach.v1.insight_pb2_grpc import InsightServicer
+
+
+class InsightService(InsightServicer):
+    def __init__(self, tokens: Tokens, insight: Insight) -> None:
+        self._tokens, self._insight = tokens, insight
+
+    @typed_errors
+    async def GetTraffic(self, request: pb.GetTrafficRequest, context: Context) -> pb.GetTrafficResponse:
+        scope = token_claims(context, self._tokens).scope
+        traffic = await self._insight.traffic(scope, request.window or DEFAULT_WINDOW)
+        return pb.GetTrafficResponse(traffic=json.encode(traffic).decode())
+
+    @typed_errors
+    async def ListCalls(self, request: pb.ListCallsRequest, context: Context) -> pb.ListCallsResponse:
+        scope = token_claims(context, self._tokens).scope
+        try:
+            wanted = json.decode(request.filter or "{}", type=CallFilter)
+        except (DecodeError, RecursionError) as error:
+            raise InvalidRequest(f"The filter must be a CallFilter in JSON: {error}.") from None
+        page = await self._insight.page(scope, wanted, request.after if request.HasField("after") else None)
+        return pb.ListCallsResponse(
+            calls=json.encode(page.calls).decode(), notes=page.notes, cursor=page.cursor
+        )

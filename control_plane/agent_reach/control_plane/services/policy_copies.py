@@ -1,0 +1,61 @@
+"""The copies of the policy that sidecars hold: sealed on the way out, and put back if the store lost them."""
+
+from __future__ import annotations
+
+import functools
+
+import msgspec
+
+from agent_reach._servers.model.policy import POLICY, Policy
+from agent_reach.control_plane.identity.authority import Authority
+from agent_reach.control_plane.identity.signed_records import RecordSigner
+from agent_reach.control_plane.policy.revisions import Policies, to_message, to_restore
+from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.registry.visibility import share_of
+from agent_reach.control_plane.store.layout import PolicyRecord
+from agent_reach.control_plane.store.upkeep import persist
+from agent_reach.model.codec import to_json
+from agent_reach.v1.registry_pb2 import PolicyRevision
+
+
+class PolicyCopies:
+    def __init__(self, authority: Authority, policies: Policies, mirror: Mirror) -> None:
+        self._seals, self._policies, self._mirror = RecordSigner(authority, b"policy"), policies, mirror
+
+    def sealed(self, record: PolicyRecord, scope: str) -> PolicyRevision:
+        """A tenant can read only its share. The whole is in the seal, so any sidecar can bring it back."""
+        message = shown_to(scope, record)
+        message.seal = self._seals.seal(_content(message), msgspec.msgpack.encode(record))
+        return message
+
+    async def take_back(self, offered: PolicyRevision) -> None:
+        """Returns once the mirror has this policy or a later one. Asks the store only if it lacks it."""
+        if not (enclosure := self._seals.open(_content(offered), offered.seal)):
+            return
+        copy = msgspec.msgpack.decode(enclosure, type=PolicyRecord)
+
+        async def put_back() -> None:
+            if to_restore(self._mirror.policy_record, copy):
+                await self._mirror.following()
+                await self._mirror.reach(await self._policies.put_back(copy))
+
+        await persist("put the policy back", put_back)
+
+
+def shown_to(scope: str, record: PolicyRecord) -> PolicyRevision:
+    message = to_message(record)
+    if scope:
+        message.document, message.note = (
+            to_json(share_of(_parsed(record.document), scope).to_send()).decode(),
+            "",
+        )
+    return message
+
+
+@functools.lru_cache(maxsize=1)
+def _parsed(document: str) -> Policy:
+    return POLICY.from_json(document.encode())
+
+
+def _content(policy: PolicyRevision) -> bytes:
+    return msgspec.msgpack.encode((policy.revision, policy.document, policy.applied_at, policy.note))

@@ -1,0 +1,176 @@
+"""The Routing service."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import math
+import time
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from agent_reach.control_plane.identity.callers import (
+    Context,
+    calling_sidecar,
+    has_certificate,
+    token_claims,
+    typed_errors,
+)
+from agent_reach.control_plane.identity.tokens import Tokens
+from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.routing.feedback.labels import is_labelled
+from agent_reach.control_plane.routing.feedback.store import FeedbackStore, Listed
+from agent_reach.control_plane.routing.indexing.models import Models
+from agent_reach.control_plane.routing.indexing.question import Question
+from agent_reach.control_plane.routing.indexing.threads import SEARCHING
+from agent_reach.control_plane.routing.llm.escalation import escalate
+from agent_reach.control_plane.routing.metrics import RoutingTotals
+from agent_reach.errors import DeadlineExceeded, Forbidden, InvalidRequest, Overloaded
+from agent_reach.model.names import check_namespace, tenant_of, within
+from agent_reach.v1 import routing_pb2 as pb
+from agent_reach.v1.routing_pb2_grpc import RoutingServicer
+
+if TYPE_CHECKING:
+    from agent_reach.control_plane.routing.indexing.indexes import Searchable
+
+PATIENCE = 2  # seconds that a match waits for other sidecars' registrations
+_RETURN_SECONDS = 0.2  # kept back from a deadline, so that the answer arrives before it
+
+
+class RoutingService(RoutingServicer):
+    def __init__(
+        self, tokens: Tokens, mirror: Mirror, models: Models, book: FeedbackStore, totals: RoutingTotals
+    ) -> None:
+        self._tokens, self._mirror, self._models, self._book = tokens, mirror, models, book
+        self._totals = totals
+        self._searches: Counter[str] = Counter()  # by tenant
+
+    @typed_errors
+    async def Match(self, request: pb.MatchRequest, context: Context) -> pb.MatchResponse:
+        with self._totals.searching():
+            response = await self._match(request, context)
+        self._totals.found(response)
+        return response
+
+    async def _match(self, request: pb.MatchRequest, context: Context) -> pb.MatchResponse:
+        caller, sidecar_id = self._identify(request.caller_namespace, context)
+        query, tags, policy = request.query, list(request.tags), self._mirror.policy
+        if not query.strip():
+            raise InvalidRequest("The query is empty. Say in plain words what is wanted.")
+        question = Question(
+            policy=policy,
+            caller=caller,
+            sidecar_id=sidecar_id,
+            namespace=request.namespace,
+            agent=request.agent,
+            capability=request.capability,
+            excluded_agents=frozenset(request.excluded_agents),
+        )
+        answer_by = _answer_by(context)
+        k = policy.for_target(request.namespace, request.agent, request.capability).routing.recall_k
+        with self._place_in_queue(tenant := tenant_of(caller)):
+            ready = await self._searchable(question, answer_by - time.monotonic())
+            notes = self._models.notes()
+            found = await SEARCHING.run(
+                lambda: ready.index.search(query, k=k, allowed=ready.allowed, tags=tags), tenant
+            )
+        response = pb.MatchResponse(
+            threshold=found.threshold, complete=ready.complete, sketch=found.sketch, notes=notes
+        )
+        for match in found.matches:
+            response.matches.add(
+                namespace=match.entry.namespace,
+                agent=match.entry.agent,
+                capability=match.entry.capability,
+                similarity=match.similarity,
+                parts=match.parts,
+                labelled=is_labelled(query, match.entry.feedback),
+            )
+        entries = [match.entry for match in found.matches]
+        await escalate(request, response, entries, self._mirror, answer_by - time.monotonic())
+        return response
+
+    @typed_errors
+    async def AddFeedback(self, request: pb.AddFeedbackRequest, context: Context) -> pb.FeedbackList:
+        giver = self._teacher(request.caller_namespace, context)
+        return await asyncio.to_thread(_to_message, await self._book.add(giver, request.feedback))
+
+    @typed_errors
+    async def ListFeedback(self, request: pb.ListFeedbackRequest, context: Context) -> pb.FeedbackList:
+        caller, _ = self._identify(request.caller_namespace, context)
+        return await asyncio.to_thread(_to_message, self._book.listed(caller))
+
+    @typed_errors
+    async def RemoveFeedback(self, request: pb.RemoveFeedbackRequest, context: Context) -> pb.FeedbackList:
+        caller = self._teacher(request.caller_namespace, context)
+        return await asyncio.to_thread(_to_message, await self._book.remove(caller, request.ids))
+
+    def _teacher(self, claimed: str, context: Context) -> str:
+        if not has_certificate(context):
+            token_claims(context, self._tokens).require_more_than_reading()
+        return self._identify(claimed, context)[0]
+
+    def _identify(self, claimed: str, context: Context) -> tuple[str, str | None]:
+        """The namespace that the caller acts in, and its sidecar if it has one."""
+        sidecar = calling_sidecar(context) if has_certificate(context) else None
+        scope = sidecar.scope if sidecar else token_claims(context, self._tokens).scope
+        if claimed:
+            try:
+                check_namespace("caller_namespace", claimed)
+            except ValueError as error:
+                raise InvalidRequest(f"{error}.") from None
+            if not within(claimed, scope):
+                raise Forbidden(
+                    f"This credential acts only within `{scope}`. Use a token for the other namespace."
+                )
+        return claimed or scope, sidecar.id if sidecar else None
+
+    @contextlib.contextmanager
+    def _place_in_queue(self, tenant: str) -> Iterator[None]:
+        if self._searches[tenant] >= (limit := self._mirror.policy.quotas.limit(tenant, "searches")):
+            raise Overloaded(
+                f"{f'`{tenant}`' if tenant else 'The mesh-wide scope'} has a quota of {limit:,} searches at "
+                "once. Try again shortly, call by name, or have `quotas.searches` raised in the policy.",
+                quota="searches",
+            )
+        self._searches[tenant] += 1
+        try:
+            yield
+        finally:
+            self._searches -= Counter([tenant])
+
+    async def _searchable(self, question: Question, time_left: float) -> Searchable:
+        patience = min(PATIENCE, time_left / 2)
+        try:
+            async with asyncio.timeout(time_left if time_left < math.inf else None):
+                while True:
+                    if searchable := await (await self._models.serving()).ready_for(question, patience):
+                        return searchable
+                    await asyncio.sleep(0)  # the model was retired meanwhile: let its successor take over
+        except TimeoutError:
+            raise DeadlineExceeded(
+                f"Time ran out while {self._models.progress(question)}. "
+                "Try again shortly, allow more time, or call by name.",
+                outcome="not_started",
+            ) from None
+
+
+def _answer_by(context: Context) -> float:
+    left = context.time_remaining()
+    return math.inf if left is None else time.monotonic() + left - min(_RETURN_SECONDS, left / 4)
+
+
+def _to_message(listed: Listed) -> pb.FeedbackList:
+    message = pb.FeedbackList()
+    for record, label in listed:
+        message.feedback.add(
+            query=label.query,
+            capability=label.capability,
+            agent=label.agent,
+            namespace=label.namespace,
+            id=label.id,
+            scope=record.scope,
+            given_at=record.given_at,
+        )
+    return message

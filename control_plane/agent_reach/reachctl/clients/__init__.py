@@ -1,0 +1,1 @@
+"""Finds the mesh that a command means, and talks to it."""

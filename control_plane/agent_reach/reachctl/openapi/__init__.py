@@ -1,0 +1,1 @@
+"""Makes agent documents of OpenAPI descriptions."""

@@ -1,0 +1,1 @@
+"""Prints things for people."""

@@ -1,0 +1,1 @@
+"""What only the servers and reachctl share. The SDK's own wheel leaves it out."""

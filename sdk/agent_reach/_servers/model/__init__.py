@@ -1,0 +1,1 @@
+"""Documents and rules that the servers share: the policy, ranking and call records."""

@@ -1,0 +1,1 @@
+"""Delivers calls to A2A agents."""

@@ -1,0 +1,141 @@
+"""JSON-RPC calls to one A2A agent, in the version that its card gives."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from agent_reach.errors import InvalidResponse, Unavailable, Unreachable
+from agent_reach.http.message import JSON, JSON_HEADER, Received, header_lines
+from agent_reach.model.agent import Agent
+from agent_reach.model.limits import why_unreadable
+from agent_reach.sidecar.adapters.http import HttpAdapter, reply_from
+from agent_reach.sidecar.base.config import Config
+from agent_reach.sidecar.link.messages import Reply
+from agent_reach.sidecar.protocols.a2a import legacy, rpc, wire
+from agent_reach.sidecar.protocols.a2a.card import CARD_PATHS, Card, Interface
+from agent_reach.sidecar.protocols.a2a.wire import SendParams, Task, TaskParams, Update
+
+if TYPE_CHECKING:
+    from agent_reach.sidecar.context.inbound_call import InboundCall
+
+_read_answer = msgspec.json.Decoder(rpc.Answer).decode
+_read_task = msgspec.json.Decoder(Task).decode
+
+
+class Declined(Exception):
+    """The agent answered with an error."""
+
+    def __init__(self, reply: Reply) -> None:
+        self.reply = reply
+
+
+class Peer(HttpAdapter):
+    def __init__(self, agent: Agent, config: Config) -> None:
+        super().__init__(agent, config)
+        self._interface: Interface | None = None
+        self._description: str | None = None  # of the card that was last read
+
+    async def describe(self) -> str:
+        return (await self.read_card()).description if self._description is None else self._description
+
+    async def read_card(self) -> Card:
+        """Looks below the endpoint's path, then at its host's root."""
+        own = self.pool.target.partition(b"?")[0].rstrip(b"/")
+        for base in dict.fromkeys((own, b"")):
+            for path in CARD_PATHS:
+                received = await whole(await self.ask(self.start_of(b"GET", base + path.encode())))
+                if received.status in (404, 405):
+                    continue
+                try:
+                    if received.status != 200:
+                        raise ValueError(f"it answers with status {received.status}")
+                    card = msgspec.json.decode(received.body, type=Card)
+                    interface = card.interface()
+                except (ValueError, RecursionError) as error:
+                    raise Unreachable(f"The card of `{self.agent.name}` is of no use: {error}.") from None
+                # The root's card may be that of another agent on the host.
+                if base == own or interface.target.partition(b"?")[0].rstrip(b"/") == own:
+                    self._interface, self._description = interface, card.description
+                    return card
+        raise Unreachable(
+            f"`{self.agent.name}` has no card at {own.decode()}{CARD_PATHS[0]}. "
+            "Give the URL that its card is below as `endpoint`."
+        )
+
+    async def interface(self) -> Interface:
+        if self._interface is None:
+            try:
+                await self.read_card()
+            except Unreachable as error:
+                raise Unavailable(error.detail) from None
+        assert self._interface
+        return self._interface
+
+    async def begin(
+        self,
+        visit: InboundCall,
+        via: Interface,
+        method: str,
+        params: SendParams | TaskParams,
+        extensions: str,
+    ) -> Received:
+        """Sends the call itself."""
+        head, body = self._request(via, method, params)
+        if extensions:
+            name = b"a2a-extensions" if via.version == "1.0" else b"x-a2a-extensions"
+            head += header_lines([(name, extensions.encode("latin-1"))])
+        try:
+            return await self.exchange(visit, head, body)
+        except Unavailable:
+            self._interface = None  # what comes back may be another version
+            raise
+
+    async def about_task(self, via: Interface, method: str, params: TaskParams) -> Update:
+        """GetTask or CancelTask. Raises `Unreachable` if there is no answer."""
+        return self.read_reply(via, method, await whole(await self.ask(*self._request(via, method, params))))
+
+    def read_reply(self, via: Interface, method: str, received: Received) -> Update:
+        if received.status == 200:
+            return self.read(via, method, received.body)
+        if received.status in (404, 405):
+            self._interface = None
+        raise Declined(reply_from(received))
+
+    def read(self, via: Interface, method: str, response: bytes) -> Update:
+        try:
+            answer = _read_answer(response if response.isascii() else response.decode("utf-8-sig"))
+            if error := answer.error:
+                if error.code in (rpc.METHOD_NOT_FOUND, rpc.WRONG_VERSION):
+                    self._interface = None
+                raise Declined(Reply(error.status, JSON, wire.encode(error), faulty=error.status >= 500))
+            if method in (wire.GET, wire.CANCEL):
+                return Update(_read_task(answer.result))
+            return (wire.read_update if via.version == "1.0" else legacy.read_update)(answer.result)
+        except (ValueError, RecursionError) as error:
+            raise InvalidResponse(
+                f"The reply of `{self.agent.name}` is not A2A {via.version}: {why_unreadable(error)}. "
+                "Check its log.",
+                outcome="unknown",
+            ) from None
+
+    def _request(self, via: Interface, method: str, params: SendParams | TaskParams) -> tuple[bytes, bytes]:
+        params.tenant = via.tenant
+        head = self.start_of(b"POST", via.target) + _lines(via.version, method)
+        return head, rpc.request_body(via.version, method, params)
+
+
+async def whole(received: Received) -> Received:
+    """For a response that should not have been a stream."""
+    if received.stream:
+        await received.stream.aclose()
+        received.stream = None
+    return received
+
+
+@functools.cache
+def _lines(version: str, method: str) -> bytes:
+    accept = b"text/event-stream" if method in (wire.STREAM, wire.SUBSCRIBE) else JSON
+    return b"%baccept: %b\r\na2a-version: %b\r\n" % (JSON_HEADER, accept, version.encode())

@@ -1,0 +1,194 @@
+"""Runs an MCP server that the sidecar's operator configured, and reaches it by standard input and output."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import sys
+from asyncio.subprocess import DEVNULL, PIPE, Process
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from agent_reach.errors import Forbidden, Unreachable
+from agent_reach.model.agent import Agent
+from agent_reach.model.limits import MAX_BODY
+from agent_reach.sidecar.adapters.mcp import reaper
+from agent_reach.sidecar.adapters.mcp.adapter import McpAdapter, NotRun, Outgoing, Session
+from agent_reach.sidecar.base.config import Command, Config
+from agent_reach.sidecar.protocols.mcp import wire
+
+if TYPE_CHECKING:
+    from agent_reach.sidecar.context.inbound_call import InboundCall
+
+_INHERITED = ("HOME", "LANG", "PATH", "TMPDIR")
+_ON_ONE_LINE = bytes.maketrans(b"\r\n", b"  ")  # in valid JSON, these are only ever white space
+
+
+class _Child:
+    """One run of the command. A request that it never answers gets None."""
+
+    def __init__(self, server: Process, guard: Process) -> None:
+        self._server, self._guard = server, guard
+        self.waiting: dict[object, asyncio.Future[wire.Message | None]] = {}
+        self.ending = ""
+
+    @classmethod
+    async def start(cls, command: Command) -> _Child:
+        inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        server = await asyncio.create_subprocess_exec(
+            *command.run,
+            env=inherited | command.env,
+            cwd=command.cwd,
+            stdin=PIPE,
+            stdout=PIPE,
+            stderr=DEVNULL,  # servers log their payloads
+            limit=MAX_BODY,
+            start_new_session=True,
+        )
+        try:
+            guard = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-I", "-S", reaper.__file__, str(server.pid)),
+                stdin=PIPE,
+                stdout=DEVNULL,
+                stderr=DEVNULL,
+                start_new_session=True,
+            )
+        except BaseException:
+            server.kill()
+            raise
+        return cls(server, guard)
+
+    def write(self, message: bytes) -> None:
+        assert self._server.stdin
+        if not self._server.stdin.is_closing():
+            self._server.stdin.write(message.translate(_ON_ONE_LINE) + b"\n")
+
+    async def has_room(self) -> bool:
+        """Waits while the server is behind on its input. False if it has ended."""
+        assert self._server.stdin
+        self.notice_exit()
+        if not (self.ending or self._server.stdin.is_closing()):
+            with contextlib.suppress(OSError):
+                await self._server.stdin.drain()
+                return not self.ending
+        return False
+
+    async def read(self, hear: Callable[[wire.Message], None]) -> None:
+        assert self._server.stdout
+        try:
+            async for line in self._server.stdout:
+                if (message := wire.message_in(line)) is None:
+                    continue  # a stray print
+                if message.method:
+                    hear(message)
+                elif (asker := self.waiting.get(message.id)) and not asker.done():
+                    asker.set_result(message)
+        except ValueError:
+            self.end(f"it wrote a message over the limit of {MAX_BODY >> 20} MiB")
+        finally:
+            self.end("its process ended")
+
+    def notice_exit(self) -> None:
+        """Its output stays open if a process of its own outlives it."""
+        if self._server.returncode is not None:
+            self.end("its process ended")
+
+    def end(self, reason: str) -> None:
+        self.ending = self.ending or reason
+        for process in (self._server, self._guard):
+            assert process.stdin
+            process.stdin.close()
+        for asker in self.waiting.values():
+            if not asker.done():
+                asker.set_result(None)
+
+    async def stop(self) -> None:
+        self.end("it was stopped")
+        await self._guard.wait()
+
+
+class StdioMcpAdapter(McpAdapter):
+    stateless_first = False  # an older server may say nothing at all to what comes before its handshake
+
+    def __init__(self, agent: Agent, config: Config) -> None:
+        super().__init__(agent, config)
+        url = urlsplit(agent.endpoint)
+        self._name = url.netloc.lower()
+        if self._name not in config.commands or url.path.strip("/") or url.query:
+            raise Forbidden(
+                f"This sidecar has no command for {agent.endpoint}. Write mcp+stdio://NAME, with a name "
+                "that its operator declared under `commands`, in the file given as --config."
+            )
+        self._command = config.commands[self._name]
+        self._child: _Child | None = None
+        self._closed = False
+
+    async def check_port(self) -> None:
+        if self._child:
+            self._child.notice_exit()
+        await self.opened()
+
+    async def agree(self) -> Session:
+        if self._child:
+            await self._child.stop()
+        if self._closed:
+            raise Unreachable(f"`{self.agent.name}` was removed.")
+        try:
+            self._child = child = await _Child.start(self._command)
+        except (OSError, ValueError) as error:
+            raise Unreachable(
+                f"The command `{self._name}` cannot be started ({error}). Check its `run` and `cwd`."
+            ) from None
+        reading = self.in_background(child.read(lambda message: self.hear(Session(), message)))
+        try:
+            session = await super().agree()
+        except BaseException:
+            child.end("it was stopped")
+            raise
+        reading.add_done_callback(lambda _: setattr(session, "lost", True))
+        return session
+
+    async def request(self, session: Session, sent: Outgoing, visit: InboundCall | None) -> wire.Message:
+        child = self._child
+        assert child
+        if session.lost or not await child.has_room():
+            session.lost = True
+            raise NotRun if visit else self._ended(sent)
+        if visit:
+            visit.sending()
+        child.waiting[sent.id] = asyncio.get_running_loop().create_future()
+        child.write(sent.body)
+        try:
+            answer = await child.waiting[sent.id]
+        except asyncio.CancelledError:
+            self.cancel(session, sent)
+            raise
+        finally:
+            del child.waiting[sent.id]
+        if answer is None:
+            session.lost = True
+            raise self.reply_lost(child.ending) if visit else self._ended(sent)
+        return answer
+
+    def _ended(self, sent: Outgoing) -> Unreachable:
+        return Unreachable(
+            f"The command `{self._name}` ended before it answered {sent.method}. Run it by hand to see why."
+        )
+
+    async def tell(self, session: Session, method: str, body: bytes) -> None:
+        if self._child:
+            self._child.write(body)
+
+    async def listen(self, session: Session) -> None:
+        session.listening = True
+        if session.stateless:
+            sent = self.subscription(session)
+            await self.tell(session, sent.method, sent.body)
+
+    async def aclose(self) -> None:
+        self._closed = True
+        await super().aclose()
+        if self._child:
+            await self._child.stop()

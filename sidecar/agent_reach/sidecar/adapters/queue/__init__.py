@@ -1,0 +1,1 @@
+"""Delivers calls through NATS and RabbitMQ."""

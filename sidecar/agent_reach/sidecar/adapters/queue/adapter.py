@@ -1,0 +1,226 @@
+"""Delivers a call through a broker: NATS, JetStream or RabbitMQ."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Coroutine
+from typing import TYPE_CHECKING, Any
+
+from agent_reach.errors import InvalidResponse, ReachError, TooLarge, Unavailable, Unreachable
+from agent_reach.http.client import ReplyLost
+from agent_reach.http.message import Received, header_lines
+from agent_reach.model.agent import Agent, HealthCheck
+from agent_reach.queues import wire
+from agent_reach.queues.connection import BrokerError, Connection, Login, NotTaken
+from agent_reach.queues.reconnect import Line
+from agent_reach.queues.wire import Letter
+from agent_reach.sidecar.adapters.base import PORT_CHECK_SECONDS, Adapter
+from agent_reach.sidecar.adapters.http import reply_from
+from agent_reach.sidecar.adapters.queue.call import QueuedCall
+from agent_reach.sidecar.base.config import Config
+from agent_reach.sidecar.base.ids import new_id
+from agent_reach.sidecar.context.deadline import timed_out
+from agent_reach.sidecar.link.messages import Reply
+
+if TYPE_CHECKING:
+    from agent_reach.sidecar.context.inbound_call import InboundCall
+
+# It logs whole messages, and a traceback for each lost connection.
+logging.getLogger("aiormq").setLevel(logging.CRITICAL)
+
+_LOOK_SECONDS = 0.5
+
+
+class QueueAdapter(Adapter):
+    def __init__(self, agent: Agent, config: Config) -> None:
+        super().__init__(agent, config)
+        self.place, login = wire.place_of(agent.endpoint), Login()
+        if given := self.credential:
+            tls = given.tls() if given.ca_file or given.cert_file else None
+            login = Login(given.username, given.password, tls)
+        self.line = Line(self.place, login, self._hear, self._prepare)
+        self.pending: dict[str, _Pending] = {}
+        self._mailbox = f"reach.replies.{new_id()}"
+        self._errands: set[asyncio.Task[None]] = set()
+
+    async def deliver(self, visit: InboundCall) -> Reply:
+        call = visit.call
+        header_lines([(b"content-type", call.content_type)])  # refuses a line break
+        try:
+            async with asyncio.timeout(visit.offer.policy.timeout.connect):
+                connection = await self.line.connected()
+        except OSError as error:
+            raise self.cannot_connect(error) from None
+        if len(call.body) > connection.max_body:
+            raise TooLarge(
+                f"The payload is over the limit of {connection.max_body:,} bytes that the broker of "
+                f"`{self.agent.name}` sets. Raise its `max_payload`, or send a reference."
+            )
+        call_id, seconds = new_id(), visit.deadline - time.monotonic()
+        headers = visit.headers() | {
+            "content-type": call.content_type.decode("latin-1"),
+            wire.REPLY_TO: connection.address_for(call_id),
+            wire.EXPIRES: str(int((time.time() + seconds) * 1000)),
+        }
+        visit.sending()
+        self.pending[call_id] = pending = _Pending(self, call_id, visit, connection)
+        # A reply can come before the broker's confirmation, which waits for its disk.
+        self._start(pending.publish(Letter(call_id, headers, call.body), seconds))
+        try:
+            reply = await pending.reply()
+        except BaseException:
+            await pending.aclose()
+            raise
+        if not reply.stream:
+            await pending.aclose()
+        return reply
+
+    async def check_port(self) -> None:
+        # Core NATS cannot say who subscribes. Only a consumer that knows of the check can be asked.
+        await self._check(PORT_CHECK_SECONDS, for_consumers=self.place.durable)
+
+    async def check_health(self, check: HealthCheck) -> float:
+        await self._check(check.timeout_seconds, for_consumers=True)
+        return 0
+
+    async def aclose(self) -> None:
+        if self._errands:
+            await asyncio.wait(self._errands, timeout=1)
+        if self.place.durable and (connection := self.line.current):
+            with contextlib.suppress(BrokerError):
+                await connection.do(connection.remove_mailbox(), 1)
+        await self.line.close()
+
+    def tell(self, call_id: str, inbox: str, claim: str, going: QueuedCall | None) -> None:
+        """Sends a verdict. One that is lost is made good when the consumer repeats its claim."""
+        verdict = {wire.CLAIM: claim, wire.VERDICT: "go" if going else "stop"}
+        if going:
+            verdict[wire.WINDOW] = str(going.open_window())
+            verdict["reach-timeout-ms"] = str(max(0, int((going.deadline - time.monotonic()) * 1000)))
+        self._start(self._send(inbox, Letter(call_id, verdict)))
+
+    async def _send(self, inbox: str, letter: Letter) -> None:
+        with contextlib.suppress(BrokerError):
+            connection = await self.line.connected()
+            await connection.do(connection.send(inbox, letter))
+
+    def _start(self, errand: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(errand)
+        self._errands.add(task)
+        task.add_done_callback(self._errands.discard)
+
+    async def _prepare(self, connection: Connection) -> None:
+        await (connection.listen_durably(self._mailbox) if self.place.durable else connection.listen())
+
+    def _hear(self, letter: Letter) -> None:
+        pending, headers = self.pending.get(letter.id), letter.headers
+        if claim := headers.get(wire.CLAIM):
+            if wire.is_mailbox(inbox := headers.get(wire.INBOX, "")):
+                going = (
+                    pending.state if pending and pending.state.claim(claim, inbox, time.monotonic()) else None
+                )
+                self.tell(letter.id, inbox, claim, going)
+        elif pending and wire.NOBODY in headers:
+            pending.refusal = self.not_taken(f"nobody subscribes to `{self.place.name}`")
+        elif pending:
+            pending.state.receive(letter)
+        if pending:
+            pending.changed.set()
+
+    def not_taken(self, reason: object) -> ReachError:
+        return Unavailable(
+            f"The broker did not take the call to `{self.agent.name}`: {reason}. Start its consumer."
+        )
+
+    async def _check(self, seconds: float, *, for_consumers: bool) -> None:
+        try:
+            async with asyncio.timeout(seconds):
+                connection = await self.line.connected()
+                consumed = not for_consumers or await connection.do(connection.has_consumers())
+        except OSError as error:
+            raise Unreachable(self.cannot_connect(error).detail) from None
+        if not consumed:
+            raise Unreachable(f"Nobody consumes from {self.agent.endpoint}. Start `{self.agent.name}`.")
+
+
+class _Pending:
+    """Waits for one call's reply, and is the `Stream` of one that comes in parts."""
+
+    def __init__(
+        self, adapter: QueueAdapter, call_id: str, visit: InboundCall, connection: Connection
+    ) -> None:
+        self.state, self.changed = QueuedCall(visit.deadline), asyncio.Event()
+        self.refusal: ReachError | None = None
+        self._adapter, self._id, self._visit, self._connection = adapter, call_id, visit, connection
+        self._first, self._more = b"", True
+
+    async def publish(self, call: Letter, seconds: float) -> None:
+        try:
+            await self._connection.do(self._connection.publish_call(call, seconds))
+        except BrokerError as error:
+            if self.state.reached_consumer:
+                return
+            if isinstance(error, NotTaken):
+                self.refusal = self._adapter.not_taken(error)
+            else:
+                self.state.fail(f"its broker did not confirm it ({error})")
+            self.changed.set()
+
+    async def reply(self) -> Reply:
+        try:
+            first = await self._next_part()
+        except ReplyLost as error:
+            raise self._adapter.reply_lost(error) from None
+        status = wire.number_in(first.headers, wire.STATUS, 200)
+        headers = {name.encode(): value.encode() for name, value in first.headers.items()}
+        if not (200 <= status <= 599 and first.headers.get("content-type", "").isprintable()):
+            raise InvalidResponse(
+                f"The reply of `{self._adapter.agent.name}` needs a `{wire.STATUS}` from 200 to 599, "
+                "and a content type on one line."
+            )
+        if not self._more:
+            return reply_from(Received(status, headers, first.body))
+        self._first = first.body
+        return reply_from(Received(status, headers, stream=self))
+
+    def __aiter__(self) -> _Pending:
+        return self
+
+    async def __anext__(self) -> bytes:
+        piece, self._first = self._first, b""
+        while not piece:
+            if not self._more:
+                raise StopAsyncIteration
+            piece = (await self._next_part()).body
+        if self.state.window_is_low:
+            self._adapter.tell(self._id, self.state.inbox, self.state.holder, self.state)
+        return piece
+
+    async def aclose(self) -> None:
+        state = self.state
+        if self._adapter.pending.pop(self._id, None) and state.holder and not state.ended:
+            self._adapter.tell(self._id, state.inbox, state.holder, None)
+
+    async def _next_part(self) -> Letter:
+        state, adapter, call = self.state, self._adapter, self._visit.call
+        while (part := state.take()) is None:
+            current = adapter.line.current
+            if not adapter.place.durable and current is not self._connection:
+                state.fail("the connection to its broker broke")
+            elif current:
+                state.check_holder(time.monotonic(), current.opened_at)
+            if self.refusal:
+                raise self.refusal
+            if state.problem:
+                raise ReplyLost(state.problem)
+            if state.too_late:
+                raise timed_out(adapter.agent.name, call.limit, call.time_left, "not_started")
+            self.changed.clear()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_LOOK_SECONDS):
+                    await self.changed.wait()
+        self._more = wire.MORE in part.headers
+        return part

@@ -1,0 +1,1 @@
+"""Delivers calls to HTTP services."""

@@ -1,0 +1,1 @@
+"""Ids, settings, files, timers and workers, which every other package may use."""

@@ -1,0 +1,1 @@
+"""What a call carries along its chain: its caller, deadline, budget and conversation."""

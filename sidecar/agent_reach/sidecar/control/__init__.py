@@ -1,0 +1,1 @@
+"""The connection to the control plane, and the credentials that it takes."""

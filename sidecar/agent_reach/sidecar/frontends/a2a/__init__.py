@@ -1,0 +1,1 @@
+"""Serves any agent as an A2A agent."""

@@ -1,0 +1,61 @@
+"""The task and context ids that callers get: the agent's own, sealed together with their instance.
+
+Nothing is stored for a task, and an id means nothing to another namespace or at another agent.
+"""
+
+from __future__ import annotations
+
+import base64
+import functools
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESSIV
+
+from agent_reach.sidecar.base.state_file import State, load_state, save_state
+
+
+class Place(NamedTuple):
+    id: str
+    instance: str = ""  # empty for a task of the mesh's own
+    capability: str = ""  # empty for a context
+
+
+class _Key(State):
+    key: bytes
+
+
+@functools.cache
+def _cipher(folder: Path) -> AESSIV:
+    """SIV gives the same id each time, as callers compare them."""
+    stored = load_state(folder / "a2a.json", _Key)
+    if stored is None:
+        save_state(folder / "a2a.json", stored := _Key(key=AESSIV.generate_key(256)))
+    return AESSIV(stored.key)
+
+
+class IdSigner:
+    """For one caller's namespace and one agent."""
+
+    def __init__(self, folder: Path, namespace: str, agent: str) -> None:
+        self._cipher, self._bound = _cipher(folder), [f"{namespace}\0{agent}".encode()]
+        self._sealed: dict[Place, str] = {}
+
+    def seal(self, place: Place) -> str:
+        if place not in self._sealed:
+            secret = self._cipher.encrypt(msgspec.msgpack.encode(place), self._bound)
+            self._sealed[place] = base64.urlsafe_b64encode(secret).decode().rstrip("=")
+        return self._sealed[place]
+
+    def open(self, sealed: str) -> Place | None:
+        try:
+            plain = self._cipher.decrypt(base64.urlsafe_b64decode(f"{sealed}=="), self._bound)
+        except (ValueError, InvalidTag):
+            return None
+        return msgspec.msgpack.decode(plain, type=Place)
+
+    def keep(self, place: Place, shown: str) -> None:
+        """For an id that the caller made up, which it expects back."""
+        self._sealed[place] = shown

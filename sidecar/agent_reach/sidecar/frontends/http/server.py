@@ -1,0 +1,135 @@
+"""The door of the local API: keeps web pages out, and finds each request's endpoint."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+import ipaddress
+from collections.abc import Awaitable
+from urllib.parse import urlsplit
+
+from agent_reach._servers.daemon.address import is_loopback
+from agent_reach.errors import Forbidden, InvalidRequest, NotFound, Unavailable
+from agent_reach.http.message import Request, Response
+from agent_reach.model.codec import to_json
+from agent_reach.model.names import near_names, suggestion
+from agent_reach.sidecar.app import App, Readiness
+from agent_reach.sidecar.context.caller import Caller
+from agent_reach.sidecar.control.connection import ControlConnection
+from agent_reach.sidecar.frontends import http_proxy
+from agent_reach.sidecar.frontends.http.endpoints import ENDPOINTS, Endpoint
+from agent_reach.sidecar.frontends.http.openapi import openapi_document
+
+_STARTUP_WAIT_SECONDS = 5
+_ABOUT_ALL_ITS_AGENTS = frozenset({"/v1/doctor", "/v1/drain", "/metrics"})
+
+
+class Gateway:
+    """It listens from the start, so that it can say why the sidecar is not ready."""
+
+    def __init__(
+        self, control: ControlConnection, *, drain_seconds: float, exposed: bool, console_url: str | None
+    ) -> None:
+        """`exposed` says that other hosts can reach it."""
+        self._control, self._drain_seconds, self._exposed = control, drain_seconds, exposed
+        self._console_url = console_url
+        self._core: App | None = None
+        self._opened = asyncio.Event()
+
+    def open(self, core: App) -> None:
+        self._core = core
+        self._opened.set()
+
+    def handle(self, request: Request) -> Awaitable[Response]:
+        if not request.target.startswith(b"/"):
+            return self._proxy(request)
+        headers = request.headers
+        host = headers.get(b"host", b"localhost")
+        foreign_origin = b"origin" in headers and headers[b"origin"] != b"http://" + host
+        if foreign_origin or not _is_own(host, self._exposed):
+            raise Forbidden(
+                "The local API is for programs on this host. Call it at 127.0.0.1, and not from a web page."
+            )
+        endpoint = _endpoint(request.method, request.target)
+        if endpoint.path in _ABOUT_ALL_ITS_AGENTS and self._core:
+            _check_sees_all(self._core, request)
+        if endpoint.handler and self._core:
+            return endpoint.handler(self._core, request)
+        return self._answer(endpoint, request)
+
+    async def _answer(self, endpoint: Endpoint, request: Request) -> Response:
+        if endpoint.path == "/healthz":
+            return Response(200, b'{"ok":true}')
+        if endpoint.path == "/openapi.json":
+            return Response(200, to_json(openapi_document()))
+        if endpoint.path == "/dashboard":
+            if not self._console_url:
+                raise NotFound("This sidecar was given no --console-url. Run `reachctl dashboard`.")
+            return Response(302, head=b"location: %b/\r\n" % self._console_url.encode())
+        if endpoint.path == "/v1/doctor":
+            from agent_reach.sidecar.doctor.checks import examine
+
+            return Response(200, to_json(await examine(self._core, self._control)))
+        if endpoint.handler:
+            return await endpoint.handler(await self.core(), request)
+        if endpoint.path == "/v1/drain":
+            core = await self.core()
+            await core.drain(self._drain_seconds)
+            return Response(200, to_json(core.status()))
+        return Response(200, to_json(await self.readiness()))
+
+    async def readiness(self) -> Readiness:
+        return (await self.core(0)).readiness()
+
+    async def metrics(self) -> bytes:
+        from agent_reach.sidecar.telemetry.metrics import render_metrics  # only a scraped sidecar pays for it
+
+        return render_metrics(await self.core(0))
+
+    async def _proxy(self, request: Request) -> Response:
+        if http_proxy.is_for_an_agent(request):
+            return await http_proxy.to_agent(await self.core(), request)
+        if self._exposed:  # or it would be an open proxy into its network, and to its agents' own ports
+            raise Forbidden("With --host, the sidecar proxies only to agents. Put other hosts in NO_PROXY.")
+        return await http_proxy.to_elsewhere(request)
+
+    async def core(self, patience: float = _STARTUP_WAIT_SECONDS) -> App:
+        if self._core is None:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._opened.wait(), patience)
+        if self._core is None:
+            raise Unavailable(f"The sidecar has no routes yet. {self._control.problem}")
+        return self._core
+
+
+def _check_sees_all(core: App, request: Request) -> None:
+    if Caller(request.headers, core.identity, core.inbound.visits).namespace != core.identity.scope:
+        raise Forbidden("This covers other namespaces than the calling agent's. Ask from outside its call.")
+
+
+@functools.lru_cache(maxsize=16)
+def _is_own(host: bytes, exposed: bool) -> bool:
+    """A page can point its own name at 127.0.0.1, but the browser then sends that name as Host."""
+    try:
+        name = urlsplit("//" + host.decode()).hostname or ""
+        return is_loopback(name) or (exposed and not ipaddress.ip_address(name).is_unspecified)
+    except ValueError:
+        return False
+
+
+@functools.lru_cache(maxsize=256)
+def _endpoint(method: bytes, target: bytes) -> Endpoint:
+    path = target.partition(b"?")[0].decode(errors="replace")
+    here = [
+        e
+        for e in ENDPOINTS
+        if (path.startswith(e.path.partition("{")[0]) if "{" in e.path else path == e.path)
+    ]
+    for endpoint in here:
+        if endpoint.method == method.decode().replace("HEAD", "GET"):
+            return endpoint
+    if here:
+        raise InvalidRequest(f"{here[0].path} takes {' or '.join(e.method for e in here)}.", status=405)
+    near = near_names(path, (endpoint.path for endpoint in ENDPOINTS))[:1]
+    raise NotFound(f"There is no such path.{suggestion(near)} /openapi.json lists them all.", near=near)

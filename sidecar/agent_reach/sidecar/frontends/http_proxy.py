@@ -1,0 +1,142 @@
+"""HTTP_PROXY: an unchanged client reaches an agent at http://AGENT.reach/, and other hosts as before."""
+
+from __future__ import annotations
+
+import contextlib
+from urllib.parse import SplitResult, unquote, urlsplit
+
+from agent_reach._servers.daemon.address import Address
+from agent_reach.errors import Forbidden, InvalidRequest, NotFound, Unavailable
+from agent_reach.http.message import FORM, JSON, Request, Response, header_lines, is_json
+from agent_reach.http.tunnel import open_tunnel
+from agent_reach.model.call import ReachRequest
+from agent_reach.model.limits import check_json_depth
+from agent_reach.sidecar.app import App
+from agent_reach.sidecar.context.caller import Caller
+from agent_reach.sidecar.frontends.http import envelope
+from agent_reach.sidecar.frontends.http.calls import check_uncompressed, timeout_in
+from agent_reach.sidecar.frontends.http.query import with_query
+from agent_reach.sidecar.link.messages import Proxied
+from agent_reach.sidecar.link.proxied import HOP_BY_HOP, end_to_end
+from agent_reach.sidecar.payload.redact import redact_body
+from agent_reach.sidecar.routing.target import Target
+
+_SUFFIX = ".reach"
+_CONNECT_SECONDS = 10
+
+
+def is_for_an_agent(http: Request) -> bool:
+    return (_url(http).hostname or "").rstrip(".").endswith(_SUFFIX)
+
+
+async def to_agent(core: App, http: Request) -> Response:
+    url, headers = _url(http), http.headers
+    if http.method == b"CONNECT" or url.scheme != "http":
+        raise InvalidRequest(f"Use http://{url.hostname}/. The mesh encrypts the call itself.")
+    if b"origin" in headers or b"sec-fetch-site" in headers:
+        raise Forbidden("A web page may not call agents through the sidecar.")
+    with Caller(headers, core.identity, core.inbound.visits) as origin:
+        check_uncompressed(headers)
+        body, content_type = http.body, headers.get(b"content-type", b"")
+        if is_json(content_type):
+            check_json_depth(http.body)
+        namespace, asked = (
+            unquote(headers.get(name, b"")) for name in (b"reach-namespace", b"reach-capability")
+        )
+        offered = _agent_at(core, origin, url.hostname or "", namespace or None)
+        target = _capability(core, origin, offered, http.method, url, asked)
+        if _takes_any_request(core, origin, target):
+            query = url.query.encode("latin-1")
+            query = (
+                redact_body(query, FORM, target.payload_redactions)[0] if target.payload_redactions else query
+            )
+            path = (url.path or "/").encode("latin-1") + (b"?" + query if query else b"")
+            origin.proxied = Proxied(http.method, path, end_to_end(headers))
+        else:
+            _check_method(http.method, target)
+            if url.query:
+                body, content_type = with_query(body, url.query, target), JSON
+        origin.untouched = True
+        request = ReachRequest(
+            agent=target.agent,
+            capability=target.capability,
+            namespace=target.namespace,
+            timeout=timeout_in(headers),
+        )
+        return envelope.untouched(*await core.outbound.call(origin, request, content_type, body, target))
+
+
+async def to_elsewhere(http: Request) -> Response:
+    """Bytes are piped, so that a download of any size passes."""
+    url, connect = _url(http), http.method == b"CONNECT"
+    if not connect and url.scheme != "http":
+        raise InvalidRequest("A proxy takes http:// URLs, and CONNECT for anything else.")
+    address, first = Address(url.hostname or "", url.port or 80), b""
+    if not connect:
+        target = (url.path or "/") + (f"?{url.query}" if url.query else "")
+        kept = [(name, value) for name, value in http.headers.items() if name not in HOP_BY_HOP]
+        kept += [(b"content-length", b"%d" % len(http.body))] if http.body or http.method != b"GET" else []
+        lines = header_lines([*kept, (b"connection", b"close")])
+        first = b"%b %b HTTP/1.1\r\n%b\r\n%b" % (http.method, target.encode("latin-1"), lines, http.body)
+    try:
+        return Response(200, tunnel=await open_tunnel(*address, request=first, timeout=_CONNECT_SECONDS))
+    except (OSError, UnicodeError) as error:
+        raise Unavailable(f"Cannot connect to {address} ({str(error) or 'timed out'}).", status=502) from None
+
+
+def _url(http: Request) -> SplitResult:
+    with contextlib.suppress(ValueError):
+        url = urlsplit("//" * (http.method == b"CONNECT") + http.target.decode("latin-1"))
+        if url.hostname and url.port != 0:
+            return url
+    raise InvalidRequest("The request's target is neither a path nor a URL.")
+
+
+def _agent_at(core: App, origin: Caller, host: str, namespace: str | None) -> list[Target]:
+    """A host name loses its case on the way, and other scripts become punycode or percent escapes."""
+    name = unquote(host.rstrip(".").removesuffix(_SUFFIX).encode("latin-1"))
+    with contextlib.suppress(UnicodeError):
+        name = name.encode("ascii").decode("idna")
+    if namespace is None:
+        name = core.lookup.own_spelling(origin.namespace, name)
+    try:
+        return core.lookup.find(origin.namespace, namespace, name, None)
+    except NotFound as error:
+        for near in error.extra["near"]:
+            if near.casefold() == name.casefold():
+                return core.lookup.find(origin.namespace, namespace, near, None)
+        raise
+
+
+def _capability(
+    core: App, origin: Caller, offered: list[Target], method: bytes, url: SplitResult, asked: str
+) -> Target:
+    """The capability that the request names. Any other path is the agent's own, and unsafe."""
+    first, by_path = offered[0], unquote(url.path.encode("latin-1")).strip("/")
+    if asked:
+        return core.lookup.find(origin.namespace, first.namespace, first.agent, asked)[0]
+    any_request = _takes_any_request(core, origin, first)
+    if method == b"POST" or not any_request:
+        for target in offered:
+            if target.capability == by_path:
+                return target
+        if len(offered) == 1 and by_path in ("", urlsplit(first.instances[0].agent.endpoint).path.strip("/")):
+            return first
+    if any_request:
+        return core.table.target(core.table.by_name[first.agent][first.namespace], "")
+    names = [target.capability for target in offered[:20]]
+    raise NotFound(f"`{first.agent}` is reached at /CAPABILITY, and has: {', '.join(names)}.", near=names[:3])
+
+
+def _check_method(method: bytes, target: Target) -> None:
+    """Clients send GET, HEAD and OPTIONS freely, and the method does not reach this agent."""
+    read_only = target.declared and all(one.effects == "read_only" for one in target.declared)
+    if method != b"POST" and not read_only:
+        raise InvalidRequest(f"`{target}` is not `read_only`, so it takes only POST.", status=405)
+
+
+def _takes_any_request(core: App, origin: Caller, target: Target) -> bool:
+    """A grant of some capabilities does not open the agent's other paths."""
+    over_http = all(instance.agent.endpoint.lower().startswith("http") for instance in target.instances)
+    templated = any(instance.templated for instance in target.instances)
+    return over_http and not templated and core.table.policy.allows(origin.namespace, target.namespace, "")

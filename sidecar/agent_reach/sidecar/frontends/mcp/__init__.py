@@ -1,0 +1,1 @@
+"""Serves the mesh as an MCP server."""

@@ -1,0 +1,193 @@
+"""Runs one `tools/call` from /mcp through the mesh, and words its result."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+from msgspec.structs import replace
+
+from agent_reach.errors import InvalidPayload, ReachError
+from agent_reach.http.events import ERROR_EVENT, USAGE_EVENT, parse_events
+from agent_reach.http.message import JSON, Headers
+from agent_reach.model.call import ReachReply
+from agent_reach.model.duration import Duration
+from agent_reach.model.limits import check_json_depth
+from agent_reach.sidecar.app import App
+from agent_reach.sidecar.context.caller import Caller
+from agent_reach.sidecar.frontends.http.calls import SendBody, payload_of, timeout_in
+from agent_reach.sidecar.frontends.http.envelope import as_reply
+from agent_reach.sidecar.frontends.mcp import fixed_tools
+from agent_reach.sidecar.frontends.mcp.catalog import takes_no_object
+from agent_reach.sidecar.outbound.collect import collected
+from agent_reach.sidecar.protocols.mcp import wire
+from agent_reach.sidecar.routing.target import Target
+
+Result = dict[str, Any]
+# Awaited with the values of a stream that arrived together, as text.
+Progress = Callable[[list[str]], Awaitable[None]]
+
+
+class _Text(msgspec.Struct, tag="text"):
+    text: str
+
+
+class _Image(msgspec.Struct, tag="image", rename="camel"):
+    data: bytes
+    mime_type: str
+
+
+class _Audio(_Image, tag="audio"):
+    pass
+
+
+class _Located(msgspec.Struct):
+    uri: str
+
+
+class _Resource(msgspec.Struct, tag="resource"):
+    resource: _Located
+
+
+class _Link(_Located, tag="resource_link"):
+    name: str
+
+
+_read_content = msgspec.json.Decoder(list[_Text | _Image | _Audio | _Resource | _Link]).decode
+
+
+class ToolCall:
+    """`target` is the capability that the tool stands for; with none, it is one of the fixed tools."""
+
+    def __init__(
+        self, core: App, headers: Headers, namespace: str, name: str, target: Target | None, arguments: bytes
+    ) -> None:
+        self._core, self._headers, self._namespace = core, headers, namespace
+        self._name, self._target, self._arguments = name, target, arguments
+
+    async def run(self, progress: Progress | None) -> Result:
+        """A failure is a result too, so that the model can read it and act on it."""
+        try:
+            return await self._run(progress)
+        except ReachError as error:
+            return _result(error.to_problem()) | {"isError": True}
+
+    async def _run(self, progress: Progress | None) -> Result:
+        core, arguments = self._core, self._arguments
+        if self._target:
+            return await self._call_as_tool(self._target, progress)
+        if self._name == "call":
+            return await self._call(fixed_tools.CALL.from_json(arguments), progress)
+        origin = Caller(self._headers, core.identity, core.inbound.visits)
+        if self._name == "find":
+            query = fixed_tools.FIND.from_json(arguments)
+            return _result(await fixed_tools.find(core, origin, query, self._namespace))
+        names = fixed_tools.DESCRIBE.from_json(arguments)
+        return _result(fixed_tools.describe(core, origin, names, self._namespace))
+
+    async def _call(self, asked: fixed_tools.Call, progress: Progress | None) -> Result:
+        request = SendBody(
+            agent=asked.agent or None,
+            capability=asked.capability or None,
+            query=asked.query or None,
+            payload=asked.payload,
+            namespace=asked.namespace or self._namespace or None,
+            timeout=Duration(asked.timeout) if asked.timeout else None,
+            conversation=asked.conversation or None,
+        )
+        key = {b"idempotency-key": asked.idempotency_key.encode()} if asked.idempotency_key else {}
+        reply = await self._send(request, key | self._headers, progress)
+        about = {"agent": reply.agent, "capability": reply.capability} | _flags(reply)
+        if reply.payload is not None:
+            about["payload"] = reply.payload
+        if content := _content_in(reply):
+            return {"content": [*content, _text(wire.encode(about))], "_meta": _meta(reply)}
+        return _result({"result": reply.result} | about) | {"_meta": _meta(reply)}
+
+    async def _call_as_tool(self, target: Target, progress: Progress | None) -> Result:
+        check_json_depth(self._arguments)
+        payload = Raw(self._arguments)
+        if takes_no_object(target):
+            payload = msgspec.json.decode(payload, type=dict[str, Raw]).get("payload", wire.NOTHING)
+            if not payload:
+                raise InvalidPayload("Give this tool's input as the argument `payload`.", field="payload")
+        request = SendBody(
+            agent=target.agent,
+            capability=target.capability or None,
+            namespace=target.namespace,
+            payload=payload,
+        )
+        reply = await self._send(request, self._headers, progress)
+        result = {"content": content} if (content := _content_in(reply)) else _result(reply.result)
+        if reply.input_required:
+            result["content"].append(_text(wire.encode(_flags(reply))))
+        return result | {"_meta": _meta(reply)}
+
+    async def _send(self, request: SendBody, headers: Headers, progress: Progress | None) -> ReachReply:
+        core = self._core
+        with Caller(headers, core.identity, core.inbound.visits) as origin:
+            origin.wants_stream = progress is not None  # every MCP client accepts event streams
+            timeout = min(filter(None, (request.timeout, timeout_in(headers))), default=None)
+            request = replace(request, timeout=timeout)
+            delivery, reply = await core.outbound.call(origin, request, JSON, payload_of(request))
+            if reply.stream and progress:
+                reply = replace(reply, stream=_Watched(reply.stream, progress))
+            return as_reply(delivery, await collected(reply) if reply.stream else reply)
+
+
+class _Watched:
+    """A stream whose values are reported as they are read."""
+
+    def __init__(self, stream: Any, progress: Progress) -> None:
+        self._stream, self._progress = stream, progress
+        self.ending, self.aclose = stream.ending, stream.aclose
+
+    def __aiter__(self) -> _Watched:
+        return self
+
+    async def __anext__(self) -> bytes:
+        events: bytes = await anext(self._stream)
+        values = [event for event in parse_events(events) if event.name not in (USAGE_EVENT, ERROR_EVENT)]
+        if values:
+            await self._progress([event.data.decode(errors="replace") for event in values])
+        return events
+
+
+def _result(value: object) -> Result:
+    """Text for the model, and for programs the same as structured content, which must be an object."""
+    if isinstance(value, str):
+        return {"content": [{"type": "text", "text": value}]}
+    text = wire.encode(value)
+    if text.startswith(b'"'):
+        return _result(msgspec.json.decode(text))
+    return {"content": [_text(text)]} | ({"structuredContent": Raw(text)} if text.startswith(b"{") else {})
+
+
+def _text(json: bytes) -> dict[str, str]:
+    return {"type": "text", "text": json.decode()}
+
+
+def _content_in(reply: ReachReply) -> list[Any]:
+    """A result that is a list of MCP content blocks stays one, so that a model sees an image as an image."""
+    if isinstance(reply.result, Raw):
+        try:
+            _read_content(reply.result)
+            return msgspec.json.decode(reply.result, type=list[Raw])
+        except (ValueError, RecursionError):
+            pass
+    return []
+
+
+def _flags(reply: ReachReply) -> Result:
+    return {
+        name: value
+        for name in ("replayed", "conversation", "input_required")
+        if (value := getattr(reply, name))
+    }
+
+
+def _meta(reply: ReachReply) -> Result:
+    about = msgspec.structs.asdict(reply)
+    return {"agent-reach/reply": {k: v for k, v in about.items() if k != "result" and v is not None}}

@@ -1,0 +1,1 @@
+"""The agents that this sidecar delivers to: registration, health and concurrency limits."""

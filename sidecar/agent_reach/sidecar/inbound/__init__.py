@@ -1,0 +1,1 @@
+"""The receiving half of a call. Start at `pipeline`."""

@@ -1,0 +1,1 @@
+"""The calling half of a call. Start at `pipeline`."""

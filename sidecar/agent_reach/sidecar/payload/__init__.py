@@ -1,0 +1,1 @@
+"""Validates, converts, parses and redacts payloads and results."""

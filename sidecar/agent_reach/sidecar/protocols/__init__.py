@@ -1,0 +1,1 @@
+"""The wire formats that both an adapter and a frontend speak."""

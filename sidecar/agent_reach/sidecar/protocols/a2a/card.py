@@ -1,0 +1,118 @@
+"""Agent cards: reading an A2A agent's, and writing one for any agent."""
+
+from __future__ import annotations
+
+import string
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlsplit
+
+from agent_reach.model.agent import AgentCapability
+from agent_reach.sidecar.protocols.a2a.wire import Version, Wire
+from agent_reach.sidecar.routing.target import Target
+
+CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
+
+
+class Interface(NamedTuple):
+    """How an agent is called."""
+
+    target: bytes
+    version: Version
+    streams: bool
+    tenant: str | None
+
+
+class _Listed(Wire):
+    url: str
+    protocol_binding: str = ""
+    transport: str = ""  # 0.3
+    protocol_version: str = ""
+    tenant: str | None = None
+
+
+class _Skill(Wire):
+    id: str
+    name: str = ""
+    description: str = ""
+    tags: list[str] | None = None
+    examples: list[str] | None = None
+
+
+class _Features(Wire):
+    streaming: bool | None = None
+
+
+class Card(Wire):
+    name: str
+    description: str = ""
+    skills: list[_Skill] = []
+    capabilities: _Features | None = None
+    supported_interfaces: list[_Listed] = []
+    # 0.3
+    url: str | None = None
+    preferred_transport: str | None = None
+    additional_interfaces: list[_Listed] | None = None
+
+    def interface(self) -> Interface:
+        """The newest JSON-RPC one. The host in its URL is never used."""
+        main = [_Listed(self.url, self.preferred_transport or "JSONRPC")] if self.url else []
+        usable = [
+            listed
+            for listed in (*self.supported_interfaces, *main, *(self.additional_interfaces or ()))
+            if (listed.protocol_binding or listed.transport).upper() == "JSONRPC"
+            and listed.protocol_version.partition(".")[0] in ("", "0", "1")
+        ]
+        if not usable:
+            raise ValueError("it lists no JSON-RPC interface for A2A 1.0 or 0.3")
+        best = max(usable, key=lambda listed: listed.protocol_version.startswith("1"))
+        url, streams = urlsplit(best.url), bool(self.capabilities and self.capabilities.streaming)
+        path = "/" + url.path.lstrip("/") + (f"?{url.query}" if url.query else "")
+        target = quote(path, safe=string.punctuation).encode()
+        if best.protocol_version.startswith("1"):
+            return Interface(target, "1.0", streams, best.tenant or None)
+        return Interface(target, "0.3", streams, None)
+
+    def offered(self) -> list[AgentCapability]:
+        """An agent that lists no skill still takes messages."""
+        skills = self.skills or [_Skill("message", self.name, self.description)]
+        return [
+            AgentCapability(
+                name=skill.id,
+                description=skill.description.strip() or skill.name.strip() or skill.id,
+                tags=skill.tags or [],
+                examples=skill.examples or [],
+            )
+            for skill in skills
+        ]
+
+
+def card_for(offered: list[Target], url: str, *, with_legacy: bool) -> dict[str, Any]:
+    """Made from the registry alone, so it has only the capabilities in `offered`, and no internal address."""
+    agent = offered[0].instances[0].agent
+    declared = [target.declared[0] for target in offered if target.declared]
+    summary = "; ".join(capability.description for capability in declared[:5])
+    modes = ["text/plain", "application/json"]
+    card = {
+        "name": agent.name,
+        "description": agent.description or summary or agent.name,
+        "version": agent.version or "unversioned",
+        "supportedInterfaces": [
+            {"url": url, "protocolBinding": "JSONRPC", "protocolVersion": version}
+            for version in ("1.0", "0.3")
+        ],
+        "capabilities": {"streaming": True, "pushNotifications": False},
+        "defaultInputModes": modes,
+        "defaultOutputModes": modes,
+        "skills": [
+            {
+                "id": capability.name,
+                "name": capability.name,
+                "description": capability.description,
+                "tags": capability.tags or [capability.name],
+                "examples": capability.examples,
+            }
+            for capability in declared
+        ],
+    }
+    legacy = {"url": url, "protocolVersion": "0.3.0", "preferredTransport": "JSONRPC"}
+    return card | legacy if with_legacy else card

@@ -1,0 +1,19 @@
+"""A target that was chosen for a request, and what the choosing found out."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from agent_reach.model.call import Decision
+from agent_reach.sidecar.routing.target import Target
+from agent_reach.v1.routing_pb2 import Verdict
+
+
+class Choice(NamedTuple):
+    target: Target
+    decision: Decision | None = None
+    score: float | None = None  # set if words chose it
+    sketch: int | None = None  # of those words
+    fits: bool = True
+    labelled: bool = False  # feedback names it for this very query
+    verdict: Verdict | None = None  # what `routing.llm` said of it, or that nothing fits

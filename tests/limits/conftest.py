@@ -1,1 +1,0 @@
-from tests.harness.pair import pair, shared_pair  # noqa: F401

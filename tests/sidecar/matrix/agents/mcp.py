@@ -1,0 +1,11 @@
+import contextlib
+
+from tests.harness.mcp_peer import server_for, serving
+
+STREAMS = False
+
+
+@contextlib.asynccontextmanager
+async def serve(work, name):
+    async with serving(server_for(work).streamable_http_app()) as endpoint:
+        yield {"name": name, "endpoint": endpoint}

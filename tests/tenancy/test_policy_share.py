@@ -1,7 +1,0 @@
-from agent_reach.control_plane.registry.visibility import share_of
-from agent_reach.model.policy import POLICY
-
-
-def test_a_tenant_is_not_told_how_service_accounts_are_mapped():
-    policy = POLICY.from_builtins({"service_accounts": [{"namespace": "payroll", "scope": "hr"}]})
-    assert share_of(policy, "finance").service_accounts == ()
