@@ -54,10 +54,11 @@ test-mcp: $(VENV)/.has-dev-tools ## Slow: run the MCP conformance suite against 
 soak: $(VENV)/.has-dev-tools ## Slow: check the guarantees under faults and outages; SOAK_SEED repeats a run
 	$(BIN)/pytest -m slow tests/system/robustness $(ARGS)
 
-lint: $(VENV)/.has-dev-tools ## Check style and types
+lint: $(VENV)/.has-dev-tools ## Check style, types and the order of imports
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/python scripts/lint_imports.py --no-cache --no-logo
 
 format: $(VENV)/.has-dev-tools ## Format the code
 	$(BIN)/ruff check --select I --fix
