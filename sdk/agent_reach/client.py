@@ -89,8 +89,8 @@ class ReachClient:
 
     def __init__(self, gateway_url: str | None = None, *, direct: Mapping[str, str] | None = None) -> None:
         self._bypass = Bypass(direct)
-        gateway = operations.Gateway(gateway_url)
-        self.gateway_url, self._pool = gateway.url, BlockingPool(gateway)
+        sidecar = operations.SidecarEndpoint(gateway_url)
+        self.gateway_url, self._pool = sidecar.url, BlockingPool(sidecar)
 
     def call(
         self,
@@ -107,7 +107,7 @@ class ReachClient:
     def send(self, request: ReachRequest, *, idempotency_key: str | None = None) -> ReachReply:
         try:
             return self._pool.perform(operations.send(request, idempotency_key))
-        except operations.SidecarAway as away:
+        except operations.SidecarUnavailable as away:
             agent, operation = self._bypass.around(away, request, idempotency_key)
         with closing(BlockingPool(agent)) as pool:
             return pool.perform(operation)
@@ -205,8 +205,8 @@ class AsyncReachClient:
 
     def __init__(self, gateway_url: str | None = None, *, direct: Mapping[str, str] | None = None) -> None:
         self._bypass = Bypass(direct)
-        gateway = operations.Gateway(gateway_url)
-        self.gateway_url, self._pool = gateway.url, LoopPools(gateway)
+        sidecar = operations.SidecarEndpoint(gateway_url)
+        self.gateway_url, self._pool = sidecar.url, LoopPools(sidecar)
 
     async def call(
         self,
@@ -222,7 +222,7 @@ class AsyncReachClient:
     async def send(self, request: ReachRequest, *, idempotency_key: str | None = None) -> ReachReply:
         try:
             return await self._pool.perform(operations.send(request, idempotency_key))
-        except operations.SidecarAway as away:
+        except operations.SidecarUnavailable as away:
             agent, operation = self._bypass.around(away, request, idempotency_key)
         with closing(LoopPools(agent)) as pool:
             return await pool.perform(operation)

@@ -13,12 +13,12 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 from agent_reach._servers.daemon.address import Address
 from agent_reach._servers.daemon.data_folder import ADDRESSES_FILE, read_addresses
+from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach._servers.rpc.channel import CHANNEL_OPTIONS, fetch_root
 from agent_reach._servers.rpc.status import from_rpc_error
 from agent_reach._servers.rpc.token import Token
 from agent_reach.control_plane.identity.certificates import key_pem, new_key
 from agent_reach.control_plane.replica import Settings, run_replica
-from agent_reach.model.names import SidecarIdentity
 from agent_reach.v1 import (
     admin_pb2,
     admin_pb2_grpc,

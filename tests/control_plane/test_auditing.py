@@ -1,8 +1,8 @@
 import logging
 
+from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.control_plane.audit import Audit
 from agent_reach.control_plane.store import layout
-from agent_reach.model.names import SidecarIdentity
 from agent_reach.v1 import records_pb2, records_pb2_grpc
 from tests.control_plane.parts import document
 from tests.control_plane.replicas import refusal

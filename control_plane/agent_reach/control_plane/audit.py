@@ -12,6 +12,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from agent_reach._servers.model.identity import tenant_of
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import (
     Delete,
@@ -22,7 +23,7 @@ from agent_reach.control_plane.store.interface import (
     batches,
 )
 from agent_reach.control_plane.store.layout import AuditRecord
-from agent_reach.model.names import tenant_of, within
+from agent_reach.model.names import within
 
 CONTROL_PLANE = "control plane"  # the actor of what nobody asked for
 KEPT = 5000  # in each series

@@ -9,7 +9,7 @@ import yaml
 
 from agent_reach.errors import InvalidRequest, ReachError
 from agent_reach.injector.pod import inject
-from agent_reach.injector.pod_config import INJECT, wishes_of
+from agent_reach.injector.pod_config import INJECT, read_pod_config
 from agent_reach.injector.settings import Settings
 
 _TEMPLATE = ("spec", "template")
@@ -58,7 +58,7 @@ def inject_into_manifests(text: bytes, source: str, settings: Settings) -> str:
             raise InvalidRequest(f"It has no `{'.'.join(way) or 'spec'}` where Kubernetes expects one.")
         if way:
             return value | {way[0]: visit(value.get(way[0]), way[1:])}
-        labelled += wishes_of(value) is not None
+        labelled += read_pod_config(value) is not None
         return inject(value, settings)
 
     def visit_object(value: Any, place: str) -> Any:

@@ -10,8 +10,8 @@ from agent_reach.injector.pod_config import (
     ROOT,
     SIDECAR,
     Json,
-    Wishes,
-    wishes_of,
+    PodConfig,
+    read_pod_config,
 )
 from agent_reach.injector.settings import Settings
 
@@ -23,17 +23,17 @@ _EXIT_SECONDS = 10
 
 def inject(pod: Json, settings: Settings) -> Json:
     """A pod or a pod template, with its sidecar. Returns `pod` itself if it needs none, or has one."""
-    wishes = wishes_of(pod)
+    config = read_pod_config(pod)
     spec = pod["spec"]
     init_containers = spec.get("initContainers") or []
-    if wishes is None or any(container["name"] == SIDECAR for container in init_containers):
+    if config is None or any(container["name"] == SIDECAR for container in init_containers):
         return pod
     added = {
         # An init container that restarts: it is up before the app, stops after it, and lets a Job finish.
-        "initContainers": [_sidecar(wishes, settings), *(_with_url(one, wishes) for one in init_containers)],
-        "containers": [_held_back(_with_url(one, wishes), wishes) for one in spec["containers"]],
-        "volumes": [*(spec.get("volumes") or []), *_volumes(wishes, settings)],
-        "terminationGracePeriodSeconds": wishes.grace_seconds and wishes.grace_seconds + _EXIT_SECONDS,
+        "initContainers": [_sidecar(config, settings), *(_with_url(one, config) for one in init_containers)],
+        "containers": [_held_back(_with_url(one, config), config) for one in spec["containers"]],
+        "volumes": [*(spec.get("volumes") or []), *_volumes(config, settings)],
+        "terminationGracePeriodSeconds": config.grace_seconds and config.grace_seconds + _EXIT_SECONDS,
     }
     # A pod can mount nothing from the mesh's namespace, so the root's certificate travels in the pod.
     annotations = pod["metadata"].get("annotations") or {}
@@ -41,26 +41,26 @@ def inject(pod: Json, settings: Settings) -> Json:
     return pod | {"metadata": metadata, "spec": spec | added}
 
 
-def _with_url(container: Json, wishes: Wishes) -> Json:
+def _with_url(container: Json, config: PodConfig) -> Json:
     env = container.get("env") or []
     if any(variable["name"] == "REACH_URL" for variable in env):
         return container
     # First, so that the app's own variables can refer to $(REACH_URL).
     return container | {
-        "env": [{"name": "REACH_URL", "value": f"http://127.0.0.1:{wishes.ports.local}"}, *env]
+        "env": [{"name": "REACH_URL", "value": f"http://127.0.0.1:{config.ports.local}"}, *env]
     }
 
 
-def _held_back(container: Json, wishes: Wishes) -> Json:
+def _held_back(container: Json, config: PodConfig) -> Json:
     """Keeps SIGTERM from the app until the sidecar has withdrawn its agents and their calls have ended."""
     lifecycle = container.get("lifecycle") or {}
     if lifecycle.get("preStop"):
         return container
-    return container | {"lifecycle": lifecycle | {"preStop": {"httpGet": {"port": wishes.ports.hold}}}}
+    return container | {"lifecycle": lifecycle | {"preStop": {"httpGet": {"port": config.ports.hold}}}}
 
 
-def _sidecar(wishes: Wishes, settings: Settings) -> Json:
-    ports, annotations = wishes.ports, wishes.annotations
+def _sidecar(config: PodConfig, settings: Settings) -> Json:
+    ports, annotations = config.ports, config.annotations
     arguments = [
         f"--control={settings.control}",
         f"--token-file={_FILES}/token",
@@ -70,7 +70,7 @@ def _sidecar(wishes: Wishes, settings: Settings) -> Json:
         f"--peer=$(POD_IP):{ports.peer}",
         f"{'--http' if settings.metrics else '--probes'}=$(POD_IP):{ports.http}",
         f"--hold=$(POD_IP):{ports.hold}",
-        f"--drain={max(wishes.grace_seconds, 1)}s",
+        f"--drain={max(config.grace_seconds, 1)}s",
     ]
     if AGENT in annotations or AGENT_CONFIG_MAP in annotations:
         arguments.append(f"--agent={_FILES}/agent.yaml")
@@ -123,8 +123,8 @@ def _sidecar(wishes: Wishes, settings: Settings) -> Json:
     }
 
 
-def _volumes(wishes: Wishes, settings: Settings) -> list[Json]:
-    annotations = wishes.annotations
+def _volumes(config: PodConfig, settings: Settings) -> list[Json]:
+    annotations = config.annotations
     from_annotations = [
         {"path": path, "fieldRef": {"fieldPath": f"metadata.annotations['{name}']"}}
         for name, path in ((ROOT, "root.crt"), (AGENT, "agent.yaml"))

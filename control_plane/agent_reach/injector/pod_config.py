@@ -93,13 +93,13 @@ class _Pod(Struct):
 _POD = Reader(_Pod, "pod")
 
 
-class Wishes(NamedTuple):
+class PodConfig(NamedTuple):
     annotations: dict[str, str]
     ports: Ports
     grace_seconds: int
 
 
-def wishes_of(given: Json) -> Wishes | None:
+def read_pod_config(given: Json) -> PodConfig | None:
     """None for a pod that gets no sidecar. Raises for one whose sidecar could not work."""
     pod = _POD.from_json(json.dumps(given).encode())
     labels, annotations, spec = pod.metadata.labels or {}, pod.metadata.annotations or {}, pod.spec
@@ -121,7 +121,7 @@ def wishes_of(given: Json) -> Wishes | None:
     taken |= {urlsplit(agent.endpoint).port or 0 for agent in _agents(annotations)}
     taken |= _listed_ports(annotations.get(APP_PORTS, ""))
     grace = spec.termination_grace_period_seconds
-    return Wishes(
+    return PodConfig(
         annotations,
         Ports(*(_free_port(usual, taken) for usual in Ports())),
         30 if grace is None else grace,

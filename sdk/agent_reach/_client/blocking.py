@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import httptools
 
-from agent_reach._client.operations import CONNECT_SECONDS, Gateway, Operation
+from agent_reach._client.operations import CONNECT_SECONDS, Operation, SidecarEndpoint
 from agent_reach._client.streams import StreamReader
 from agent_reach.errors import TooLarge
 from agent_reach.http.client import ReplyLost
@@ -28,18 +28,18 @@ _LOST = (OSError, ReplyLost, TooLarge, httptools.HttpParserError, httptools.Http
 
 
 class BlockingPool:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
+    def __init__(self, sidecar: SidecarEndpoint) -> None:
+        self._sidecar = sidecar
         self._idle: deque[_Connection] = deque()
 
     def perform(self, operation: Operation[T]) -> T:
         connection = self._take()
         try:
-            reply = connection.begin(self._gateway.head(operation), operation)
+            reply = connection.begin(self._sidecar.head(operation), operation)
             while not connection.complete:
                 connection.receive()
         except _LOST as error:
-            raise self._gateway.lost(error) from None
+            raise self._sidecar.lost(error) from None
         finally:
             self._release(connection)
         return operation.read(reply)
@@ -47,7 +47,7 @@ class BlockingPool:
     def stream(self, operation: Operation[Any], reader: StreamReader) -> Generator[Any, None, None]:
         connection = self._take()
         try:
-            reply = connection.begin(self._gateway.head(operation), operation, streaming=True)
+            reply = connection.begin(self._sidecar.head(operation), operation, streaming=True)
             while connection.pieces is None and not connection.complete:
                 connection.receive()
             reader.begin(operation, reply, streaming=connection.pieces is not None)
@@ -57,7 +57,7 @@ class BlockingPool:
                 else:
                     connection.receive()
         except _LOST as error:
-            raise self._gateway.lost(error) from None
+            raise self._sidecar.lost(error) from None
         finally:
             self._release(connection)
 
@@ -80,10 +80,10 @@ class BlockingPool:
             connection.close()
         try:
             return _Connection(
-                socket.create_connection((self._gateway.host, self._gateway.port), CONNECT_SECONDS)
+                socket.create_connection((self._sidecar.host, self._sidecar.port), CONNECT_SECONDS)
             )
         except OSError as error:
-            raise self._gateway.unreached(error) from None
+            raise self._sidecar.unreached(error) from None
 
     def _release(self, connection: _Connection) -> None:
         if connection.reusable and len(self._idle) < _MAX_IDLE:
@@ -120,7 +120,7 @@ class _Connection(MessageReader):
         """Writes the request. `receive` fills in the reply that this returns."""
         self.complete = self.reusable = False
         self._reply, self._streaming, self.pieces = Received(0, {}), streaming, None
-        self._socket.settimeout(operation.patience)
+        self._socket.settimeout(operation.timeout)
         self._socket.sendall(b"%bcontent-length: %d\r\n\r\n%b" % (head, len(operation.body), operation.body))
         return self._reply
 

@@ -12,7 +12,7 @@ from urllib.parse import quote, urlsplit
 import msgspec
 
 from agent_reach._call_context import CURRENT
-from agent_reach._client.operations import Gateway, Operation, SidecarAway
+from agent_reach._client.operations import Operation, SidecarEndpoint, SidecarUnavailable
 from agent_reach.errors import (
     AgentError,
     DeadlineExceeded,
@@ -33,7 +33,7 @@ VARIABLE = "REACH_DIRECT"
 _DEFAULT_SECONDS = 60.0
 
 
-class DirectAgent(Gateway):
+class DirectAgent(SidecarEndpoint):
     """An agent's endpoint, in the sidecar's place."""
 
     def __init__(self, name: str, url: str) -> None:
@@ -64,7 +64,7 @@ class Bypass:
         self._agents = {name: DirectAgent(name, url) for name, url in direct.items()}
 
     def around(
-        self, away: SidecarAway, request: ReachRequest, idempotency_key: str | None
+        self, away: SidecarUnavailable, request: ReachRequest, idempotency_key: str | None
     ) -> tuple[DirectAgent, Operation[ReachReply]]:
         """Where to send the call instead, and what to send. Raises `away` if only the mesh can make it."""
         name = f"{request.namespace}/{request.agent}" if request.namespace else request.agent

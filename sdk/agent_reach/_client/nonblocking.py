@@ -7,7 +7,7 @@ import contextlib
 from collections.abc import AsyncGenerator, Awaitable
 from typing import Any, TypeVar
 
-from agent_reach._client.operations import CONNECT_SECONDS, Gateway, Operation
+from agent_reach._client.operations import CONNECT_SECONDS, Operation, SidecarEndpoint
 from agent_reach._client.streams import StreamReader
 from agent_reach.errors import TooLarge
 from agent_reach.http.client import Pool, ReplyLost
@@ -21,8 +21,8 @@ _LOST = (ReplyLost, TooLarge, asyncio.TimeoutError)
 class LoopPools:
     """A connection belongs to one loop, and one client may serve both a node's handlers and the main loop."""
 
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
+    def __init__(self, sidecar: SidecarEndpoint) -> None:
+        self._sidecar = sidecar
         self._pools: dict[asyncio.AbstractEventLoop, Pool] = {}
 
     async def perform(self, operation: Operation[T]) -> T:
@@ -37,11 +37,11 @@ class LoopPools:
         assert reply.stream
         async with contextlib.aclosing(reply.stream) as pieces:
             try:
-                while piece := await _within(operation.patience, anext(pieces, b"")):
+                while piece := await _within(operation.timeout, anext(pieces, b"")):
                     for value in reader.values(piece):
                         yield value
             except _LOST as error:
-                raise self._gateway.lost(error) from None
+                raise self._sidecar.lost(error) from None
 
     def close(self) -> None:
         pools, self._pools = self._pools, {}
@@ -52,20 +52,20 @@ class LoopPools:
     async def _exchange(self, operation: Operation[Any]) -> Received:
         loop = asyncio.get_running_loop()
         if (pool := self._pools.get(loop)) is None:
-            pool = Pool(self._gateway.url)
+            pool = Pool(self._sidecar.url)
             self._pools = {other: kept for other, kept in self._pools.items() if not other.is_closed()} | {
                 loop: pool
             }
         try:
             connection = pool.take_idle() or await pool.connect(CONNECT_SECONDS)
         except (OSError, asyncio.TimeoutError) as error:
-            raise self._gateway.unreached(error) from None
+            raise self._sidecar.unreached(error) from None
         # A timer costs a fraction of the task that `wait_for` makes.
-        timer = loop.call_later(operation.patience, connection.give_up) if operation.patience else None
+        timer = loop.call_later(operation.timeout, connection.give_up) if operation.timeout else None
         try:
-            return await connection.exchange(self._gateway.head(operation), operation.body)
+            return await connection.exchange(self._sidecar.head(operation), operation.body)
         except _LOST as error:
-            raise self._gateway.lost(error) from None
+            raise self._sidecar.lost(error) from None
         finally:
             if timer:
                 timer.cancel()

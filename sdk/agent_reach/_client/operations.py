@@ -47,11 +47,11 @@ _GRACE_SECONDS = 3.0
 _HEADER_VALUE = re.compile(r"(?! )[^\x00-\x1f\x7f\ud800-\udfff]+(?<! )")
 
 
-class SidecarAway(Unavailable):
+class SidecarUnavailable(Unavailable):
     """No connection was made, so the sidecar cannot have the request."""
 
 
-class Gateway:
+class SidecarEndpoint:
     """Where the sidecar is, and the errors for failing to talk to it."""
 
     def __init__(self, url: str | None) -> None:
@@ -75,7 +75,7 @@ class Gateway:
         reason = (
             os.strerror(error.errno) if isinstance(error, ConnectionError) and error.errno else str(error)
         )
-        return SidecarAway(
+        return SidecarUnavailable(
             f"No sidecar answers at {self.url} ({reason or 'timed out'}). "
             "Start one with `reachctl up`, or set REACH_URL to where yours listens."
         )
@@ -92,7 +92,7 @@ class Operation(msgspec.Struct, Generic[T]):
     decode: Callable[[bytes], T]
     header_lines: bytes = b""
     body: bytes = b""
-    patience: float | None = _LOOKUP_SECONDS
+    timeout: float | None = _LOOKUP_SECONDS
 
     def read(self, received: Received) -> T:
         try:
@@ -136,7 +136,7 @@ def start_task(request: ReachRequest, idempotency_key: str | None) -> Operation[
 def get_task(task: Task | str, wait: float = 0) -> Operation[Task]:
     query = f"?wait={math.ceil(wait * 1000)}ms" if wait > 0 else ""
     line = f"GET {_task_path(task)}{query}".encode()
-    return Operation(line, _read_task, inherited_header_lines(), patience=wait + _GRACE_SECONDS)
+    return Operation(line, _read_task, inherited_header_lines(), timeout=wait + _GRACE_SECONDS)
 
 
 def cancel_task(task: Task | str) -> Operation[Task]:
@@ -168,7 +168,7 @@ def add_feedback(feedback: Sequence[Feedback]) -> Operation[list[StoredFeedback]
     except (TypeError, ValueError) as error:
         raise InvalidRequest(f"The feedback is invalid: {error}.") from None
     lines = JSON_HEADER + inherited_header_lines()
-    return Operation(b"POST /v1/feedback", _read_feedback, lines, body, patience=None)
+    return Operation(b"POST /v1/feedback", _read_feedback, lines, body, timeout=None)
 
 
 def list_feedback() -> Operation[list[StoredFeedback]]:
@@ -216,20 +216,20 @@ def register(agent: Agent) -> Operation[Agent]:
     return Operation(b"PUT /v1/agents", AGENT.from_json, JSON_HEADER, _within_limit(to_json(agent.to_send())))
 
 
-def deregister(agent: Agent, patience: float) -> Operation[Agent]:
+def deregister(agent: Agent, timeout: float) -> Operation[Agent]:
     target = f"/v1/agents/{quote(agent.agent_id, safe='')}?{urlencode({'namespace': agent.namespace})}"
-    return Operation(f"DELETE {target}".encode(), AGENT.from_json, patience=patience)
+    return Operation(f"DELETE {target}".encode(), AGENT.from_json, timeout=timeout)
 
 
 def _post(line: bytes, decode: Callable[[bytes], T], request: ReachRequest, lines: bytes) -> Operation[T]:
     try:
         body = _within_limit(encode(request))
-        patience = None if request.timeout is None else Duration.parse(request.timeout) + _GRACE_SECONDS
+        timeout = None if request.timeout is None else Duration.parse(request.timeout) + _GRACE_SECONDS
     except (TypeError, ValueError) as error:
         raise InvalidRequest(f"The request is invalid: {error}.") from None
     except RecursionError:
         raise too_deep() from None
-    return Operation(line, decode, JSON_HEADER + lines + inherited_header_lines(), body, patience)
+    return Operation(line, decode, JSON_HEADER + lines + inherited_header_lines(), body, timeout)
 
 
 def _within_limit(body: bytes) -> bytes:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, overload
 
 from agent_reach._call_context import CURRENT
-from agent_reach._client.operations import Gateway
+from agent_reach._client.operations import SidecarEndpoint
 from agent_reach._node.dispatch import Handler
 from agent_reach._node.lifetime import LIFETIME
 from agent_reach._node.listener import ANY_PORT, Listener
@@ -67,7 +67,7 @@ class AgentNode:
         self.name, self._drain_seconds = name, drain_seconds
         self.endpoint = self._given_endpoint = endpoint or "http://127.0.0.1:0/invoke"
         self._any_port = bool(ANY_PORT.search(self.endpoint))
-        self._gateway = Gateway(gateway_url)
+        self._sidecar = SidecarEndpoint(gateway_url)
         username, password = broker_login or (None, None)
         self._login = Login(username, password, broker_tls)
         self._document: dict[str, Any] = {
@@ -170,7 +170,7 @@ class AgentNode:
                 raise InvalidRequest(
                     f"`{self.name}` has no handlers, so give the `endpoint` that serves its capabilities."
                 )
-            self._registration = Registration(self._gateway)
+            self._registration = Registration(self._sidecar)
             LIFETIME.hold(self.stop)
             try:
                 if self._handlers or self._any_port:

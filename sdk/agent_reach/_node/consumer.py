@@ -17,8 +17,8 @@ from agent_reach.errors import OutcomeUnknown, ReachError, TooLarge, Unavailable
 from agent_reach.http.message import Request, Response, Stream, problem_response
 from agent_reach.queues import wire
 from agent_reach.queues.connection import BrokerError, Connection, Delivery, Login
-from agent_reach.queues.reconnect import Line
-from agent_reach.queues.wire import Letter
+from agent_reach.queues.reconnect import Reconnector
+from agent_reach.queues.wire import Message
 
 log = logging.getLogger("agent_reach")
 
@@ -30,7 +30,7 @@ class _Run:
     work: asyncio.Task[None]
 
     def __init__(self, delivery: Delivery) -> None:
-        self.call, self.delivery = delivery.letter, delivery
+        self.call, self.delivery = delivery.message, delivery
         self.claim = uuid.uuid4().hex
         self.verdict: dict[str, str] = {}
         self.told, self.told_at = asyncio.Event(), time.monotonic()
@@ -50,14 +50,14 @@ class _Run:
 class Consumer:
     def __init__(self, endpoint: str, login: Login, answer: Callable[[Request], Awaitable[Response]]) -> None:
         self._endpoint, self._answer = endpoint, answer
-        self._line = Line(wire.place_of(endpoint), login, self._hear, self._prepare)
+        self._broker = Reconnector(wire.parse_endpoint(endpoint), login, self._hear, self._prepare)
         self._runs: dict[str, _Run] = {}
         self._tending: set[asyncio.Task[None]] = set()
         self._draining = False
 
     async def start(self) -> None:
         try:
-            await self._line.connected()
+            await self._broker.connected()
         except BrokerError as error:
             raise Unavailable(
                 f"Cannot consume from {self._endpoint} ({error}). Check the broker, and `broker_login`."
@@ -65,14 +65,14 @@ class Consumer:
 
     async def close(self, grace: float) -> None:
         deadline, self._draining = time.monotonic() + grace, True
-        if connection := self._line.current:
+        if connection := self._broker.current:
             with contextlib.suppress(BrokerError):
                 await connection.do(connection.stop_consuming(), grace)
         if self._tending:
             await asyncio.wait(self._tending, timeout=max(0, deadline - time.monotonic()))
         for task in self._tending:
             task.cancel()
-        await self._line.close()
+        await self._broker.close()
 
     async def _prepare(self, connection: Connection) -> None:
         await connection.listen()
@@ -80,11 +80,11 @@ class Consumer:
             await connection.consume(self._take)
 
     def _take(self, delivery: Delivery) -> None:
-        if run := self._runs.get(delivery.letter.id):
+        if run := self._runs.get(delivery.message.id):
             run.delivery = delivery  # the broker has forgotten the earlier one
             return
-        if wire.is_mailbox(delivery.letter.headers.get(wire.REPLY_TO, "")):
-            self._runs[delivery.letter.id] = run = _Run(delivery)
+        if wire.is_mailbox(delivery.message.headers.get(wire.REPLY_TO, "")):
+            self._runs[delivery.message.id] = run = _Run(delivery)
             run.work = asyncio.create_task(self._work(run))
             task = asyncio.create_task(self._tend(run))
         else:
@@ -93,12 +93,12 @@ class Consumer:
         self._tending.add(task)
         task.add_done_callback(self._tending.discard)
 
-    def _hear(self, letter: Letter) -> None:
-        run = self._runs.get(letter.id)
-        if run is None or letter.headers.get(wire.CLAIM) != run.claim:
+    def _hear(self, message: Message) -> None:
+        run = self._runs.get(message.id)
+        if run is None or message.headers.get(wire.CLAIM) != run.claim:
             return
-        if letter.headers.get(wire.VERDICT) == "go":
-            run.verdict, run.told_at = letter.headers, time.monotonic()
+        if message.headers.get(wire.VERDICT) == "go":
+            run.verdict, run.told_at = message.headers, time.monotonic()
             run.told.set()
         else:
             run.work.cancel()
@@ -108,10 +108,10 @@ class Consumer:
         try:
             while not run.work.done():
                 with contextlib.suppress(BrokerError):
-                    connection = await self._line.connected()
+                    connection = await self._broker.connected()
                     claim = {wire.CLAIM: run.claim, wire.INBOX: connection.address_for(run.call.id)}
-                    letter = Letter(run.call.id, claim)
-                    await connection.do(connection.send(run.call.headers[wire.REPLY_TO], letter))
+                    message = Message(run.call.id, claim)
+                    await connection.do(connection.send(run.call.headers[wire.REPLY_TO], message))
                     if run.verdict and run.delivery.renew:
                         await run.delivery.connection.do(run.delivery.renew())
                 await asyncio.wait([run.work], timeout=wire.CLAIM_SECONDS)
@@ -157,17 +157,17 @@ class Consumer:
 
     async def _send(self, run: _Run, headers: dict[str, str], body: bytes) -> None:
         """Keeps trying until the broker has it. The sidecar ignores a part that it has seen."""
-        letter = Letter(run.call.id, headers, body)
+        message = Message(run.call.id, headers, body)
         while True:
             with contextlib.suppress(BrokerError):
-                connection = await self._line.connected()
+                connection = await self._broker.connected()
                 if len(body) > connection.max_body:
                     raise TooLarge(
                         f"The work is done, but its result is over the broker's limit of "
                         f"{connection.max_body:,} bytes. Raise `max_payload`, or return a reference.",
                         outcome="finished",
                     )
-                await connection.do(connection.send(run.call.headers[wire.REPLY_TO], letter, confirmed=True))
+                await connection.do(connection.send(run.call.headers[wire.REPLY_TO], message, confirmed=True))
                 return
             await asyncio.sleep(_RESEND_SECONDS)
 

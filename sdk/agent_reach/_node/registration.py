@@ -21,9 +21,9 @@ _PREFLIGHT_SECONDS = 5.0
 
 
 class Registration:
-    def __init__(self, gateway: operations.Gateway) -> None:
+    def __init__(self, sidecar: operations.SidecarEndpoint) -> None:
         self.stored: Agent | None = None
-        self._gateway, self._pool = gateway, BlockingPool(gateway)
+        self._sidecar, self._pool = sidecar, BlockingPool(sidecar)
         self._put: operations.Operation[Agent] | None = None
         self._ended = threading.Event()
         self._turn = threading.Lock()  # so that no refresh overtakes a change or the removal
@@ -88,4 +88,4 @@ class Registration:
     def _note_success(self, name: str) -> None:
         if self._warned > -math.inf:
             self._warned = -math.inf
-            log.warning("%r is now registered at %s", name, self._gateway.url)
+            log.warning("%r is now registered at %s", name, self._sidecar.url)

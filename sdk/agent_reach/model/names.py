@@ -6,14 +6,10 @@ import difflib
 import heapq
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
-from urllib.parse import quote, unquote
 
-DEFAULT_NAMESPACE = "default"
 MAX_NAME = 200
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\u2028\u2029]")
-_SPIFFE_PREFIX = "spiffe://agent-reach/sidecar/"
 
 
 def check_name(field: str, name: str, *, slash: bool = False) -> None:
@@ -38,11 +34,6 @@ def within(namespace: str, ancestor: str) -> bool:
     return not ancestor or namespace == ancestor or namespace.startswith(ancestor + "/")
 
 
-def tenant_of(namespace: str) -> str:
-    """The top-level namespace. Shares are counted by it, since a tenant can make any number below it."""
-    return namespace.partition("/")[0]
-
-
 def near_names(name: str, known: Iterable[str]) -> list[str]:
     """Up to three known names that `name` may be a slip for."""
     wanted = name[:MAX_NAME].casefold()
@@ -55,47 +46,3 @@ def near_names(name: str, known: Iterable[str]) -> list[str]:
 
 def suggestion(near: list[str]) -> str:
     return f" Did you mean {' or '.join(f'`{name}`' for name in near)}?" if near else ""
-
-
-class SidecarIdentity(NamedTuple):
-    """What a sidecar's certificate says."""
-
-    id: str
-    scope: str  # a namespace; empty for the whole mesh
-    agent: str = ""  # when set, the only agent name that it may host
-
-    @property
-    def home(self) -> str:
-        """The namespace of what names none."""
-        return self.scope or DEFAULT_NAMESPACE
-
-    @property
-    def spiffe_id(self) -> str:
-        parts = [self.id]
-        for label, value in (("scope", self.scope), ("agent", self.agent)):
-            if value:
-                parts += [label, _to_segment(value)]
-        return _SPIFFE_PREFIX + "/".join(parts)
-
-    @classmethod
-    def from_spiffe_id(cls, uri: str) -> SidecarIdentity:
-        if not uri.startswith(_SPIFFE_PREFIX):
-            raise ValueError(f"{uri!r} does not name a sidecar")
-        sidecar_id, *rest = uri.removeprefix(_SPIFFE_PREFIX).split("/")
-        labels = {
-            label: unquote(value.replace(".", "%"))
-            for label, value in zip(rest[::2], rest[1::2], strict=True)
-        }
-        return cls(sidecar_id, labels.get("scope", ""), labels.get("agent", ""))
-
-    def may_host(self, namespace: str, agent: str) -> bool:
-        return within(namespace, self.scope) and self.agent in ("", agent)
-
-
-def sidecar_dns_name(sidecar_id: str) -> str:
-    return f"{sidecar_id}.sidecar.reach"
-
-
-def _to_segment(value: str) -> str:
-    # A SPIFFE path allows only letters, digits, '.', '-' and '_', so '.' stands in for '%'.
-    return quote(value, safe="").replace(".", "%2E").replace("~", "%7E").replace("%", ".")

@@ -16,9 +16,9 @@ from agent_reach.queues.connection import (
     MAX_UNACKNOWLEDGED,
     Connection,
     Delivery,
-    NotTaken,
+    Undeliverable,
 )
-from agent_reach.queues.wire import REPLY_TO, Letter
+from agent_reach.queues.wire import REPLY_TO, Message
 
 _HEARTBEAT_SECONDS = 20
 
@@ -39,14 +39,14 @@ class AmqpConnection(Connection):
         return not (self._channel.is_closed or self._unconfirmed.is_closed)
 
     async def open(self) -> None:
-        place, login = self.place, self.login
+        endpoint, login = self.endpoint, self.login
         self._connection = await aio_pika.connect(
-            host=place.host,
-            port=place.port,
-            virtualhost=place.vhost,
+            host=endpoint.host,
+            port=endpoint.port,
+            virtualhost=endpoint.vhost,
             login=login.username or "guest",
             password=login.password or "guest",
-            ssl=place.scheme == "amqps",
+            ssl=endpoint.scheme == "amqps",
             ssl_context=login.tls,
             heartbeat=_HEARTBEAT_SECONDS,
         )
@@ -78,64 +78,64 @@ class AmqpConnection(Connection):
     def address_for(self, call_id: str) -> str:
         return self.mailbox
 
-    async def publish_call(self, call: Letter, seconds: float) -> None:
-        message = _message(call, persistent=True)
-        message.message_id, message.reply_to = call.id, call.headers[REPLY_TO]
-        message.expiration = max(math.ceil(seconds * 1000), 1) / 1000
+    async def publish_call(self, call: Message, seconds: float) -> None:
+        raw = _to_amqp(call, persistent=True)
+        raw.message_id, raw.reply_to = call.id, call.headers[REPLY_TO]
+        raw.expiration = max(math.ceil(seconds * 1000), 1) / 1000
         try:
-            await self._channel.default_exchange.publish(message, self.place.name, mandatory=True)
+            await self._channel.default_exchange.publish(raw, self.endpoint.name, mandatory=True)
         except PublishError:
-            raise NotTaken(f"there is no queue `{self.place.name}`") from None
+            raise Undeliverable(f"there is no queue `{self.endpoint.name}`") from None
 
-    async def send(self, address: str, letter: Letter, *, confirmed: bool = False) -> None:
+    async def send(self, address: str, message: Message, *, confirmed: bool = False) -> None:
         channel = self._channel if confirmed else self._unconfirmed
         # A broker that crashed may have lost a new mailbox, until its owner declares it again.
-        await channel.default_exchange.publish(_message(letter, confirmed), address, mandatory=confirmed)
+        await channel.default_exchange.publish(_to_amqp(message, confirmed), address, mandatory=confirmed)
 
     async def has_consumers(self) -> bool:
         return bool(await self._count_consumers())
 
     async def consume(self, on_call: Callable[[Delivery], None]) -> None:
-        async def receive(message: AbstractIncomingMessage) -> None:
-            on_call(Delivery(_letter(message), None, message.ack, self))
+        async def receive(raw: AbstractIncomingMessage) -> None:
+            on_call(Delivery(_from_amqp(raw), None, raw.ack, self))
 
         # One that exists is taken as it is, so that it can be a quorum queue or have limits.
         exists = await self._count_consumers() is not None
-        queue = await self._channel.declare_queue(self.place.name, durable=True, passive=exists)
+        queue = await self._channel.declare_queue(self.endpoint.name, durable=True, passive=exists)
         self._consuming = queue, await queue.consume(receive)
 
     async def stop_consuming(self) -> None:
         queue, tag = self._consuming
         await queue.cancel(tag)
 
-    async def _receive(self, message: AbstractIncomingMessage) -> None:
-        self.on_letter(_letter(message))
-        await message.ack()
+    async def _receive(self, raw: AbstractIncomingMessage) -> None:
+        self.on_message(_from_amqp(raw))
+        await raw.ack()
 
     async def _count_consumers(self) -> int | None:
         """None if there is no such queue. Asking then closes the channel, so it has its own."""
         assert self._connection
         try:
             async with self._connection.channel(publisher_confirms=False) as channel:
-                return (await channel.get_queue(self.place.name)).declaration_result.consumer_count
+                return (await channel.get_queue(self.endpoint.name)).declaration_result.consumer_count
         except ChannelNotFoundEntity:
             return None
 
 
-def _message(letter: Letter, persistent: bool) -> aio_pika.Message:
+def _to_amqp(message: Message, persistent: bool) -> aio_pika.Message:
     return aio_pika.Message(
-        letter.body,
-        headers=dict(letter.headers),
-        content_type=letter.headers.get("content-type", "")[:255] or None,
-        correlation_id=letter.id,
+        message.body,
+        headers=dict(message.headers),
+        content_type=message.headers.get("content-type", "")[:255] or None,
+        correlation_id=message.id,
         delivery_mode=aio_pika.DeliveryMode.PERSISTENT if persistent else None,
     )
 
 
-def _letter(message: AbstractIncomingMessage) -> Letter:
-    headers = {"content-type": message.content_type} if message.content_type else {}
-    for name, value in message.headers.items():
+def _from_amqp(raw: AbstractIncomingMessage) -> Message:
+    headers = {"content-type": raw.content_type} if raw.content_type else {}
+    for name, value in raw.headers.items():
         headers[name.lower()] = (
             value.decode("latin-1") if isinstance(value, bytes | bytearray) else str(value)
         )
-    return Letter(message.correlation_id or "", headers, message.body)
+    return Message(raw.correlation_id or "", headers, raw.body)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from agent_reach.model.limits import MAX_BODY
-from agent_reach.queues.wire import Letter, Place
+from agent_reach.queues.wire import BrokerEndpoint, Message
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ class BrokerError(ConnectionError):
     """The broker refused, went away or fell silent. A message that was being sent may have arrived."""
 
 
-class NotTaken(BrokerError):
+class Undeliverable(BrokerError):
     """The broker said that it gave the message to nobody, and did not keep it."""
 
 
@@ -38,7 +38,7 @@ class Login(NamedTuple):
 class Delivery(NamedTuple):
     """A call as a consumer gets it. `renew` and `acknowledge` are None where the broker needs none."""
 
-    letter: Letter
+    message: Message
     renew: Callable[[], Coroutine[Any, Any, None]] | None
     acknowledge: Callable[[], Coroutine[Any, Any, None]] | None
     connection: Connection
@@ -50,8 +50,8 @@ class Connection(ABC):
     failures: ClassVar[tuple[type[Exception], ...]] = (OSError, asyncio.TimeoutError)
     max_body = MAX_BODY
 
-    def __init__(self, place: Place, login: Login, on_letter: Callable[[Letter], None]) -> None:
-        self.place, self.login, self.on_letter = place, login, on_letter
+    def __init__(self, endpoint: BrokerEndpoint, login: Login, on_message: Callable[[Message], None]) -> None:
+        self.endpoint, self.login, self.on_message = endpoint, login, on_message
         self.mailbox = f"reach.inbox.{uuid.uuid4().hex}"
         self.opened_at = time.monotonic()
         self.lost: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -68,7 +68,7 @@ class Connection(ABC):
 
     @abstractmethod
     async def listen(self) -> None:
-        """Gives `on_letter` what comes to a mailbox that ends with this connection."""
+        """Gives `on_message` what comes to a mailbox that ends with this connection."""
 
     @abstractmethod
     async def listen_durably(self, mailbox: str) -> None:
@@ -83,11 +83,11 @@ class Connection(ABC):
         """Where letters about a call reach this connection's mailbox."""
 
     @abstractmethod
-    async def publish_call(self, call: Letter, seconds: float) -> None:
+    async def publish_call(self, call: Message, seconds: float) -> None:
         """Returns once the broker has confirmed it, if it confirms calls. It expires in `seconds`."""
 
     @abstractmethod
-    async def send(self, address: str, letter: Letter, *, confirmed: bool = False) -> None: ...
+    async def send(self, address: str, message: Message, *, confirmed: bool = False) -> None: ...
 
     @abstractmethod
     async def has_consumers(self) -> bool: ...

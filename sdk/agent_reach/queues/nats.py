@@ -23,9 +23,9 @@ from agent_reach.queues.connection import (
     Connection,
     Delivery,
     Login,
-    NotTaken,
+    Undeliverable,
 )
-from agent_reach.queues.wire import CLAIM_SECONDS, NOBODY, REPLY_TO, Letter, Place
+from agent_reach.queues.wire import CLAIM_SECONDS, NOBODY, REPLY_TO, BrokerEndpoint, Message
 
 _REPLIES = "REACH_REPLIES"
 _REPLIES_KEPT_SECONDS = 86400
@@ -37,8 +37,8 @@ _HEADER_ROOM = 8192  # `max_payload` counts headers too, and the server hangs up
 class NatsConnection(Connection):
     failures = (*Connection.failures, errors.Error)
 
-    def __init__(self, place: Place, login: Login, on_letter: Callable[[Letter], None]) -> None:
-        super().__init__(place, login, on_letter)
+    def __init__(self, endpoint: BrokerEndpoint, login: Login, on_message: Callable[[Message], None]) -> None:
+        super().__init__(endpoint, login, on_message)
         self._client = Client()
         self._jetstream = self._client.jetstream(timeout=BROKER_SECONDS)
         self._consuming: list[Subscription] = []
@@ -59,7 +59,7 @@ class NatsConnection(Connection):
 
         try:
             await self._client.connect(
-                f"nats://{self.place.authority}",
+                f"nats://{self.endpoint.authority}",
                 user=self.login.username,
                 password=self.login.password,
                 tls=self.login.tls,
@@ -82,9 +82,9 @@ class NatsConnection(Connection):
         await self._client.subscribe(f"{self.mailbox}.*", cb=self._receive)
 
     async def listen_durably(self, mailbox: str) -> None:
-        async def receive(message: Msg) -> None:
-            await self._receive(message)
-            await message.ack()
+        async def receive(raw: Msg) -> None:
+            await self._receive(raw)
+            await raw.ack()
 
         self.mailbox = mailbox
         await self._ensure_stream(_REPLIES, "reach.replies.>", max_age=_REPLIES_KEPT_SECONDS)
@@ -99,58 +99,58 @@ class NatsConnection(Connection):
     def address_for(self, call_id: str) -> str:
         return f"{self.mailbox}.{call_id}"
 
-    async def publish_call(self, call: Letter, seconds: float) -> None:
-        place = self.place
-        if not place.stream:
-            await self._client.publish(place.name, call.body, call.headers[REPLY_TO], call.headers)
+    async def publish_call(self, call: Message, seconds: float) -> None:
+        endpoint = self.endpoint
+        if not endpoint.stream:
+            await self._client.publish(endpoint.name, call.body, call.headers[REPLY_TO], call.headers)
             return
         headers = call.headers | {"Nats-Msg-Id": call.id}
         try:
-            await self._jetstream.publish(place.name, call.body, stream=place.stream, headers=headers)
+            await self._jetstream.publish(endpoint.name, call.body, stream=endpoint.stream, headers=headers)
         except NoStreamResponseError:
-            raise NotTaken(f"no stream stores `{place.name}`") from None
+            raise Undeliverable(f"no stream stores `{endpoint.name}`") from None
         except APIError as error:
-            raise NotTaken(f"JetStream refused it: {error.description}") from None
+            raise Undeliverable(f"JetStream refused it: {error.description}") from None
 
-    async def send(self, address: str, letter: Letter, *, confirmed: bool = False) -> None:
-        if confirmed and self.place.stream:
-            await self._jetstream.publish(address, letter.body, headers=letter.headers)
+    async def send(self, address: str, message: Message, *, confirmed: bool = False) -> None:
+        if confirmed and self.endpoint.stream:
+            await self._jetstream.publish(address, message.body, headers=message.headers)
             return
-        await self._client.publish(address, letter.body, headers=letter.headers)
+        await self._client.publish(address, message.body, headers=message.headers)
         if confirmed:
             await self._client.flush()
 
     async def has_consumers(self) -> bool:
-        place = self.place
+        endpoint = self.endpoint
         try:
-            if not place.stream:
+            if not endpoint.stream:
                 # Not on the subject itself, where a plain responder would take it for work.
-                await self._client.request(f"reach.health.{place.name}", timeout=BROKER_SECONDS)
+                await self._client.request(f"reach.health.{endpoint.name}", timeout=BROKER_SECONDS)
                 return True
-            info = await self._jetstream.consumer_info(place.stream, place.consumer)
+            info = await self._jetstream.consumer_info(endpoint.stream, endpoint.consumer)
         except (errors.NoRespondersError, NotFoundError):
             return False
         pulled = not info.config.deliver_subject
         return bool(info.num_waiting or info.num_ack_pending if pulled else info.push_bound)
 
     async def consume(self, on_call: Callable[[Delivery], None]) -> None:
-        place, subject = self.place, self.place.name
+        endpoint, subject = self.endpoint, self.endpoint.name
 
-        async def receive(message: Msg) -> None:
-            headers = _headers(message)
-            letter = Letter(_last_token(headers.get(REPLY_TO, "")), headers, message.data)
-            renew, acknowledge = (message.in_progress, message.ack) if place.stream else (None, None)
-            on_call(Delivery(letter, renew, acknowledge, self))
+        async def receive(raw: Msg) -> None:
+            headers = _headers(raw)
+            message = Message(_last_token(headers.get(REPLY_TO, "")), headers, raw.data)
+            renew, acknowledge = (raw.in_progress, raw.ack) if endpoint.stream else (None, None)
+            on_call(Delivery(message, renew, acknowledge, self))
 
-        async def answer_check(message: Msg) -> None:
-            await message.respond(b"")
+        async def answer_check(raw: Msg) -> None:
+            await raw.respond(b"")
 
-        if place.stream:
-            await self._ensure_stream(place.stream, place.name)
-            subject = await self._ensure_consumer(place.stream, place.consumer, place.name)
+        if endpoint.stream:
+            await self._ensure_stream(endpoint.stream, endpoint.name)
+            subject = await self._ensure_consumer(endpoint.stream, endpoint.consumer, endpoint.name)
         self._consuming = [
             await self._client.subscribe(subject, _GROUP, receive),
-            await self._client.subscribe(f"reach.health.{place.name}", _GROUP, answer_check),
+            await self._client.subscribe(f"reach.health.{endpoint.name}", _GROUP, answer_check),
         ]
         await self._client.flush()
 
@@ -158,13 +158,11 @@ class NatsConnection(Connection):
         for subscription in self._consuming:
             await subscription.drain()  # type: ignore[no-untyped-call]
 
-    async def _receive(self, message: Msg) -> None:
-        headers = _headers(message)
+    async def _receive(self, raw: Msg) -> None:
+        headers = _headers(raw)
         # How the server itself says that nobody subscribes.
-        nobody = headers == {"status": "503"} and not message.data
-        self.on_letter(
-            Letter(_last_token(message.subject), {NOBODY: "1"} if nobody else headers, message.data)
-        )
+        nobody = headers == {"status": "503"} and not raw.data
+        self.on_message(Message(_last_token(raw.subject), {NOBODY: "1"} if nobody else headers, raw.data))
 
     async def _ensure_stream(self, name: str, subject: str, max_age: float | None = None) -> None:
         try:
@@ -198,8 +196,8 @@ class NatsConnection(Connection):
         return (await self._jetstream.add_consumer(stream, config)).config.deliver_subject or ""
 
 
-def _headers(message: Msg) -> dict[str, str]:
-    return {name.lower(): value for name, value in (message.headers or {}).items()}
+def _headers(raw: Msg) -> dict[str, str]:
+    return {name.lower(): value for name, value in (raw.headers or {}).items()}
 
 
 def _last_token(subject: str) -> str:

@@ -12,24 +12,24 @@ from typing import Any
 
 from agent_reach.errors import InvalidRequest
 from agent_reach.queues.connection import BrokerError, Connection, Login
-from agent_reach.queues.wire import Letter, Place
+from agent_reach.queues.wire import BrokerEndpoint, Message
 
 log = logging.getLogger("agent_reach")
 
 _RETRY_SECONDS = 0.5
 
 
-class Line:
+class Reconnector:
     """`prepare` is awaited with each new connection, before anyone else gets it."""
 
     def __init__(
         self,
-        place: Place,
+        endpoint: BrokerEndpoint,
         login: Login,
-        on_letter: Callable[[Letter], None],
+        on_message: Callable[[Message], None],
         prepare: Callable[[Connection], Coroutine[Any, Any, None]],
     ) -> None:
-        self._new = functools.partial(_connection_class(place.scheme), place, login, on_letter)
+        self._new = functools.partial(_connection_class(endpoint.scheme), endpoint, login, on_message)
         self._prepare = prepare
         self._latest: Connection | None = None
         self._opening: asyncio.Task[Connection] | None = None
@@ -59,7 +59,7 @@ class Line:
     async def _open(self) -> Connection:
         if lost := self._latest:
             self._latest = None
-            log.warning("Lost the broker at %s; reconnecting", lost.place.authority)
+            log.warning("Lost the broker at %s; reconnecting", lost.endpoint.authority)
             await lost.close()
         connection = self._new()
         try:

@@ -29,7 +29,7 @@ _JETSTREAM_NAME = re.compile(r"[\w-]+")
 _QUEUE = re.compile(r"(?!reach\.|amq\.)[\w.:-]{1,255}", re.ASCII)
 
 
-class Letter(Struct, frozen=True):
+class Message(Struct, frozen=True):
     """One message. `id` is that of the call which it belongs to, and header names are in lower case."""
 
     id: str
@@ -37,7 +37,7 @@ class Letter(Struct, frozen=True):
     body: bytes = b""
 
 
-class Place(Struct, frozen=True):
+class BrokerEndpoint(Struct, frozen=True):
     """An endpoint, taken apart. `name` is a subject or a queue."""
 
     scheme: str
@@ -58,7 +58,7 @@ class Place(Struct, frozen=True):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-def place_of(endpoint: str) -> Place:
+def parse_endpoint(endpoint: str) -> BrokerEndpoint:
     url = urlsplit(endpoint)
     *above, name = (unquote(step) for step in url.path.removeprefix("/").split("/"))
     broker = url.scheme, url.hostname or "", url.port or PORTS[url.scheme]
@@ -68,10 +68,10 @@ def place_of(endpoint: str) -> Place:
         named = all(map(_JETSTREAM_NAME.fullmatch, options.values()))
         if known and named and not above and _SUBJECT.fullmatch(name):
             consumer = options.get("consumer", name.replace(".", "_"))
-            return Place(*broker, name, stream=options.get("stream", ""), consumer=consumer)
+            return BrokerEndpoint(*broker, name, stream=options.get("stream", ""), consumer=consumer)
         form = "nats://HOST:PORT/SUBJECT, with no wildcard, and with ?stream=NAME for JetStream"
     elif len(above) < 2 and not url.query and _QUEUE.fullmatch(name):
-        return Place(*broker, name, vhost="".join(above) or "/")
+        return BrokerEndpoint(*broker, name, vhost="".join(above) or "/")
     else:
         form = f"{url.scheme}://HOST:PORT/QUEUE or {url.scheme}://HOST:PORT/VHOST/QUEUE"
     raise InvalidRequest(

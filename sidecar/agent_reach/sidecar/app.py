@@ -15,8 +15,8 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from agent_reach._servers.daemon.address import Address
+from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.errors import Unavailable
-from agent_reach.model.names import SidecarIdentity
 from agent_reach.sidecar.base.config import Config
 from agent_reach.sidecar.base.state_file import State, load_state, save_state
 from agent_reach.sidecar.base.timers import Timers

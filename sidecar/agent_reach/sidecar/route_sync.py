@@ -9,9 +9,9 @@ from pathlib import Path
 
 import msgspec
 
+from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach._servers.model.policy import POLICY
 from agent_reach.errors import ReachError
-from agent_reach.model.names import SidecarIdentity
 from agent_reach.sidecar.base.state_file import State, load_state, save_state
 from agent_reach.sidecar.control.publisher import Listing, Publisher
 from agent_reach.sidecar.hosting.registrations import Registrations

@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.control_plane.claims.claim_store import ClaimStore
 from agent_reach.control_plane.claims.quota import Quota
 from agent_reach.control_plane.claims.retention import KEEP_SECONDS, Retention
@@ -11,7 +12,6 @@ from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.etcd import EtcdStore
 from agent_reach.control_plane.store.sqlite import SqliteStore
 from agent_reach.errors import Forbidden, InvalidRequest, Overloaded, TooLarge
-from agent_reach.model.names import SidecarIdentity
 from agent_reach.v1.claims_pb2 import AcquireRequest, ClaimId
 from agent_reach.v1.claims_pb2_grpc import ClaimsStub
 from tests.harness.etcd import Etcd

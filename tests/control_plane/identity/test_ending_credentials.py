@@ -8,6 +8,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach._servers.rpc.token import Token
 from agent_reach.control_plane.identity import revocations as revocations_module
 from agent_reach.control_plane.identity.authority import Authority
@@ -17,7 +18,6 @@ from agent_reach.control_plane.identity.roots import Root, Roots
 from agent_reach.control_plane.identity.tokens import Tokens
 from agent_reach.control_plane.store import layout
 from agent_reach.errors import Forbidden, TooLarge, Unavailable
-from agent_reach.model.names import SidecarIdentity
 from agent_reach.v1 import (
     access_pb2,
     access_pb2_grpc,

@@ -8,6 +8,7 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from agent_reach._servers.model.chain_tree import chain_tree
+from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach._servers.model.insight import CallFilter
 from agent_reach._servers.model.policy import Policy
 from agent_reach._servers.model.record import CallRecord, Routed
@@ -16,7 +17,6 @@ from agent_reach.control_plane.insight.insight import Insight
 from agent_reach.control_plane.insight.report_authz import is_witness, with_visible_candidates
 from agent_reach.control_plane.insight.totals import TrafficSum
 from agent_reach.model.call import Candidate, Decision
-from agent_reach.model.names import SidecarIdentity
 from agent_reach.reachctl.views.chain import print_chain
 from agent_reach.sidecar.routing.table import RouteTable
 from agent_reach.sidecar.telemetry.minutes import Minutes

@@ -1,9 +1,9 @@
 import contextlib
 
+from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.control_plane.registry.presence import Presence
 from agent_reach.control_plane.registry.reaper import Reaper
 from agent_reach.control_plane.store import layout
-from agent_reach.model.names import SidecarIdentity
 from tests.control_plane.parts import document, sidecar_record
 from tests.harness.waiting import until
 

@@ -3,9 +3,9 @@
 import asyncio
 import contextlib
 
+from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.control_plane.registry import distribution
 from agent_reach.control_plane.registry.debounce import Debouncer
-from agent_reach.model.names import SidecarIdentity
 from tests.control_plane.parts import document
 from tests.control_plane.replicas import refusal
 

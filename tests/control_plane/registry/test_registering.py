@@ -3,10 +3,10 @@ import random
 
 import pytest
 
+from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.control_plane.store import layout
 from agent_reach.errors import Forbidden, InvalidRequest, NotFound, TooLarge, Unavailable
 from agent_reach.model.limits import MAX_BODY
-from agent_reach.model.names import SidecarIdentity
 from tests.control_plane.parts import document
 
 ONE, TWO = SidecarIdentity("one", "shop"), SidecarIdentity("two", "shop")

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach._servers.model.policy import POLICY
 from agent_reach.control_plane.registry.distribution import Distribution
 from agent_reach.control_plane.registry.documents import AgentDocument
@@ -13,7 +14,6 @@ from agent_reach.control_plane.registry.mirror import Mirror
 from agent_reach.control_plane.registry.visibility import Sight
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Item, Listing
-from agent_reach.model.names import SidecarIdentity
 from tests.control_plane.parts import Table, document, sidecar_record, unsealed
 
 FINANCE, SUPPORT = SidecarIdentity("f", "finance"), SidecarIdentity("s", "support")

@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_reach.queues.wire import MORE, PART, Letter
+from agent_reach.queues.wire import MORE, PART, Message
 from agent_reach.sidecar.adapters.queue.call import SILENCE_SECONDS, QueuedCall
 
 
@@ -20,7 +20,7 @@ def test_only_the_first_claim_is_granted_and_only_if_it_came_in_time(claims):
 def test_parts_come_out_once_and_in_order_or_the_call_fails(numbers):
     call = QueuedCall(deadline=5)
     for number in numbers:
-        call.receive(Letter("id", {PART: str(number), MORE: "1"}, bytes([number])))
+        call.receive(Message("id", {PART: str(number), MORE: "1"}, bytes([number])))
     taken = [part.body[0] for part in iter(call.take, None)]
     assert taken == list(range(len(taken)))
     assert call.problem or set(taken) == set(numbers)

@@ -8,7 +8,7 @@ import msgspec
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_reach.model.names import SidecarIdentity
+from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.sidecar.base.timers import Timers
 from agent_reach.sidecar.link.callee import ServerEnd
 from agent_reach.sidecar.link.caller import ClientEnd, LinkLost

@@ -5,11 +5,11 @@ import pytest
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from agent_reach._servers.daemon.address import Address
+from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach._servers.rpc.token import Token
 from agent_reach.control_plane.identity.authority import Authority
 from agent_reach.control_plane.identity.certificates import key_pem, new_key
 from agent_reach.errors import Unavailable
-from agent_reach.model.names import SidecarIdentity
 from agent_reach.sidecar.base.timers import Timers
 from agent_reach.sidecar.control.credentials import Credentials
 from agent_reach.sidecar.link.listener import Listener

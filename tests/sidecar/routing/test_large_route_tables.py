@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.errors import NotFound
 from agent_reach.model.agent import AGENT
 from agent_reach.model.codec import to_json
-from agent_reach.model.names import SidecarIdentity
 from agent_reach.sidecar.control.publisher import Publisher
 from agent_reach.sidecar.route_sync import RouteSync
 from agent_reach.sidecar.routing.lookup import Lookup

@@ -13,7 +13,7 @@ from agent_reach._servers.model.checkup import Checkup
 from agent_reach._servers.model.policy import POLICY, read_policy_file
 from agent_reach._servers.model.yaml_file import read_documents
 from agent_reach.errors import ReachError
-from agent_reach.injector.pod_config import wishes_of
+from agent_reach.injector.pod_config import read_pod_config
 from agent_reach.model.agent import AGENT, AgentCapability
 from agent_reach.model.codec import Reader
 from agent_reach.reachctl.quality.label_file import read_labels
@@ -34,7 +34,7 @@ def read_yaml(path):
         case {"credentials": _} | {"commands": _}:
             return read_documents(path, Reader(Config, "configuration"))
         case {"metadata": _} as part:
-            return wishes_of(part | {"spec": {"containers": [{"name": "app"}]}})
+            return read_pod_config(part | {"spec": {"containers": [{"name": "app"}]}})
         case {"policy": policy} as values:
             schema = json.loads((CHART / "values.schema.json").read_text())
             jsonschema_rs.validate(schema, yaml.safe_load((CHART / "values.yaml").read_text()) | values)

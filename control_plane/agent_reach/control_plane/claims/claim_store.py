@@ -8,13 +8,13 @@ from contextlib import nullcontext
 
 from msgspec.structs import replace
 
+from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.control_plane.claims.quota import Quota
 from agent_reach.control_plane.claims.retention import Retention
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Delete, LeaseExpired, Put, Store
 from agent_reach.control_plane.store.layout import ClaimRecord
 from agent_reach.errors import Forbidden, InvalidRequest, TooLarge
-from agent_reach.model.names import SidecarIdentity
 from agent_reach.v1.claims_pb2 import ClaimId
 
 MAX_SUBJECT = 64

@@ -16,10 +16,10 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from agent_reach._servers.daemon.data_folder import write_private
+from agent_reach._servers.model.identity import SidecarIdentity, sidecar_dns_name
 from agent_reach.control_plane.identity.certificates import draft
 from agent_reach.control_plane.identity.roots import Root, Roots
 from agent_reach.errors import Unavailable
-from agent_reach.model.names import SidecarIdentity, sidecar_dns_name
 
 ROOT_FILE = "root.pem"  # the key and the certificate together, so that neither is seen without the other
 LIFETIME = timedelta(days=7)

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import grpc
 
+from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach._servers.rpc.status import abort
 from agent_reach._servers.rpc.token import Token
 from agent_reach.control_plane.identity.cert_info import CertInfo, read_badge
 from agent_reach.control_plane.identity.tokens import Claims, Tokens
 from agent_reach.errors import Forbidden, InvalidRequest, ReachError
-from agent_reach.model.names import SidecarIdentity
 
 if TYPE_CHECKING:
     Context = grpc.aio.ServicerContext[Any, Any]

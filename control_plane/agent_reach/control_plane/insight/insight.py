@@ -12,6 +12,7 @@ from typing import NamedTuple
 from msgspec import DecodeError, json, msgpack
 from msgspec.structs import replace
 
+from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach._servers.model.insight import DEFAULT_WINDOW, MAX_CALLS, MAX_WINDOW, CallFilter, Traffic
 from agent_reach._servers.model.record import CallRecord
 from agent_reach._servers.model.reports import Flow, Load, ended_at, select
@@ -21,7 +22,7 @@ from agent_reach.control_plane.insight.sidecars import may_know_of
 from agent_reach.control_plane.insight.totals import TrafficSum
 from agent_reach.control_plane.registry.mirror import Mirror
 from agent_reach.errors import InvalidRequest
-from agent_reach.model.names import SidecarIdentity, within
+from agent_reach.model.names import within
 from agent_reach.v1.insight_pb2 import Answer, Cursor, Question
 
 _MAX_FILTER = 4096

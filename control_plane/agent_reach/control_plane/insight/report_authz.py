@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
+from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach._servers.model.policy import Policy
 from agent_reach._servers.model.record import CallRecord
 from agent_reach._servers.model.reports import Flow
 from agent_reach.model.call import Candidate
-from agent_reach.model.names import SidecarIdentity
 
 
 def is_witness(sidecar: SidecarIdentity, half: CallRecord | Flow) -> bool:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import asyncio
 import itertools
 
+from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.control_plane.identity.callers import Context, calling_sidecar, typed_errors
-from agent_reach.model.names import SidecarIdentity, within
+from agent_reach.model.names import within
 from agent_reach.v1.insight_pb2 import Answer, Cursor, Question
 from agent_reach.v1.insight_pb2_grpc import ReportsServicer
 

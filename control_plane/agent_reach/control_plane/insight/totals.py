@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from itertools import islice, zip_longest
 
+from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach._servers.model.insight import LATENCY_BOUNDS, AgentTraffic, Edge, Minute, Traffic
 from agent_reach._servers.model.policy import Policy
 from agent_reach._servers.model.reports import Flow, Load, owner_of, stands_for_call
 from agent_reach.control_plane.insight.report_authz import is_witness, may_use
-from agent_reach.model.names import SidecarIdentity, within
+from agent_reach.model.names import within
 
 
 class TrafficSum:

@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from agent_reach._servers.daemon.histogram import Histogram
+from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.control_plane.registry.debounce import Debouncer
 from agent_reach.control_plane.registry.documents import AgentDocument
 from agent_reach.control_plane.registry.mirror import Changed, Mirror
@@ -21,7 +22,7 @@ from agent_reach.control_plane.registry.visibility import Sight
 from agent_reach.control_plane.registry.write_limiter import WriteLimiter
 from agent_reach.control_plane.store.epochs import lineage
 from agent_reach.control_plane.store.layout import PolicyRecord
-from agent_reach.model.names import SidecarIdentity, within
+from agent_reach.model.names import within
 from agent_reach.v1.registry_pb2 import Instance, Move, PolicyRevision, RouteUpdate
 
 Presenter = Callable[[PolicyRecord], PolicyRevision]

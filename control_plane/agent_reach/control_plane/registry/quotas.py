@@ -13,12 +13,12 @@ from contextlib import AbstractContextManager
 from functools import reduce
 from operator import or_
 
+from agent_reach._servers.model.identity import SidecarIdentity, tenant_of
 from agent_reach.control_plane.registry.documents import AgentDocument
 from agent_reach.control_plane.registry.mirror import Changed, Mirror
 from agent_reach.control_plane.routing.search.entry import max_vectors
 from agent_reach.control_plane.store import layout
 from agent_reach.errors import TooLarge
-from agent_reach.model.names import SidecarIdentity, tenant_of
 
 # The default model's, with its key. It is fixed, so that a change of model puts nobody over a quota.
 VECTOR_BYTES = 3328

@@ -9,6 +9,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.control_plane.audit import CONTROL_PLANE, Audit, entry
 from agent_reach.control_plane.registry.documents import AgentDocument
 from agent_reach.control_plane.registry.mirror import Mirror
@@ -18,7 +19,7 @@ from agent_reach.control_plane.store.interface import Delete, Item, Put, Store, 
 from agent_reach.control_plane.store.layout import AuditRecord, InstanceRecord
 from agent_reach.errors import Forbidden, InvalidRequest, NotFound, TooLarge, Unavailable
 from agent_reach.model.limits import MAX_BODY
-from agent_reach.model.names import SidecarIdentity, near_names, suggestion
+from agent_reach.model.names import near_names, suggestion
 
 # A sidecar fills in defaults, so a document at the limit arrives a little larger.
 MAX_DOCUMENT = MAX_BODY + 64 * 1024

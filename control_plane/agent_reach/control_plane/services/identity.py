@@ -10,6 +10,7 @@ from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from agent_reach._servers.daemon.address import Address
+from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.control_plane.identity.callers import (
     Context,
     bearer_token,
@@ -22,7 +23,6 @@ from agent_reach.control_plane.identity.certificates import requested_key, sidec
 from agent_reach.control_plane.identity.manager import IdentityManager
 from agent_reach.control_plane.identity.token_review import TokenReviewer, is_jwt
 from agent_reach.errors import Forbidden
-from agent_reach.model.names import SidecarIdentity
 from agent_reach.v1 import identity_pb2 as pb
 from agent_reach.v1.identity_pb2_grpc import IdentityServicer
 

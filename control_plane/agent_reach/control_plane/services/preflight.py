@@ -13,8 +13,8 @@ import ssl
 from urllib.parse import unquote
 
 from agent_reach._servers.daemon.address import Address, is_loopback
+from agent_reach._servers.model.identity import sidecar_dns_name
 from agent_reach.errors import InvalidRequest, Unreachable
-from agent_reach.model.names import sidecar_dns_name
 from agent_reach.v1.registry_pb2 import Hello
 
 _TIMEOUT = 5

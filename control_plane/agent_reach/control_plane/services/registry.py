@@ -7,6 +7,7 @@ import contextlib
 
 import grpc
 
+from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.control_plane.identity.callers import Context, calling_badge, calling_sidecar, typed_errors
 from agent_reach.control_plane.identity.own_certificate import OwnCertificate
 from agent_reach.control_plane.registry.distribution import Distribution, Subscriber
@@ -17,7 +18,7 @@ from agent_reach.control_plane.services.policy_copies import PolicyCopies
 from agent_reach.control_plane.services.preflight import advertised_address, preflight, source_host
 from agent_reach.control_plane.store.layout import SidecarRecord
 from agent_reach.errors import Unavailable
-from agent_reach.model.names import MAX_NAME, SidecarIdentity
+from agent_reach.model.names import MAX_NAME
 from agent_reach.v1 import registry_pb2 as pb
 from agent_reach.v1.registry_pb2_grpc import RegistryServicer
 

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from agent_reach._servers.model.identity import tenant_of
 from agent_reach.control_plane.identity.callers import (
     Context,
     calling_sidecar,
@@ -27,7 +28,7 @@ from agent_reach.control_plane.routing.indexing.threads import SEARCHING
 from agent_reach.control_plane.routing.llm.escalation import escalate
 from agent_reach.control_plane.routing.metrics import RoutingTotals
 from agent_reach.errors import DeadlineExceeded, Forbidden, InvalidRequest, Overloaded
-from agent_reach.model.names import check_namespace, tenant_of, within
+from agent_reach.model.names import check_namespace, within
 from agent_reach.v1 import routing_pb2 as pb
 from agent_reach.v1.routing_pb2_grpc import RoutingServicer
 

@@ -26,7 +26,7 @@ class SidecarClient(ReachClient):
         decode = msgspec.json.Decoder(_Readiness).decode
         try:
             return self._pool.perform(
-                operations.Operation(b"GET /readyz", decode, patience=_PROBE_SECONDS)
+                operations.Operation(b"GET /readyz", decode, timeout=_PROBE_SECONDS)
             ).sidecar
         except ReachError:
             return None

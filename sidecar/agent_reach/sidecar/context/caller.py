@@ -6,9 +6,9 @@ import re
 from collections.abc import Awaitable, Callable
 from typing import ClassVar
 
+from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.errors import Forbidden, InvalidRequest, ReachError
 from agent_reach.http.message import EVENT_STREAM, Headers
-from agent_reach.model.names import SidecarIdentity
 from agent_reach.sidecar.base.ids import new_id
 from agent_reach.sidecar.context.inbound_call import InboundCall
 from agent_reach.sidecar.link.messages import Call, Proxied

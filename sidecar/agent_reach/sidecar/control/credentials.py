@@ -13,10 +13,10 @@ from pathlib import Path
 import grpc
 
 from agent_reach._servers.daemon.data_folder import write_private
+from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach._servers.rpc.channel import fingerprints_in
 from agent_reach._servers.rpc.token import Token
 from agent_reach.errors import Unavailable
-from agent_reach.model.names import SidecarIdentity
 from agent_reach.sidecar.base.state_file import State, load_state, save_state
 from agent_reach.sidecar.control.service_account import ServiceAccountToken
 from agent_reach.sidecar.link.peer_auth import PeerAuth

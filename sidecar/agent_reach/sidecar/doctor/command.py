@@ -9,7 +9,7 @@ import sys
 import msgspec
 
 from agent_reach._client.blocking import BlockingPool
-from agent_reach._client.operations import Gateway, Operation
+from agent_reach._client.operations import Operation, SidecarEndpoint
 from agent_reach._servers.daemon.logs import printable
 from agent_reach._servers.model.checkup import LEGS, Checkup, Finding, unchecked
 from agent_reach.errors import InvalidRequest, ReachError
@@ -19,10 +19,10 @@ _PATIENCE_SECONDS = 12  # the sidecar's checks run side by side, and the slowest
 
 def ask_sidecar(url: str | None) -> Checkup:
     """A sidecar that does not answer is a finding too. None means where the SDK looks by default."""
-    gateway = Gateway(url)
+    gateway = SidecarEndpoint(url)
     decode = msgspec.json.Decoder(Checkup).decode
     try:
-        return BlockingPool(gateway).perform(Operation(b"GET /v1/doctor", decode, patience=_PATIENCE_SECONDS))
+        return BlockingPool(gateway).perform(Operation(b"GET /v1/doctor", decode, timeout=_PATIENCE_SECONDS))
     except ReachError as error:
         down = Finding(
             "sidecar",

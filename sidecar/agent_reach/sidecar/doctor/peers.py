@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from agent_reach._servers.daemon.address import Address
 from agent_reach._servers.model.checkup import Finding
-from agent_reach.model.names import sidecar_dns_name
+from agent_reach._servers.model.identity import sidecar_dns_name
 from agent_reach.sidecar.routing.instance import Instance
 
 _STEP_SECONDS = 3

@@ -11,10 +11,10 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from agent_reach._servers.model.discovered import description_from
+from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.errors import Forbidden, InvalidRequest, ReachError, Unreachable
 from agent_reach.model.agent import AGENT, Agent
 from agent_reach.model.codec import to_builtins
-from agent_reach.model.names import SidecarIdentity
 from agent_reach.sidecar.adapters import Adapter, adapter_class
 from agent_reach.sidecar.base.config import Config
 from agent_reach.sidecar.base.ids import digest

@@ -12,9 +12,10 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
+from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.errors import AmbiguousRoute, NotFound, ReachError
 from agent_reach.model.agent import Agent, AgentCapability
-from agent_reach.model.names import SidecarIdentity, near_names, suggestion, within
+from agent_reach.model.names import near_names, suggestion, within
 from agent_reach.sidecar.base.ids import digest
 from agent_reach.sidecar.base.state_file import State, load_state, save_state
 from agent_reach.sidecar.control.publisher import Listing, Publisher

@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable
 
 import msgspec
 
+from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.errors import (
     Forbidden,
     InProgress,
@@ -20,7 +21,6 @@ from agent_reach.errors import (
     ResultUnavailable,
     Unavailable,
 )
-from agent_reach.model.names import SidecarIdentity
 from agent_reach.sidecar.base.ids import digest
 from agent_reach.sidecar.base.ttl_store import TtlStore
 from agent_reach.sidecar.base.worker_pool import parse_with

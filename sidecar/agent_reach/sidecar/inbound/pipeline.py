@@ -9,8 +9,9 @@ import time
 
 from msgspec.structs import replace
 
+from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.errors import Forbidden, InvalidRequest, Outcome, Overloaded, ReachError, Unavailable
-from agent_reach.model.names import SidecarIdentity, within
+from agent_reach.model.names import within
 from agent_reach.sidecar.base.timers import Timers
 from agent_reach.sidecar.context.accounts import answer_for_account
 from agent_reach.sidecar.context.chain import check_path

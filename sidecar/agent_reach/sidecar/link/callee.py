@@ -11,8 +11,8 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any, Protocol
 
+from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.errors import OutcomeUnknown, Unavailable
-from agent_reach.model.names import SidecarIdentity
 from agent_reach.sidecar.base.ids import new_id
 from agent_reach.sidecar.link.execution import Execution
 from agent_reach.sidecar.link.messages import (

@@ -9,7 +9,7 @@ import ssl
 import msgspec
 
 from agent_reach._servers.daemon.address import Address
-from agent_reach.model.names import SidecarIdentity
+from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.sidecar.link.callee import ServerEnd, Service
 from agent_reach.sidecar.link.messages import GoAway, Loads, Send, ToCallee
 from agent_reach.sidecar.link.peer_auth import PeerAuth

@@ -9,8 +9,8 @@ from collections.abc import Callable
 import msgspec
 
 from agent_reach._servers.daemon.address import Address
+from agent_reach._servers.model.identity import SidecarIdentity, sidecar_dns_name
 from agent_reach.errors import DeadlineExceeded, Unavailable
-from agent_reach.model.names import SidecarIdentity, sidecar_dns_name
 from agent_reach.sidecar.base.timers import Timers
 from agent_reach.sidecar.control.credentials import Credentials
 from agent_reach.sidecar.link.caller import ClientEnd

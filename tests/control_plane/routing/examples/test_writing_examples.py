@@ -7,12 +7,12 @@ import time
 
 import pytest
 
+from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.control_plane.routing.examples import queue, writer
 from agent_reach.control_plane.routing.examples.collector import RETENTION, ExamplesCollector
 from agent_reach.control_plane.routing.examples.demand import Demand, examples_key
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.etcd import EtcdStore
-from agent_reach.model.names import SidecarIdentity
 from agent_reach.v1.examples_pb2 import ListExamplesRequest
 from agent_reach.v1.examples_pb2_grpc import ExamplesStub
 from tests.control_plane.backup.test_restoring import backup, contents, restore

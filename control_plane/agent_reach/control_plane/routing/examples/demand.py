@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import msgspec
 
+from agent_reach._servers.model.identity import tenant_of
 from agent_reach._servers.model.policy import Llm, Policy
 from agent_reach.control_plane.registry.documents import AgentDocument
 from agent_reach.control_plane.registry.mirror import Changed, Mirror
 from agent_reach.control_plane.store import layout
 from agent_reach.model.agent import Agent, AgentCapability
-from agent_reach.model.names import tenant_of
 
 
 class Subject(NamedTuple):

@@ -6,12 +6,13 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from agent_reach._servers.model.identity import DEFAULT_NAMESPACE
 from agent_reach.control_plane.registry.mirror import Mirror
 from agent_reach.control_plane.routing.text import tidy
 from agent_reach.control_plane.store.layout import FeedbackRecord, Label
 from agent_reach.errors import AmbiguousRoute, InvalidRequest, NotFound, ReachError, TooLarge
 from agent_reach.model.agent import Agent
-from agent_reach.model.names import DEFAULT_NAMESPACE, MAX_NAME, near_names, suggestion, within
+from agent_reach.model.names import MAX_NAME, near_names, suggestion, within
 from agent_reach.v1.routing_pb2 import Feedback
 
 MAX_QUERY_CHARACTERS = 2000

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from agent_reach._servers.model.identity import tenant_of
 from agent_reach._servers.model.policy import Policy
 from agent_reach.control_plane.registry.mirror import Mirror
 from agent_reach.control_plane.routing.encoder import Encoder
@@ -22,7 +23,7 @@ from agent_reach.control_plane.routing.indexing.sources import FeedbackSource, I
 from agent_reach.control_plane.routing.indexing.threads import FITTING
 from agent_reach.control_plane.routing.indexing.written import Name, name_of
 from agent_reach.control_plane.routing.search.index import Entry, Index
-from agent_reach.model.names import tenant_of, within
+from agent_reach.model.names import within
 
 MAX_VIEWS = 256
 # While model-written examples keep arriving, the pause between two rebuilds doubles within these seconds.

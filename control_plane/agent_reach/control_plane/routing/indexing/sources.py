@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from agent_reach._servers.model.identity import tenant_of
 from agent_reach.control_plane.registry.documents import AgentDocument
 from agent_reach.control_plane.routing.search.index import Entry, texts_of
 from agent_reach.control_plane.store.layout import FeedbackRecord
-from agent_reach.model.names import tenant_of
 
 
 class Footprint(NamedTuple):

@@ -14,9 +14,9 @@ from agent_reach.http.client import ReplyLost
 from agent_reach.http.message import Received, header_lines
 from agent_reach.model.agent import Agent, HealthCheck
 from agent_reach.queues import wire
-from agent_reach.queues.connection import BrokerError, Connection, Login, NotTaken
-from agent_reach.queues.reconnect import Line
-from agent_reach.queues.wire import Letter
+from agent_reach.queues.connection import BrokerError, Connection, Login, Undeliverable
+from agent_reach.queues.reconnect import Reconnector
+from agent_reach.queues.wire import Message
 from agent_reach.sidecar.adapters.base import PORT_CHECK_SECONDS, Adapter
 from agent_reach.sidecar.adapters.http import reply_from
 from agent_reach.sidecar.adapters.queue.call import QueuedCall
@@ -37,11 +37,11 @@ _LOOK_SECONDS = 0.5
 class QueueAdapter(Adapter):
     def __init__(self, agent: Agent, config: Config) -> None:
         super().__init__(agent, config)
-        self.place, login = wire.place_of(agent.endpoint), Login()
+        self.place, login = wire.parse_endpoint(agent.endpoint), Login()
         if given := self.credential:
             tls = given.tls() if given.ca_file or given.cert_file else None
             login = Login(given.username, given.password, tls)
-        self.line = Line(self.place, login, self._hear, self._prepare)
+        self.line = Reconnector(self.place, login, self._hear, self._prepare)
         self.pending: dict[str, _Pending] = {}
         self._mailbox = f"reach.replies.{new_id()}"
         self._errands: set[asyncio.Task[None]] = set()
@@ -68,7 +68,7 @@ class QueueAdapter(Adapter):
         visit.sending()
         self.pending[call_id] = pending = _Pending(self, call_id, visit, connection)
         # A reply can come before the broker's confirmation, which waits for its disk.
-        self._start(pending.publish(Letter(call_id, headers, call.body), seconds))
+        self._start(pending.publish(Message(call_id, headers, call.body), seconds))
         try:
             reply = await pending.reply()
         except BaseException:
@@ -100,9 +100,9 @@ class QueueAdapter(Adapter):
         if going:
             verdict[wire.WINDOW] = str(going.open_window())
             verdict["reach-timeout-ms"] = str(max(0, int((going.deadline - time.monotonic()) * 1000)))
-        self._start(self._send(inbox, Letter(call_id, verdict)))
+        self._start(self._send(inbox, Message(call_id, verdict)))
 
-    async def _send(self, inbox: str, letter: Letter) -> None:
+    async def _send(self, inbox: str, letter: Message) -> None:
         with contextlib.suppress(BrokerError):
             connection = await self.line.connected()
             await connection.do(connection.send(inbox, letter))
@@ -115,7 +115,7 @@ class QueueAdapter(Adapter):
     async def _prepare(self, connection: Connection) -> None:
         await (connection.listen_durably(self._mailbox) if self.place.durable else connection.listen())
 
-    def _hear(self, letter: Letter) -> None:
+    def _hear(self, letter: Message) -> None:
         pending, headers = self.pending.get(letter.id), letter.headers
         if claim := headers.get(wire.CLAIM):
             if wire.is_mailbox(inbox := headers.get(wire.INBOX, "")):
@@ -157,13 +157,13 @@ class _Pending:
         self._adapter, self._id, self._visit, self._connection = adapter, call_id, visit, connection
         self._first, self._more = b"", True
 
-    async def publish(self, call: Letter, seconds: float) -> None:
+    async def publish(self, call: Message, seconds: float) -> None:
         try:
             await self._connection.do(self._connection.publish_call(call, seconds))
         except BrokerError as error:
             if self.state.reached_consumer:
                 return
-            if isinstance(error, NotTaken):
+            if isinstance(error, Undeliverable):
                 self.refusal = self._adapter.not_taken(error)
             else:
                 self.state.fail(f"its broker did not confirm it ({error})")
@@ -204,7 +204,7 @@ class _Pending:
         if self._adapter.pending.pop(self._id, None) and state.holder and not state.ended:
             self._adapter.tell(self._id, state.inbox, state.holder, None)
 
-    async def _next_part(self) -> Letter:
+    async def _next_part(self) -> Message:
         state, adapter, call = self.state, self._adapter, self._visit.call
         while (part := state.take()) is None:
             current = adapter.line.current

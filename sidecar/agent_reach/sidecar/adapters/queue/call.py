@@ -6,7 +6,7 @@ from collections import deque
 
 from agent_reach.model.limits import MAX_BODY
 from agent_reach.queues import wire
-from agent_reach.queues.wire import Letter
+from agent_reach.queues.wire import Message
 
 WINDOW_BYTES = 256 * 1024
 SILENCE_SECONDS = 5 * wire.CLAIM_SECONDS
@@ -24,7 +24,7 @@ class QueuedCall:
         self.ended = False
         self._contested = False
         self._heard_at = 0.0
-        self._parts: deque[Letter] = deque()
+        self._parts: deque[Message] = deque()
         self._next_part = self._waiting = self._taken = self._window = 0
 
     @property
@@ -60,7 +60,7 @@ class QueuedCall:
         if self._contested and silence > SILENCE_SECONDS:
             self.fail("the consumer that ran it is gone, and it was not run again")
 
-    def receive(self, part: Letter) -> None:
+    def receive(self, part: Message) -> None:
         number = wire.number_in(part.headers, wire.PART)
         if self.ended or self.problem or 0 <= number < self._next_part:
             return
@@ -76,7 +76,7 @@ class QueuedCall:
             self._waiting += len(part.body) + _PART_OVERHEAD
             self.ended = wire.MORE not in part.headers
 
-    def take(self) -> Letter | None:
+    def take(self) -> Message | None:
         if not self._parts:
             return None
         part = self._parts.popleft()
