@@ -6,7 +6,7 @@ import asyncio
 import math
 import os
 import re
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import Protocol
 
 import msgspec
@@ -64,6 +64,10 @@ class Received(msgspec.Struct):
     headers: Headers
     body: bytes = b""
     stream: Stream | None = None
+
+
+# A handler is cancelled when its client leaves. A `ReachError` that it raises is sent as a problem.
+Handler = Callable[[Request], Awaitable[Response]]
 
 
 def header_lines(headers: Iterable[tuple[bytes, bytes]]) -> bytes:

@@ -4,21 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import ssl
-from collections.abc import Awaitable, Callable
 
-from agent_reach.http.message import Request, Response
-from agent_reach.http.server_connection import SWEEP_SECONDS, ServerConnection
-
-# A handler is cancelled when its client leaves. A `ReachError` that it raises is sent as a problem.
-Handler = Callable[[Request], Awaitable[Response]]
+from agent_reach.http.server_connection import SWEEP_SECONDS, ServerConnection, ServerState
 
 
-class HttpServer:
-    def __init__(self, handler: Handler) -> None:
-        self.handler = handler
-        self.connections: set[ServerConnection] = set()
-        self.draining = False
-        self.port = 0
+class HttpServer(ServerState):
+    port = 0
 
     async def start(self, host: str, port: int, tls: ssl.SSLContext | None = None) -> None:
         """Listens; port 0 takes a free one, which `port` then holds. Raises OSError if it cannot."""

@@ -7,17 +7,14 @@ import logging
 from collections import deque
 from collections.abc import Callable
 from http import HTTPStatus
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import httptools
 
 from agent_reach.errors import InvalidRequest, ReachError
-from agent_reach.http.message import Headers, Request, Response, Stream, problem_response
+from agent_reach.http.message import Handler, Headers, Request, Response, Stream, problem_response
 from agent_reach.http.reader import MessageReader
 from agent_reach.http.writer import write_message
-
-if TYPE_CHECKING:
-    from agent_reach.http.server import HttpServer
 
 log = logging.getLogger(__name__)
 
@@ -34,10 +31,21 @@ _SLOW_REQUEST_SWEEPS = 12
 _LINGER_SECONDS = 5
 
 
+class ServerState:
+    """What the connections of one server share."""
+
+    loop: asyncio.AbstractEventLoop
+
+    def __init__(self, handler: Handler) -> None:
+        self.handler = handler
+        self.connections: set[ServerConnection] = set()
+        self.draining = False
+
+
 class ServerConnection(MessageReader):
     parser: httptools.HttpRequestParser
 
-    def __init__(self, server: HttpServer) -> None:
+    def __init__(self, server: ServerState) -> None:
         super().__init__()
         self.parser = httptools.HttpRequestParser(self)
         self.task: asyncio.Task[None] | None = None

@@ -14,8 +14,7 @@ from agent_reach.control_plane.registry.mirror import Mirror
 from agent_reach.control_plane.services.admin import AdminService
 from agent_reach.control_plane.services.routing import RoutingService
 from agent_reach.errors import Unavailable
-from agent_reach.http.message import Request, Response
-from agent_reach.http.server import Handler
+from agent_reach.http.message import Handler, Request, Response
 from agent_reach.v1 import console_pb2 as pb
 from agent_reach.v1.console_pb2_grpc import ConsoleServicer
 

@@ -21,7 +21,7 @@ from agent_reach.control_plane.console.frontend import Backend
 from agent_reach.control_plane.console.requests import ConsoleRequest
 from agent_reach.errors import NotFound, ReachError
 from agent_reach.http import message
-from agent_reach.http.server import Handler
+from agent_reach.http.message import Handler
 from agent_reach.model.codec import to_json
 
 SIGNED_IN: dict[str, Callable[[ConsoleRequest], Awaitable[object]]] = {

@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 from agent_reach._servers.daemon.address import Address
 from agent_reach.errors import InvalidRequest, NotFound
-from agent_reach.http.message import Request, Response
-from agent_reach.http.server import Handler, HttpServer
+from agent_reach.http.message import Handler, Request, Response
+from agent_reach.http.server import HttpServer
 from agent_reach.model.codec import to_json
 
 _METRICS_HEADER = b"content-type: text/plain; version=0.0.4; charset=utf-8\r\n"

@@ -37,8 +37,8 @@ class Adapter(ABC):
         self.running = 0
 
     @abstractmethod
-    async def deliver(self, visit: InboundCall) -> Reply:
-        """Makes one attempt, and calls `visit.sending()` just before the agent can get the request.
+    async def deliver(self, inbound: InboundCall) -> Reply:
+        """Makes one attempt, and calls `inbound.sending()` just before the agent can get the request.
 
         Returns what the agent said, with an HTTP status, and a `Stream` of server-sent events if it
         streams. Raises `cannot_connect` or `reply_lost` if it said nothing. Being cancelled, and having

@@ -6,7 +6,6 @@ import asyncio
 import email.utils
 import string
 import time
-from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 import msgspec
@@ -17,11 +16,9 @@ from agent_reach.http.message import Received
 from agent_reach.model.agent import Agent, HealthCheck
 from agent_reach.sidecar.adapters.base import PORT_CHECK_SECONDS, Adapter
 from agent_reach.sidecar.base.config import Config
+from agent_reach.sidecar.context.inbound_call import InboundCall
 from agent_reach.sidecar.link.messages import Reply
 from agent_reach.sidecar.payload.usage import usage_in_header
-
-if TYPE_CHECKING:
-    from agent_reach.sidecar.context.inbound_call import InboundCall
 
 
 class _Health(msgspec.Struct):
@@ -55,19 +52,21 @@ class HttpAdapter(Adapter):
             )
         return head
 
-    async def exchange(self, visit: InboundCall, head: bytes, body: bytes) -> Received:
+    async def exchange(self, inbound: InboundCall, head: bytes, body: bytes) -> Received:
         """Sends the call itself, adding the mesh's headers to `head`."""
         try:
-            connection = self.pool.take_idle() or await self.pool.connect(visit.offer.policy.timeout.connect)
+            connection = self.pool.take_idle() or await self.pool.connect(
+                inbound.offer.policy.timeout.connect
+            )
         except OSError as error:
             raise self.cannot_connect(error) from None
         try:
-            visit.sending()
+            inbound.sending()
         except asyncio.CancelledError:
             self.pool.release(connection)
             raise
         try:
-            return await connection.exchange(head + visit.header_lines(), body)
+            return await connection.exchange(head + inbound.header_lines(), body)
         except ReplyLost as error:
             raise self.reply_lost(error) from None
         except TooLarge as error:

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from agent_reach.errors import InvalidRequest
 from agent_reach.model.agent import AGENT, Agent
 from agent_reach.sidecar.adapters import adapter_class
-from agent_reach.sidecar.payload.schemas import check_schemas
+from agent_reach.sidecar.payload.agent_schemas import check_schemas
 
 
 def read_agents(file: Path) -> list[Agent]:

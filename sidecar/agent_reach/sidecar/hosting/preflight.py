@@ -20,7 +20,7 @@ from agent_reach.sidecar.base.config import Config
 from agent_reach.sidecar.base.ids import digest
 from agent_reach.sidecar.hosting.endpoint_rules import EndpointRules
 from agent_reach.sidecar.hosting.health import Health
-from agent_reach.sidecar.payload.schemas import check_schemas
+from agent_reach.sidecar.payload.agent_schemas import check_schemas
 
 log = logging.getLogger(__name__)
 

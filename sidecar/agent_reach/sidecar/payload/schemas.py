@@ -10,8 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 import jsonschema_rs
 import msgspec
 
-from agent_reach.errors import InvalidRequest
-from agent_reach.model.agent import Agent, Schema
+from agent_reach.model.agent import Schema
 from agent_reach.model.limits import why_unreadable
 
 _decode = msgspec.json.Decoder().decode
@@ -106,7 +105,7 @@ def find_mismatch(text: bytes, validator: Validator) -> Mismatch | None:
             path.append(error.kind.property)
         elif isinstance(error.kind, jsonschema_rs.ValidationErrorKind.AdditionalProperties):
             path.append(error.kind.unexpected[0])
-        return Mismatch(".".join(map(str, path))[:300], _shorten(error.message))
+        return Mismatch(".".join(map(str, path))[:300], shorten(error.message))
     except (ValueError, RecursionError) as error:
         return Mismatch("", f"it is not valid JSON ({why_unreadable(error)})")
     return Mismatch("", "the value does not match")
@@ -115,27 +114,6 @@ def find_mismatch(text: bytes, validator: Validator) -> Mismatch | None:
 def validator_for(schema: Schema | None, *, checks_dates: bool = False) -> Validator | None:
     """Equal schemas share one validator."""
     return _compile(msgspec.json.encode(schema), checks_dates) if schema else None
-
-
-def check_schemas(agent: Agent) -> None:
-    declared = {f"schemas.{name}": schema for name, schema in agent.schemas.items()}
-    for index, capability in enumerate(agent.capabilities):
-        if capability.mapping:
-            from agent_reach.sidecar.payload.mapping.declared import check_mapping
-
-            check_mapping(capability.mapping, f"capabilities[{index}].mapping")
-        for field in ("input_schema", "output_schema"):
-            if isinstance(schema := getattr(capability, field), dict):
-                declared[f"capabilities[{index}].{field}"] = schema
-    for place, schema in declared.items():
-        try:
-            validator_for(schema)
-        except (ValueError, jsonschema_rs.ReferencingError) as error:
-            inside = "".join(f".{part}" for part in getattr(error, "instance_path", ()))
-            problem = _shorten(getattr(error, "message", str(error)))
-            raise InvalidRequest(
-                f"`{place}{inside}` is not valid JSON Schema: {problem}.", field=place
-            ) from None
 
 
 @functools.lru_cache(maxsize=1024)
@@ -147,5 +125,5 @@ def _refuse_to_fetch(uri: str) -> NoReturn:
     raise ValueError("a `$ref` is never fetched; put the schema under `$defs`")
 
 
-def _shorten(message: str) -> str:
+def shorten(message: str) -> str:
     return message if len(message) <= 400 else f"{message[:150]} … {message[-200:]}"

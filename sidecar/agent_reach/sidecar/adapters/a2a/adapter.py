@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import Raw
@@ -22,14 +21,15 @@ from agent_reach.http.events import USAGE_EVENT, Event
 from agent_reach.http.message import EVENT_STREAM, JSON
 from agent_reach.model.agent import Agent, AgentCapability
 from agent_reach.model.limits import MAX_BODY, body_too_large
+from agent_reach.sidecar.adapters.a2a.card import Interface
 from agent_reach.sidecar.adapters.a2a.client import Declined, Peer
 from agent_reach.sidecar.adapters.a2a.progress import Progress
 from agent_reach.sidecar.adapters.a2a.task_follower import Run
 from agent_reach.sidecar.base.config import Config
+from agent_reach.sidecar.context.inbound_call import InboundCall
 from agent_reach.sidecar.link.messages import Reply
 from agent_reach.sidecar.payload.usage import usage_in_json
 from agent_reach.sidecar.protocols.a2a import legacy, numbers, parts, redaction, wire
-from agent_reach.sidecar.protocols.a2a.card import Interface
 from agent_reach.sidecar.protocols.a2a.wire import (
     Conversation,
     Message,
@@ -39,9 +39,6 @@ from agent_reach.sidecar.protocols.a2a.wire import (
     TaskParams,
     Update,
 )
-
-if TYPE_CHECKING:
-    from agent_reach.sidecar.context.inbound_call import InboundCall
 
 _TASK_FAILED = 422
 _read_native = msgspec.json.Decoder(Native).decode
@@ -63,14 +60,14 @@ class A2aAdapter(Peer):
                 f"A skill of `{self.agent.name}` cannot be a capability: {error}. Declare `capabilities`."
             ) from None
 
-    async def deliver(self, visit: InboundCall) -> Reply:
-        call, via = visit.call, await self.interface()
+    async def deliver(self, inbound: InboundCall) -> Reply:
+        call, via = inbound.call, await self.interface()
         native = _read_native(call.native) if call.native else Native(wire.SEND)
         begun = await self._conversation(via, call.conversation)
-        params = native.about or _message_params(visit, native, begun, via)
+        params = native.about or _message_params(inbound, native, begun, via)
         # An A2A caller that holds a task's id does its own following.
         at_once = native.method in (wire.GET, wire.CANCEL) or _returns_at_once(native)
-        method = native.method if native.about or at_once else _way_to_send(visit, via, params)
+        method = native.method if native.about or at_once else _way_to_send(inbound, via, params)
         streams = call.wants_stream and method in (wire.STREAM, wire.SUBSCRIBE)
         run = Run(self, via, method, Progress(begun, keeps_parts=not streams))
         cancels = not (at_once or native.about)
@@ -83,12 +80,12 @@ class A2aAdapter(Peer):
         with contextlib.ExitStack() as leaving:
             leaving.callback(stop)
             try:
-                sending = self.begin(visit, via, method, params, native.extensions)
-                names_task_early = cancels and (method == wire.STREAM or not visit.offer.unsafe)
+                sending = self.begin(inbound, via, method, params, native.extensions)
+                names_task_early = cancels and (method == wire.STREAM or not inbound.offer.unsafe)
                 first = await run.first(sending, shielded=names_task_early)
                 if streams and (call.native or not run.progress.failed):
                     head = Reply(200, EVENT_STREAM, conversation=run.progress.conversation())
-                    head.stream = _Events(visit, run, first, head, stop)
+                    head.stream = _Events(inbound, run, first, head, stop)
                     leaving.pop_all()
                     return head
                 while not (at_once or run.progress.settled):
@@ -97,7 +94,7 @@ class A2aAdapter(Peer):
                         raise InvalidResponse(body_too_large().detail, outcome="unknown")
             except Declined as declined:
                 return declined.reply
-        return _reply(visit, run.progress, is_work=not native.about)
+        return _reply(inbound, run.progress, is_work=not native.about)
 
     async def aclose(self) -> None:
         await asyncio.gather(*self._stopping, return_exceptions=True)
@@ -127,8 +124,8 @@ def _returns_at_once(native: Native) -> bool:
     return bool(asked and asked.return_immediately and native.method == wire.SEND)
 
 
-def _message_params(visit: InboundCall, native: Native, begun: Conversation, via: Interface) -> SendParams:
-    call, params = visit.call, native.send
+def _message_params(inbound: InboundCall, native: Native, begun: Conversation, via: Interface) -> SendParams:
+    call, params = inbound.call, native.send
     if params:
         params.message.parts = parts.put_payload(call.body, params.message.parts, native.slot)
     else:
@@ -143,17 +140,17 @@ def _message_params(visit: InboundCall, native: Native, begun: Conversation, via
     params.message.context_id, params.message.task_id = begun.context_id, begun.task_id
     if via.version == "1.0" and any(numbers.rounds(part.data) for part in params.message.parts):
         raise InvalidPayload(
-            f"`{visit.offer.agent.name}` speaks A2A 1.0, which would round an integer past 2^53. "
+            f"`{inbound.offer.agent.name}` speaks A2A 1.0, which would round an integer past 2^53. "
             "Send it as a string."
         )
     return params
 
 
-def _way_to_send(visit: InboundCall, via: Interface, params: SendParams | TaskParams) -> str:
+def _way_to_send(inbound: InboundCall, via: Interface, params: SendParams | TaskParams) -> str:
     """Waiting for the answer is cheapest, but work can be cancelled only once its task has been named."""
     assert isinstance(params, SendParams)
-    needs_id = not (visit.offer.unsafe or params.message.task_id)
-    if via.streams and (visit.call.wants_stream or needs_id):
+    needs_id = not (inbound.offer.unsafe or params.message.task_id)
+    if via.streams and (inbound.call.wants_stream or needs_id):
         return wire.STREAM
     if needs_id:
         params.configuration = params.configuration or wire.Configuration()
@@ -161,10 +158,10 @@ def _way_to_send(visit: InboundCall, via: Interface, params: SendParams | TaskPa
     return wire.SEND
 
 
-def _reply(visit: InboundCall, progress: Progress, *, is_work: bool) -> Reply:
+def _reply(inbound: InboundCall, progress: Progress, *, is_work: bool) -> Reply:
     reply = Reply(_TASK_FAILED if progress.failed and is_work else 200, input_required=progress.interrupted)
-    update = _redacted(visit, progress.as_update())
-    if visit.call.native:
+    update = _redacted(inbound, progress.as_update())
+    if inbound.call.native:
         reply.content_type, reply.body = wire.A2A_JSON, wire.encode(update)
     elif progress.failed:
         reply.content_type, reply.body = JSON, _failure(progress)
@@ -184,8 +181,8 @@ def _failure(progress: Progress) -> bytes:
     return wire.encode({"state": legacy.written(progress.status)["state"], "message": said})
 
 
-def _redacted(visit: InboundCall, update: Update) -> Update:
-    if paths := visit.offer.result_redactions:
+def _redacted(inbound: InboundCall, update: Update) -> Update:
+    if paths := inbound.offer.result_redactions:
         try:
             redaction.redact_update(update, paths)
         except ReachError as error:
@@ -202,13 +199,13 @@ class _Events:
 
     def __init__(
         self,
-        visit: InboundCall,
+        inbound: InboundCall,
         run: Run,
         first: tuple[Update, list[Part]],
         head: Reply,
         stop: Callable[[], None],
     ) -> None:
-        self._visit, self._run, self._head, self._stop = visit, run, head, stop
+        self._visit, self._run, self._head, self._stop = inbound, run, head, stop
         self._first: tuple[Update, list[Part]] | None = first
         self._declined = False
 

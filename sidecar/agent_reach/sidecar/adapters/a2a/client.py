@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -11,15 +10,13 @@ from agent_reach.errors import InvalidResponse, Unavailable, Unreachable
 from agent_reach.http.message import JSON, JSON_HEADER, Received, header_lines
 from agent_reach.model.agent import Agent
 from agent_reach.model.limits import why_unreadable
+from agent_reach.sidecar.adapters.a2a.card import Card, Interface
 from agent_reach.sidecar.adapters.http import HttpAdapter, reply_from
 from agent_reach.sidecar.base.config import Config
+from agent_reach.sidecar.context.inbound_call import InboundCall
 from agent_reach.sidecar.link.messages import Reply
 from agent_reach.sidecar.protocols.a2a import legacy, rpc, wire
-from agent_reach.sidecar.protocols.a2a.card import CARD_PATHS, Card, Interface
-from agent_reach.sidecar.protocols.a2a.wire import SendParams, Task, TaskParams, Update
-
-if TYPE_CHECKING:
-    from agent_reach.sidecar.context.inbound_call import InboundCall
+from agent_reach.sidecar.protocols.a2a.wire import CARD_PATHS, SendParams, Task, TaskParams, Update
 
 _read_answer = msgspec.json.Decoder(rpc.Answer).decode
 _read_task = msgspec.json.Decoder(Task).decode
@@ -76,7 +73,7 @@ class Peer(HttpAdapter):
 
     async def begin(
         self,
-        visit: InboundCall,
+        inbound: InboundCall,
         via: Interface,
         method: str,
         params: SendParams | TaskParams,
@@ -88,7 +85,7 @@ class Peer(HttpAdapter):
             name = b"a2a-extensions" if via.version == "1.0" else b"x-a2a-extensions"
             head += header_lines([(name, extensions.encode("latin-1"))])
         try:
-            return await self.exchange(visit, head, body)
+            return await self.exchange(inbound, head, body)
         except Unavailable:
             self._interface = None  # what comes back may be another version
             raise

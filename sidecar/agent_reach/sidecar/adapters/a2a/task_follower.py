@@ -11,10 +11,10 @@ from agent_reach.errors import ReachError, Unreachable
 from agent_reach.http.client import ReplyLost
 from agent_reach.http.events import Event, EventSplitter, parse_events
 from agent_reach.http.message import Received, Stream
+from agent_reach.sidecar.adapters.a2a.card import Interface
 from agent_reach.sidecar.adapters.a2a.client import Declined, Peer, whole
 from agent_reach.sidecar.adapters.a2a.progress import Progress
 from agent_reach.sidecar.protocols.a2a import wire
-from agent_reach.sidecar.protocols.a2a.card import Interface
 from agent_reach.sidecar.protocols.a2a.wire import Part, TaskParams, Update
 
 _FIRST_PAUSE, _MAX_PAUSE = 0.02, 1

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import time
-from typing import TYPE_CHECKING
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -21,11 +20,9 @@ from agent_reach.sidecar.adapters.grpc.methods import INVOKE, MESH_METHODS, Desc
 from agent_reach.sidecar.adapters.grpc.reflection import reflect
 from agent_reach.sidecar.adapters.grpc.statuses import failure_reply, in_words
 from agent_reach.sidecar.base.config import Config
+from agent_reach.sidecar.context.inbound_call import InboundCall
 from agent_reach.sidecar.link.messages import Reply
 from agent_reach.sidecar.payload.usage import usage_in_header
-
-if TYPE_CHECKING:
-    from agent_reach.sidecar.context.inbound_call import InboundCall
 
 _REFLECTION_SECONDS = 10
 # The mesh's own limit fires first, since its error names the setting.
@@ -55,8 +52,8 @@ class GrpcAdapter(Adapter):
             for name in self._declared:
                 self._described(name)
 
-    async def deliver(self, visit: InboundCall) -> Reply:
-        name, connect = _method_of(visit.offer.declared), visit.offer.policy.timeout.connect
+    async def deliver(self, inbound: InboundCall) -> Reply:
+        name, connect = _method_of(inbound.offer.declared), inbound.offer.policy.timeout.connect
         channel = await self._channel(connect)
         method: Method | None = MESH_METHODS.get(name)
         if method is None:
@@ -65,11 +62,11 @@ class GrpcAdapter(Adapter):
                 method = self._described(name)
             except InvalidRequest as error:  # the server has changed, and a replica may not have
                 raise Unavailable(error.detail) from None
-        request = await method.request(visit.call)
+        request = await method.request(inbound.call)
         channel = await self._channel(connect)  # the steps above may have taken a while
-        metadata = (*self._connection.metadata, *visit.headers().items())
-        timeout = _seconds_awaited(visit, streams=method.streams) + _DEADLINE_MARGIN_SECONDS
-        visit.sending()
+        metadata = (*self._connection.metadata, *inbound.headers().items())
+        timeout = _seconds_awaited(inbound, streams=method.streams) + _DEADLINE_MARGIN_SECONDS
+        inbound.sending()
         try:
             if method.streams:
                 stream: grpc.aio.UnaryStreamMultiCallable[bytes, bytes] = channel.unary_stream(f"/{name}")
@@ -165,8 +162,8 @@ def _method_of(capability: AgentCapability | None) -> str:
     return capability.grpc_method.lstrip("/") if capability and capability.grpc_method else INVOKE
 
 
-def _seconds_awaited(visit: InboundCall, *, streams: bool) -> float:
+def _seconds_awaited(inbound: InboundCall, *, streams: bool) -> float:
     """A gRPC deadline stops the work, and unsafe work is to outlive its caller's timeout."""
-    call = visit.call
-    allowed = call.stream_left if streams else call.chain_left if visit.offer.unsafe else call.time_left
-    return visit.arrived + allowed - time.monotonic()
+    call = inbound.call
+    allowed = call.stream_left if streams else call.chain_left if inbound.offer.unsafe else call.time_left
+    return inbound.arrived + allowed - time.monotonic()

@@ -8,7 +8,7 @@ import itertools
 import logging
 from abc import abstractmethod
 from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import UNSET, Raw
@@ -20,11 +20,9 @@ from agent_reach.model.limits import MAX_CAPABILITIES
 from agent_reach.sidecar.adapters.base import Adapter
 from agent_reach.sidecar.adapters.mcp.tools import Tool, arguments_in, read_tool, reply_to
 from agent_reach.sidecar.base.config import Config
+from agent_reach.sidecar.context.inbound_call import InboundCall
 from agent_reach.sidecar.link.messages import Reply
 from agent_reach.sidecar.protocols.mcp import wire
-
-if TYPE_CHECKING:
-    from agent_reach.sidecar.context.inbound_call import InboundCall
 
 log = logging.getLogger(__name__)
 
@@ -110,9 +108,9 @@ class McpAdapter(Adapter):
 
     @abstractmethod
     async def request(
-        self, session: Session, sent: Outgoing, visit: InboundCall | None
+        self, session: Session, sent: Outgoing, inbound: InboundCall | None
     ) -> wire.Message | Reply:
-        """The answer, or a failure that is not in MCP's terms. With a `visit`, it is the call itself."""
+        """The answer, or a failure that is not in MCP's terms. With a `inbound`, it is the call itself."""
 
     @abstractmethod
     async def tell(self, session: Session, method: str, body: bytes) -> None:
@@ -122,16 +120,16 @@ class McpAdapter(Adapter):
     async def listen(self, session: Session) -> None:
         """Has changes to the list of tools passed to `hear` from now on."""
 
-    async def deliver(self, visit: InboundCall) -> Reply:
-        params = {"name": visit.call.capability, "arguments": arguments_in(visit.call.body)}
+    async def deliver(self, inbound: InboundCall) -> Reply:
+        params = {"name": inbound.call.capability, "arguments": arguments_in(inbound.call.body)}
         for _ in range(2):
             try:
                 session = await self.opened()
             except Unreachable as error:
                 raise Unavailable(error.detail) from None
-            sent = self.outgoing(session, "tools/call", params, visit.headers())
+            sent = self.outgoing(session, "tools/call", params, inbound.headers())
             with contextlib.suppress(NotRun):
-                answer = await self.request(session, sent, visit)
+                answer = await self.request(session, sent, inbound)
                 return answer if isinstance(answer, Reply) else reply_to(answer, self.agent.name)
         raise Unavailable(f"`{self.agent.name}` lost two MCP sessions in a row. Check its log.")
 

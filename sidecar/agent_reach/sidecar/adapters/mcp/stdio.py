@@ -8,7 +8,6 @@ import os
 import sys
 from asyncio.subprocess import DEVNULL, PIPE, Process
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from agent_reach.errors import Forbidden, Unreachable
@@ -17,10 +16,8 @@ from agent_reach.model.limits import MAX_BODY
 from agent_reach.sidecar.adapters.mcp import reaper
 from agent_reach.sidecar.adapters.mcp.adapter import McpAdapter, NotRun, Outgoing, Session
 from agent_reach.sidecar.base.config import Command, Config
+from agent_reach.sidecar.context.inbound_call import InboundCall
 from agent_reach.sidecar.protocols.mcp import wire
-
-if TYPE_CHECKING:
-    from agent_reach.sidecar.context.inbound_call import InboundCall
 
 _INHERITED = ("HOME", "LANG", "PATH", "TMPDIR")
 _ON_ONE_LINE = bytes.maketrans(b"\r\n", b"  ")  # in valid JSON, these are only ever white space
@@ -150,14 +147,14 @@ class StdioMcpAdapter(McpAdapter):
         reading.add_done_callback(lambda _: setattr(session, "lost", True))
         return session
 
-    async def request(self, session: Session, sent: Outgoing, visit: InboundCall | None) -> wire.Message:
+    async def request(self, session: Session, sent: Outgoing, inbound: InboundCall | None) -> wire.Message:
         child = self._child
         assert child
         if session.lost or not await child.has_room():
             session.lost = True
-            raise NotRun if visit else self._ended(sent)
-        if visit:
-            visit.sending()
+            raise NotRun if inbound else self._ended(sent)
+        if inbound:
+            inbound.sending()
         child.waiting[sent.id] = asyncio.get_running_loop().create_future()
         child.write(sent.body)
         try:
@@ -169,7 +166,7 @@ class StdioMcpAdapter(McpAdapter):
             del child.waiting[sent.id]
         if answer is None:
             session.lost = True
-            raise self.reply_lost(child.ending) if visit else self._ended(sent)
+            raise self.reply_lost(child.ending) if inbound else self._ended(sent)
         return answer
 
     def _ended(self, sent: Outgoing) -> Unreachable:

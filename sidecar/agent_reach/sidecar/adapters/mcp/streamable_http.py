@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from typing import TYPE_CHECKING
 
 from agent_reach.errors import InvalidResponse, ReachError, TooLarge, Unreachable
 from agent_reach.http.client import ReplyLost
@@ -15,11 +14,9 @@ from agent_reach.sidecar.adapters.http import HttpAdapter, reply_from
 from agent_reach.sidecar.adapters.mcp.adapter import McpAdapter, NotRun, Outgoing, Session
 from agent_reach.sidecar.adapters.mcp.tools import mirrored_headers
 from agent_reach.sidecar.base.config import Config
+from agent_reach.sidecar.context.inbound_call import InboundCall
 from agent_reach.sidecar.link.messages import Reply
 from agent_reach.sidecar.protocols.mcp import wire
-
-if TYPE_CHECKING:
-    from agent_reach.sidecar.context.inbound_call import InboundCall
 
 _ACCEPT = b"accept: application/json, text/event-stream\r\n"
 _HEAD_SECONDS = 10
@@ -46,13 +43,13 @@ class HttpMcpAdapter(McpAdapter, HttpAdapter):
         return session
 
     async def request(
-        self, session: Session, sent: Outgoing, visit: InboundCall | None
+        self, session: Session, sent: Outgoing, inbound: InboundCall | None
     ) -> wire.Message | Reply:
         head = self._post + _session_lines(session, sent.method)
         try:
-            if visit:
-                lines = self._tool_lines(visit) if session.stateless else b""
-                received = await self.exchange(visit, head + lines, sent.body)
+            if inbound:
+                lines = self._tool_lines(inbound) if session.stateless else b""
+                received = await self.exchange(inbound, head + lines, sent.body)
             else:
                 received = await self.ask(head, sent.body, timeout=_HEAD_SECONDS)
             if sent.method == "initialize":
@@ -65,9 +62,9 @@ class HttpMcpAdapter(McpAdapter, HttpAdapter):
             raise
         return self._answer_in_body(session, sent, received)
 
-    def _tool_lines(self, visit: InboundCall) -> bytes:
-        name, tool = visit.call.capability, self.tools.get(visit.call.capability)
-        mirrored = mirrored_headers(tool, visit.call.body) if tool else ()
+    def _tool_lines(self, inbound: InboundCall) -> bytes:
+        name, tool = inbound.call.capability, self.tools.get(inbound.call.capability)
+        mirrored = mirrored_headers(tool, inbound.call.body) if tool else ()
         return header_lines([(b"mcp-name", wire.as_header(name)), *mirrored])
 
     def _answer_in_body(self, session: Session, sent: Outgoing, received: Received) -> wire.Message | Reply:

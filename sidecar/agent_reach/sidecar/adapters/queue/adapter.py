@@ -7,7 +7,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agent_reach.errors import InvalidResponse, ReachError, TooLarge, Unavailable, Unreachable
 from agent_reach.http.client import ReplyLost
@@ -23,10 +23,8 @@ from agent_reach.sidecar.adapters.queue.call import QueuedCall
 from agent_reach.sidecar.base.config import Config
 from agent_reach.sidecar.base.ids import new_id
 from agent_reach.sidecar.context.deadline import timed_out
+from agent_reach.sidecar.context.inbound_call import InboundCall
 from agent_reach.sidecar.link.messages import Reply
-
-if TYPE_CHECKING:
-    from agent_reach.sidecar.context.inbound_call import InboundCall
 
 # It logs whole messages, and a traceback for each lost connection.
 logging.getLogger("aiormq").setLevel(logging.CRITICAL)
@@ -46,11 +44,11 @@ class QueueAdapter(Adapter):
         self._mailbox = f"reach.replies.{new_id()}"
         self._errands: set[asyncio.Task[None]] = set()
 
-    async def deliver(self, visit: InboundCall) -> Reply:
-        call = visit.call
+    async def deliver(self, inbound: InboundCall) -> Reply:
+        call = inbound.call
         header_lines([(b"content-type", call.content_type)])  # refuses a line break
         try:
-            async with asyncio.timeout(visit.offer.policy.timeout.connect):
+            async with asyncio.timeout(inbound.offer.policy.timeout.connect):
                 connection = await self.line.connected()
         except OSError as error:
             raise self.cannot_connect(error) from None
@@ -59,14 +57,14 @@ class QueueAdapter(Adapter):
                 f"The payload is over the limit of {connection.max_body:,} bytes that the broker of "
                 f"`{self.agent.name}` sets. Raise its `max_payload`, or send a reference."
             )
-        call_id, seconds = new_id(), visit.deadline - time.monotonic()
-        headers = visit.headers() | {
+        call_id, seconds = new_id(), inbound.deadline - time.monotonic()
+        headers = inbound.headers() | {
             "content-type": call.content_type.decode("latin-1"),
             wire.REPLY_TO: connection.address_for(call_id),
             wire.EXPIRES: str(int((time.time() + seconds) * 1000)),
         }
-        visit.sending()
-        self.pending[call_id] = pending = _Pending(self, call_id, visit, connection)
+        inbound.sending()
+        self.pending[call_id] = pending = _Pending(self, call_id, inbound, connection)
         # A reply can come before the broker's confirmation, which waits for its disk.
         self._start(pending.publish(Message(call_id, headers, call.body), seconds))
         try:
@@ -150,11 +148,11 @@ class _Pending:
     """Waits for one call's reply, and is the `Stream` of one that comes in parts."""
 
     def __init__(
-        self, adapter: QueueAdapter, call_id: str, visit: InboundCall, connection: Connection
+        self, adapter: QueueAdapter, call_id: str, inbound: InboundCall, connection: Connection
     ) -> None:
-        self.state, self.changed = QueuedCall(visit.deadline), asyncio.Event()
+        self.state, self.changed = QueuedCall(inbound.deadline), asyncio.Event()
         self.refusal: ReachError | None = None
-        self._adapter, self._id, self._visit, self._connection = adapter, call_id, visit, connection
+        self._adapter, self._id, self._visit, self._connection = adapter, call_id, inbound, connection
         self._first, self._more = b"", True
 
     async def publish(self, call: Message, seconds: float) -> None:

@@ -28,16 +28,16 @@ class RestAdapter(HttpAdapter):
         self._start = self.start_of(b"POST", self.pool.target)
         self._templates = dict(self._read_templates())
 
-    async def deliver(self, visit: InboundCall) -> Reply:
-        call = visit.call
+    async def deliver(self, inbound: InboundCall) -> Reply:
+        call = inbound.call
         if call.proxied:
-            return await self._pass_on(visit)
+            return await self._pass_on(inbound)
         if template := self._templates.get(call.capability):
             target, lines, body = await parse_with(template.fill, call.body)
             head = self.start_of(template.method, target) + lines + _content_lines(b"", call.wants_stream)
-            return reply_from(await self.exchange(visit, head, body))
+            return reply_from(await self.exchange(inbound, head, body))
         head = self._start + _content_lines(call.content_type, call.wants_stream)
-        return reply_from(await self.exchange(visit, head, call.body))
+        return reply_from(await self.exchange(inbound, head, call.body))
 
     def _read_templates(self) -> Iterator[tuple[str, Template]]:
         secret_headers = [*self.credential.headers] if self.credential else []
@@ -56,13 +56,13 @@ class RestAdapter(HttpAdapter):
                         field=f"capabilities[{index}].http",
                     ) from None
 
-    async def _pass_on(self, visit: InboundCall) -> Reply:
-        call = visit.call
+    async def _pass_on(self, inbound: InboundCall) -> Reply:
+        call = inbound.call
         method, target, headers = checked(call.proxied)
         start = self.start_of(method, target)
         theirs = [(name, value) for name, value in headers if b"\r\n%b:" % name not in start]
         received = await self.exchange(
-            visit, start + header_lines(theirs) + _content_lines(call.content_type, False), call.body
+            inbound, start + header_lines(theirs) + _content_lines(call.content_type, False), call.body
         )
         reply = reply_from(received)
         reply.headers = end_to_end(received.headers)

@@ -13,11 +13,11 @@ from agent_reach.model.limits import check_json_depth
 from agent_reach.sidecar.app import App
 from agent_reach.sidecar.context.caller import Caller
 from agent_reach.sidecar.frontends.a2a import relayed, translated
+from agent_reach.sidecar.frontends.a2a.card import card_for
 from agent_reach.sidecar.frontends.a2a.ids import IdSigner
 from agent_reach.sidecar.frontends.a2a.request import A2aRequest
 from agent_reach.sidecar.frontends.http.calls import check_uncompressed
 from agent_reach.sidecar.protocols.a2a import legacy, redaction, rpc, wire
-from agent_reach.sidecar.protocols.a2a.card import CARD_PATHS, card_for
 from agent_reach.sidecar.protocols.a2a.rpc import Refusal
 from agent_reach.sidecar.protocols.a2a.wire import SendParams, TaskParams, Version
 from agent_reach.sidecar.routing.target import Target
@@ -41,7 +41,7 @@ class _Identified(msgspec.Struct):
 
 async def card(core: App, http: Request) -> Response:
     origin, address = Caller(http.headers, core.identity, core.inbound.visits), _address(http.target)
-    for path in CARD_PATHS:
+    for path in wire.CARD_PATHS:
         address = address.removesuffix(path)
     url = f"http://{http.headers.get(b'host', b'localhost').decode('latin-1')}/a2a/{quote(address)}"
     only_new = http.headers.get(b"a2a-version", b"").startswith(b"1")
@@ -137,12 +137,9 @@ def _send_params(request: _Request, offered: list[Target]) -> SendParams:
         raise _no_push()
     if not params.message.parts:
         raise Refusal(rpc.INVALID_PARAMS, "The message has no parts. Give it some text or data.")
-    # The capability may not have been chosen yet. A lone data part is the payload, and is left to it.
+    # The capability may not have been chosen yet.
     if paths := tuple({path for one in offered for path in one.payload_redactions}):
-        given = params.message.parts
-        if len(given) > 1 or not given[0].data:
-            redaction.redact_parts(given, paths)
-        redaction.redact_metadata([params, params.message, *given], paths)
+        redaction.redact_request(params, paths)
     return params
 
 

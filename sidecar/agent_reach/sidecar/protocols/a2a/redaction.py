@@ -1,24 +1,40 @@
-"""Applies the policy's `redact` to A2A's objects."""
+"""Finds the JSON documents inside A2A's objects, and passes each to `payload.redact`.
+
+A policy's paths start at each part and each `metadata`, which the pipelines cannot see in a whole body.
+"""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable
 from typing import Protocol
 
 from msgspec import Raw
 
 from agent_reach.errors import InvalidRequest
 from agent_reach.sidecar.payload.redact import Paths, redact, redact_text
-from agent_reach.sidecar.protocols.a2a.wire import Part, Update
+from agent_reach.sidecar.protocols.a2a.wire import Part, SendParams, Update
 
 
 class _HasMetadata(Protocol):
     metadata: Raw
 
 
-def redact_parts(parts: list[Part], paths: Paths) -> None:
-    """The policy's paths start at each data part, and at JSON in text, which may come in several pieces."""
+def redact_request(params: SendParams, paths: Paths) -> None:
+    parts = params.message.parts
+    if len(parts) > 1 or not parts[0].data:  # a lone data part is the payload, which the pipeline redacts
+        _redact_parts(parts, paths)
+    _redact_metadata(paths, params, params.message, *parts)
+
+
+def redact_update(update: Update, paths: Paths) -> None:
+    _redact_metadata(paths, update.task, update.status_update, update.artifact_update)
+    for holder in update.holders():
+        _redact_parts(holder.parts, paths)
+        _redact_metadata(paths, holder, *holder.parts)
+
+
+def _redact_parts(parts: list[Part], paths: Paths) -> None:
+    """Text parts are also tried joined, since one JSON document may be split over several."""
     if len(parts) > 1 and all(part.text is not None for part in parts):
         with contextlib.suppress(InvalidRequest):  # they are not one document
             joined = "".join(part.text or "" for part in parts)
@@ -32,14 +48,7 @@ def redact_parts(parts: list[Part], paths: Paths) -> None:
             part.text = redact_text(part.text, paths)
 
 
-def redact_metadata(owners: Iterable[_HasMetadata | None], paths: Paths) -> None:
+def _redact_metadata(paths: Paths, *owners: _HasMetadata | None) -> None:
     for owner in owners:
         if owner and owner.metadata:
             owner.metadata = Raw(redact(bytes(owner.metadata), paths))
-
-
-def redact_update(update: Update, paths: Paths) -> None:
-    redact_metadata([update.task, update.status_update, update.artifact_update], paths)
-    for holder in update.holders():
-        redact_parts(holder.parts, paths)
-        redact_metadata([holder, *holder.parts], paths)

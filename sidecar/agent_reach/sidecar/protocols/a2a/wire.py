@@ -16,6 +16,7 @@ Version = Literal["1.0", "0.3"]
 # Marks a reply, between sidecars, whose body or events are `Update`s.
 A2A_JSON = b"application/a2a+json"
 ABSENT = Raw()
+CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 
 SEND, STREAM, SUBSCRIBE = "SendMessage", "SendStreamingMessage", "SubscribeToTask"
 GET, CANCEL = "GetTask", "CancelTask"

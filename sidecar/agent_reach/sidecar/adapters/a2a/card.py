@@ -1,16 +1,13 @@
-"""Agent cards: reading an A2A agent's, and writing one for any agent."""
+"""Reads an A2A agent's card."""
 
 from __future__ import annotations
 
 import string
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
 from agent_reach.model.agent import AgentCapability
 from agent_reach.sidecar.protocols.a2a.wire import Version, Wire
-from agent_reach.sidecar.routing.target import Target
-
-CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 
 
 class Interface(NamedTuple):
@@ -84,35 +81,3 @@ class Card(Wire):
             )
             for skill in skills
         ]
-
-
-def card_for(offered: list[Target], url: str, *, with_legacy: bool) -> dict[str, Any]:
-    """Made from the registry alone, so it has only the capabilities in `offered`, and no internal address."""
-    agent = offered[0].instances[0].agent
-    declared = [target.declared[0] for target in offered if target.declared]
-    summary = "; ".join(capability.description for capability in declared[:5])
-    modes = ["text/plain", "application/json"]
-    card = {
-        "name": agent.name,
-        "description": agent.description or summary or agent.name,
-        "version": agent.version or "unversioned",
-        "supportedInterfaces": [
-            {"url": url, "protocolBinding": "JSONRPC", "protocolVersion": version}
-            for version in ("1.0", "0.3")
-        ],
-        "capabilities": {"streaming": True, "pushNotifications": False},
-        "defaultInputModes": modes,
-        "defaultOutputModes": modes,
-        "skills": [
-            {
-                "id": capability.name,
-                "name": capability.name,
-                "description": capability.description,
-                "tags": capability.tags or [capability.name],
-                "examples": capability.examples,
-            }
-            for capability in declared
-        ],
-    }
-    legacy = {"url": url, "protocolVersion": "0.3.0", "preferredTransport": "JSONRPC"}
-    return card | legacy if with_legacy else card
