@@ -34,6 +34,7 @@ from agent_reach.sidecar.idempotency.claims import Claims
 from agent_reach.sidecar.idempotency.deduplicator import Deduplicator
 from agent_reach.sidecar.idempotency.sticky_targets import StickyTargets
 from agent_reach.sidecar.inbound.pipeline import Inbound
+from agent_reach.sidecar.inbound.service import PeerService
 from agent_reach.sidecar.link.listener import Listener
 from agent_reach.sidecar.link.peers import Peers
 from agent_reach.sidecar.outbound.pipeline import Outbound
@@ -106,20 +107,20 @@ class App:
         self._claims, self._results = Claims(control), TtlStore(folder / "results.sqlite")
         keeper = Deduplicator(self._claims, self._results)
         signatures = Signatures(credentials.derive_secret(b"conversation"))
-        self.inbound = Inbound(
-            identity.id,
-            self.registrations.hosted,
-            table,
-            self._ledger,
-            keeper,
-            timers,
-            self.recorder,
-            signatures,
-        )
-        self._listener = Listener(self.inbound, credentials.vetting)
+        hosted = self.registrations.hosted
+        self.inbound = Inbound(identity.id, hosted, table, keeper, self.recorder, signatures)
+        service = PeerService(self.inbound, hosted, table, self._ledger, keeper, timers)
+        self._listener = Listener(service, credentials.peer_auth)
         self.registrations.on_load = self._listener.announce_load
 
-        self._peers = keeper.peers = Peers(identity, credentials, self._listener, timers, table.set_loads)
+        self._peers = keeper.peers = Peers(
+            identity,
+            credentials.peer_auth,
+            lambda: credentials.client_tls,
+            self._listener,
+            timers,
+            table.set_loads,
+        )
         self.accounts = Accounts(self._ledger, self._peers, table, identity.id)
         self.matcher = Matcher(table, control, self._publisher)
         self.lookup = Lookup(table, identity.home)
@@ -222,7 +223,7 @@ class App:
         for count in itertools.count(1):
             await asyncio.sleep(_CHORE_SECONDS)
             self._ledger.expire(time.monotonic())
-            self._credentials.vetting.review()
+            self._credentials.peer_auth.review()
             if self._control.session:
                 self.routes.drop_orphans(time.monotonic())
             if count % 60 == 0:

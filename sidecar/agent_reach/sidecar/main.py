@@ -14,6 +14,7 @@ from agent_reach._servers.daemon.address import Address, is_loopback
 from agent_reach._servers.daemon.data_folder import open_folder, write_addresses
 from agent_reach._servers.daemon.logs import logging_in_background
 from agent_reach._servers.daemon.probes import serving_probes
+from agent_reach._servers.model.checkup import Checkup
 from agent_reach._servers.rpc.token import Token
 from agent_reach.errors import ReachError
 from agent_reach.http.server import HttpServer
@@ -65,8 +66,19 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event, sinks: list
     open_folder(flags.data, exclusive=True)
     credentials = Credentials(flags.data, token)
     control = ControlConnection(flags.control, credentials)
+    ready: App | None = None
+
+    async def checkup() -> Checkup:
+        from agent_reach.sidecar.doctor.checks import examine  # few sidecars are ever asked
+
+        return await examine(ready, control)
+
     gateway = Gateway(
-        control, drain_seconds=flags.drain, exposed=not is_loopback(flags.host), console_url=flags.console_url
+        control,
+        checkup,
+        drain_seconds=flags.drain,
+        exposed=not is_loopback(flags.host),
+        console_url=flags.console_url,
     )
     server = HttpServer(gateway.handle)
     try:
@@ -91,7 +103,7 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event, sinks: list
     core: App | None = None
 
     async def start(tasks: asyncio.TaskGroup) -> None:
-        nonlocal core
+        nonlocal core, ready
         await control.join(once=bool(static))
         joined = App(
             flags.data, credentials, control, EndpointRules(flags.allow_endpoint, server.port), config
@@ -106,6 +118,7 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event, sinks: list
             core.registrations.add_static(agent)
         if not static:
             await core.routes.has_routes.wait()
+        ready = core
         gateway.open(core)
         if grpc_server:
             await grpc_server.report(serving=True)

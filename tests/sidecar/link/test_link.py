@@ -76,7 +76,7 @@ def test_however_links_break_the_caller_learns_the_truth(steps):
                 try:
                     return await pipes[-1].caller.request(again or message, 0, time.monotonic() + 60)
                 except LinkLost as lost:
-                    again = again or lost.again
+                    again = again or lost.query
 
         calling = asyncio.create_task(call())
         for step, age in steps:
@@ -108,7 +108,7 @@ async def test_only_the_same_sidecar_and_the_same_process_can_answer_for_a_call(
     first.caller_notices()
     (lost,) = await asyncio.gather(calling, return_exceptions=True)
     for pipe in (Pipe(work, {}), Pipe(work, links, peer="stranger")):
-        asking = asyncio.create_task(pipe.caller.request(lost.again, 0, time.monotonic() + 60))
+        asking = asyncio.create_task(pipe.caller.request(lost.query, 0, time.monotonic() + 60))
         await asyncio.sleep(0)
         pipe.deliver_up()
         pipe.deliver_down()

@@ -27,11 +27,18 @@ class End:
         self.identity, self.key, self.ahead = SidecarIdentity(name, ""), new_key(), 0
         (folder / "key.pem").write_bytes(key_pem(self.key))
         self.credentials = Credentials(folder, Token("", ""))
-        self.vetting = PeerAuth(folder / "revoked.json", lambda: time.time() + self.ahead)
-        self.credentials.vetting = self.vetting
+        self.peer_auth = PeerAuth(folder / "revoked.json", lambda: time.time() + self.ahead)
+        self.credentials.peer_auth = self.peer_auth
         self.renew(authority)
-        self.listener = Listener(None, self.vetting)
-        self.peers = Peers(self.identity, self.credentials, self.listener, Timers(), lambda *_: None)
+        self.listener = Listener(None, self.peer_auth)
+        self.peers = Peers(
+            self.identity,
+            self.peer_auth,
+            lambda: self.credentials.client_tls,
+            self.listener,
+            Timers(),
+            lambda *_: None,
+        )
 
     def renew(self, authority):
         issued = authority.issue_to_sidecar(self.key.public_key(), self.identity, f"{self.identity.id}-token")
@@ -67,7 +74,7 @@ async def ends(tmp_path, authority):
 async def test_either_end_cuts_and_refuses_links_with_a_revoked_peer(ends, honest, suffix):
     caller, callee = ends
     link = await caller.link_to(callee)
-    ends[honest].vetting.learn(Revoked(ids=[ends[1 - honest].identity.id + suffix]))
+    ends[honest].peer_auth.learn(Revoked(ids=[ends[1 - honest].identity.id + suffix]))
     await until(lambda: not link.usable)
     with pytest.raises(Unavailable):
         await caller.link_to(callee)
@@ -77,7 +84,7 @@ async def test_either_end_cuts_and_refuses_links_with_a_revoked_peer(ends, hones
 async def test_either_end_cuts_a_link_when_its_certificates_expire(ends, authority, judge):
     link = await ends[0].link_to(ends[1])
     ends[judge].ahead = authority.lifetime.total_seconds() + 1
-    ends[judge].vetting.review()
+    ends[judge].peer_auth.review()
     await until(lambda: not link.usable)
 
 
@@ -91,7 +98,7 @@ async def test_a_dropped_root_opens_no_more_links(ends, authority):
     authority.roots = authority.roots.drop()
     callee.renew(authority)
     callee.ahead = 1
-    callee.vetting.review()
+    callee.peer_auth.review()
     await until(lambda: not link.usable)
     with pytest.raises(Unavailable):
         await caller.link_to(callee)

@@ -13,7 +13,7 @@ from agent_reach.model.agent import Agent
 from agent_reach.model.limits import check_json_depth
 from agent_reach.sidecar.base.ttl_store import TtlStore
 from agent_reach.sidecar.context.ledger import Ledger
-from agent_reach.sidecar.hosting.admission import Gate
+from agent_reach.sidecar.hosting.admission import ConcurrencyLimiter
 from agent_reach.sidecar.link.messages import Reply
 from agent_reach.sidecar.payload.redact import paths_for, redact
 from agent_reach.sidecar.routing import balancer
@@ -136,13 +136,13 @@ def test_an_account_lives_as_long_as_one_of_its_calls():
         st.tuples(st.sampled_from(["call", "finish", "cancel", "turn"]), st.integers(0, 10)), max_size=60
     )
 )
-def test_a_gate_never_overfills_and_never_leaks(steps):
+def test_a_limiter_never_overfills_and_never_leaks(steps):
     async def play():
-        gate, running, tasks = Gate("a", Concurrency(max_inflight=2, max_queued=3)), [], []
+        limiter, running, tasks = ConcurrencyLimiter("a", Concurrency(max_inflight=2, max_queued=3)), [], []
 
         async def call(priority):
-            if gate.enter() or await gate.wait(priority, 60):
-                with gate:
+            if limiter.enter() or await limiter.wait(priority, 60):
+                with limiter:
                     running.append(done := asyncio.Event())
                     try:
                         assert len(running) <= 2
@@ -159,26 +159,26 @@ def test_a_gate_never_overfills_and_never_leaks(steps):
                 tasks[number % len(tasks)].cancel()
             else:
                 await asyncio.sleep(0)
-            assert gate.queued <= 3
-            assert gate.inflight == 2 or not gate.queued
+            assert limiter.queued <= 3
+            assert limiter.inflight == 2 or not limiter.queued
         for task in tasks:
             task.cancel()
         ends = await asyncio.gather(*tasks, return_exceptions=True)
         assert all(end is None or isinstance(end, Overloaded | asyncio.CancelledError) for end in ends)
-        assert (gate.inflight, gate.queued) == (0, 0)
+        assert (limiter.inflight, limiter.queued) == (0, 0)
 
     asyncio.run(play())
 
 
 async def test_a_low_priority_that_has_waited_long_goes_first():
     clock = [0]
-    gate = Gate("a", Concurrency(max_inflight=1), clock=lambda: clock[0])
-    gate.enter()
-    with gate:
-        low = asyncio.create_task(gate.wait(0, 60))
+    limiter = ConcurrencyLimiter("a", Concurrency(max_inflight=1), clock=lambda: clock[0])
+    limiter.enter()
+    with limiter:
+        low = asyncio.create_task(limiter.wait(0, 60))
         await asyncio.sleep(0)
         clock[0] = 6
-        normal = asyncio.create_task(gate.wait(5, 60))
+        normal = asyncio.create_task(limiter.wait(5, 60))
         await asyncio.sleep(0)
     assert await low
     assert not normal.done()

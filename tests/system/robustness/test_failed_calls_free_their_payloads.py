@@ -11,7 +11,7 @@ from agent_reach._servers.model.policy import Concurrency
 from agent_reach.errors import Overloaded
 from agent_reach.http.client import Pool, ReplyLost
 from agent_reach.sidecar.base.timers import Timers
-from agent_reach.sidecar.hosting.admission import Gate
+from agent_reach.sidecar.hosting.admission import ConcurrencyLimiter
 from agent_reach.sidecar.link.caller import ClientEnd
 from agent_reach.sidecar.link.messages import Ping
 from tests.harness.http_agent import HttpAgent
@@ -32,11 +32,11 @@ async def lose_an_agents_reply():
 
 
 async def lose_a_place_in_the_queue():
-    gate = Gate("agent", Concurrency(max_inflight=1, max_queued=1))
-    gate.enter()
-    higher = asyncio.create_task(gate.wait(10, 10))
+    limiter = ConcurrencyLimiter("agent", Concurrency(max_inflight=1, max_queued=1))
+    limiter.enter()
+    higher = asyncio.create_task(limiter.wait(10, 10))
     try:
-        await gate.wait(0, 10)
+        await limiter.wait(0, 10)
     finally:
         higher.cancel()
 

@@ -56,7 +56,7 @@ class HttpAdapter(Adapter):
         """Sends the call itself, adding the mesh's headers to `head`."""
         try:
             connection = self.pool.take_idle() or await self.pool.connect(
-                inbound.offer.policy.timeout.connect
+                inbound.capability.policy.timeout.connect
             )
         except OSError as error:
             raise self.cannot_connect(error) from None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Iterator
 
 import msgspec
@@ -100,12 +99,8 @@ class Accounts:
             (await self._peers.connect(account.sidecar_id, account.address, connect)).send(0, settle, 0)
 
     async def _ask(self, account: AccountRef, question: Message, timeout: float) -> Reply:
-        peers = self._peers
         try:
-            link = peers.ready(account.sidecar_id) or await peers.connect(
-                account.sidecar_id, account.address, timeout
-            )
-            reply = await link.request(question, 0, time.monotonic() + timeout)
+            reply = await self._peers.request(account.sidecar_id, account.address, question, timeout)
         except (LinkLost, TimeoutError, ReachError):
             raise Unavailable(
                 f"The sidecar at {account.address}, which keeps this chain's budget, cannot be reached. "

@@ -57,7 +57,7 @@ class Caller:
         self.parent = parent = _visit(handle, visits) if handle else None
         trace = _TRACEPARENT.match(headers[b"traceparent"]) if b"traceparent" in headers else None
         if parent:
-            self.namespace, self.name = parent.offer.agent.namespace, parent.offer.agent.name
+            self.namespace, self.name = parent.capability.agent.namespace, parent.capability.agent.name
             self.trace_id, self.trace_flags = parent.call.trace_id, parent.call.trace_flags
             if trace and trace[1].decode() == self.trace_id:
                 self.parent_span = trace[2].decode()

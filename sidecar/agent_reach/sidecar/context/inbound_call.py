@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from agent_reach.sidecar.base.ids import new_id
 from agent_reach.sidecar.context.conversation import Signatures
-from agent_reach.sidecar.hosting.hosted import HostedCapability
+from agent_reach.sidecar.context.hosted_capability import HostedCapability
 from agent_reach.sidecar.link.execution import Execution
 from agent_reach.sidecar.link.messages import Call, Delegating
 
@@ -28,32 +28,32 @@ def _name_lines(capability: str, caller: str, namespace: str) -> str:
 
 class InboundCall:
     __slots__ = (
-        "_nested_calls", "arrived", "call", "called_on", "caller", "deadline", "execution",
-        "handle", "nested_call_failed", "offer", "queue_seconds", "signatures",
+        "_nested_calls", "arrived", "call", "caller", "capability", "deadline", "execution",
+        "handle", "made_nested_call", "nested_call_failed", "queue_seconds", "signatures",
     )  # fmt: skip
 
     def __init__(
         self,
         call: Call,
         caller: str,
-        offer: HostedCapability,
+        capability: HostedCapability,
         execution: Execution,
         arrived: float,
         signatures: Signatures,
     ) -> None:
         self.signatures = signatures
-        self.call, self.caller, self.offer, self.execution = call, caller, offer, execution
+        self.call, self.caller, self.capability, self.execution = call, caller, capability, execution
         self.handle = new_id()
         self.arrived = arrived
         self.deadline = arrived + call.time_left
         self.queue_seconds = 0.0
-        self.called_on = False  # the agent made a call with the handle
+        self.made_nested_call = False  # the agent made a call with the handle
         self.nested_call_failed = False
         self._nested_calls = 0
 
     @property
     def path(self) -> tuple[str, ...]:
-        return (*self.call.path, self.offer.qualified_name)
+        return (*self.call.path, self.capability.qualified_name)
 
     def header_lines(self) -> bytes:
         """What every agent is told of its call, whatever the protocol."""
@@ -73,7 +73,7 @@ class InboundCall:
         return dict(line.split(": ", 1) for line in self.header_lines().decode().splitlines())
 
     def begin_nested_call(self) -> None:
-        self.called_on = True
+        self.made_nested_call = True
         self._nested_calls += 1
         if self._nested_calls == 1:
             self.execution.tell(Delegating(True))
@@ -94,4 +94,4 @@ class InboundCall:
             # A library swallowed the cancellation, and the caller may have been told "not started".
             raise asyncio.CancelledError
         self.execution.sent = True
-        self.execution.protected = self.offer.unsafe
+        self.execution.protected = self.capability.unsafe

@@ -222,11 +222,11 @@ class ControlConnection:
             stream.cancel()
 
     async def _follow_trust(self, session: Session, news: _News) -> None:
-        vetting = self._credentials.vetting
-        stream = session.identity.FollowTrust(vetting.revoked)
+        peer_auth = self._credentials.peer_auth
+        stream = session.identity.FollowTrust(peer_auth.revoked)
         try:
             async for trust in stream:
-                vetting.learn(trust.revoked)
+                peer_auth.learn(trust.revoked)
                 news.roots_differ |= trust.roots_tag != roots_tag(self._credentials.root_fingerprints)
             raise Unavailable("The control plane closed the stream.")
         finally:

@@ -40,7 +40,7 @@ class Credentials:
         self.server_tls = _context(ssl.PROTOCOL_TLS_SERVER)
         self.server_tls.sni_callback = self._hand_over
         self._current_server_tls, self.client_tls = self.server_tls, _context(ssl.PROTOCOL_TLS_CLIENT)
-        self.vetting = PeerAuth(folder / "revoked.json")
+        self.peer_auth = PeerAuth(folder / "revoked.json")
         self._key_file, self._certificate_file = folder / "key.pem", folder / "certificate.pem"
         self._issued_file = folder / "identity.json"
         holder = token.reveal() if isinstance(token, Token) else token.holder
@@ -107,7 +107,7 @@ class Credentials:
         )
         save_state(self._issued_file, state)
         self._use(state)
-        self.vetting.begin_with(issued.revoked)
+        self.peer_auth.begin_with(issued.revoked)
 
     def _use(self, issued: _Issued) -> None:
         write_private(self._certificate_file, issued.certificate.encode())  # ssl reads it only from a file
@@ -117,7 +117,7 @@ class Credentials:
             context.load_verify_locations(cadata=issued.roots)
         dropped_a_root = not set(self.root_fingerprints) <= set(fingerprints_in(issued.roots))
         self._issued, self._current_server_tls, self.client_tls = issued, server, client
-        self.vetting.renewed(issued.expires_at, dropped_a_root=dropped_a_root)
+        self.peer_auth.renewed(issued.expires_at, dropped_a_root=dropped_a_root)
 
     def _hand_over(self, connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
         connection.context = self._current_server_tls

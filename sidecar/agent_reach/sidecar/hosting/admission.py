@@ -14,8 +14,8 @@ from agent_reach.errors import Overloaded
 AGEING_SECONDS = 1.0
 
 
-class Gate:
-    """Take a slot with `enter`, or else `wait`; then `with gate:` gives it back, however the call ends."""
+class ConcurrencyLimiter:
+    """Take a slot with `enter`, or else `wait`; then `with limiter:` gives it back, however the call ends."""
 
     def __init__(
         self, name: str, limits: Concurrency, *, clock: Callable[[], float] = time.monotonic

@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import hashlib
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 
 import msgspec
 
@@ -30,7 +30,7 @@ from agent_reach.sidecar.idempotency.claims import Claims, claim_id
 from agent_reach.sidecar.link.caller import LinkLost
 from agent_reach.sidecar.link.messages import Fetch, Proxied, Reply
 from agent_reach.sidecar.link.peers import Peers
-from agent_reach.v1.claims_pb2 import Claim, ClaimId
+from agent_reach.v1.claims_pb2 import Claim
 
 _MAX_TAKEOVERS = 5
 _decode_exactly = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
@@ -55,119 +55,130 @@ class _Result(msgspec.Struct, kw_only=True):
     input_required: bool = False
 
 
+_REPLY_FIELDS = set(_Result.__struct_fields__) & set(Reply.__struct_fields__)
+
+
 class Deduplicator:
+    """What all keyed calls at this sidecar share."""
+
     peers: Peers
 
     def __init__(self, claims: Claims, results: TtlStore) -> None:
-        self._claims, self._results = claims, results
+        self.claims, self.results = claims, results
         # By nonce, from before the claim is asked for until its result is stored.
-        self._running: dict[str, asyncio.Event] = {}
-
-    async def once(self, visit: InboundCall, run: Callable[[], Awaitable[Reply]]) -> Reply:
-        """Calls `run` unless this key has been used, and then gives that call's result."""
-        call, agent, unsafe = visit.call, visit.offer.agent, visit.offer.unsafe
-        scope = call.caller_namespace, call.caller, call.capability, call.idempotency_key
-        claim, user = claim_id(agent.namespace, agent.name, *scope), context_of(call).user or ""
-        asked = call.words_digest.encode() or call.body
-        payload_digest = await parse_with(_payload_digest, asked, user, call.conversation, call.proxied)
-        if stored := await self._results.get(_name(claim.namespace, claim.agent, claim.key), _Result):
-            _check_same(stored.payload_digest, payload_digest)
-            return _replay(stored)
-        if not unsafe and not self._claims.seem_available:
-            return await run()
-
-        self._running[claim.nonce] = ended = asyncio.Event()
-        may_hold, spent = True, False
-        try:
-            try:
-                if earlier := await self._acquire(visit, claim, payload_digest):
-                    may_hold = False
-                    return earlier
-            except (KeyReused, InProgress):
-                may_hold = False
-                raise
-            except ReachError:
-                if unsafe:
-                    raise
-                return await run()  # a second run does no harm, so it need not wait for the store
-            reply = await run()
-            # Work that is safe to repeat keeps only a success, so that a failure can be retried.
-            spent = reply.outcome != "not_started" if unsafe else reply.ok and not visit.execution.streaming
-            if spent:
-                await self._keep(visit, claim, payload_digest, reply)
-            return reply
-        except BaseException:
-            spent = spent or (unsafe and visit.execution.sent)
-            raise
-        finally:
-            if may_hold and not spent:
-                self._claims.abandon(claim)
-            del self._running[claim.nonce]
-            ended.set()
+        self.running: dict[str, asyncio.Event] = {}
 
     async def answer(self, peer: SidecarIdentity, fetch: Fetch) -> Reply:
         """Says what became of a claim that this sidecar holds. `not_started` frees it."""
         if not peer.may_host(fetch.namespace, fetch.agent):
             return Reply.of(Forbidden("Only a sidecar that may host the agent can fetch its results."))
-        if running := self._running.get(fetch.nonce):
+        if running := self.running.get(fetch.nonce):
             try:
                 await asyncio.wait_for(running.wait(), fetch.wait)
             except TimeoutError:
                 return Reply.of(InProgress("The first call with this key is still running. Ask again later."))
-        if self._claims.was_abandoned(fetch.nonce):
+        if self.claims.was_abandoned(fetch.nonce):
             return Reply(outcome="not_started")
-        stored = await self._results.get(_name(fetch.namespace, fetch.agent, fetch.key), _Result)
+        stored = await self.results.get(_name(fetch.namespace, fetch.agent, fetch.key), _Result)
         return _replay(stored) if stored else Reply(outcome="unknown")
 
-    async def _acquire(self, visit: InboundCall, claim: ClaimId, payload_digest: str) -> Reply | None:
+
+class KeyedCall:
+    """One call with an idempotency key: `claim`, then `store` if a reply came, and always `release`."""
+
+    def __init__(self, deduplicator: Deduplicator, inbound: InboundCall) -> None:
+        call, agent = inbound.call, inbound.capability.agent
+        scope = call.caller_namespace, call.caller, call.capability, call.idempotency_key
+        self._shared, self._inbound = deduplicator, inbound
+        self._claim = claim = claim_id(agent.namespace, agent.name, *scope)
+        self._name = _name(claim.namespace, claim.agent, claim.key)
+        self._holds = self._may_hold = False  # a request for the claim can fail and still have landed
+        self._spent: bool | None = None  # whether the key is used up; None until there is a reply
+
+    async def claim(self) -> Reply | None:
+        """The first call's result if the key has been used. None if this call is to run."""
+        shared, call, unsafe = self._shared, self._inbound.call, self._inbound.capability.unsafe
+        asked, user = call.words_digest.encode() or call.body, context_of(call).user or ""
+        self._digest = await parse_with(_payload_digest, asked, user, call.conversation, call.proxied)
+        if stored := await shared.results.get(self._name, _Result):
+            _check_same(stored.payload_digest, self._digest)
+            return _replay(stored)
+        if not unsafe and not shared.claims.seem_available:
+            return None
+        shared.running[self._claim.nonce], self._may_hold = asyncio.Event(), True
+        try:
+            earlier = await self._acquire()
+        except (KeyReused, InProgress):
+            self._may_hold = False
+            raise
+        except ReachError:
+            if unsafe:
+                raise
+            return None  # a second run does no harm, so it need not wait for the store
+        self._holds = self._may_hold = earlier is None
+        return earlier
+
+    async def store(self, reply: Reply) -> None:
+        if not self._holds:
+            return
+        inbound, streamed = self._inbound, self._inbound.execution.streaming
+        # Work that is safe to repeat keeps only a success, so that a failure can be retried.
+        self._spent = (
+            reply.outcome != "not_started" if inbound.capability.unsafe else reply.ok and not streamed
+        )
+        if not self._spent:
+            return
+        writes: list[Awaitable[object]] = []
+        if reply.outcome == "finished":
+            writes.append(self._shared.claims.finish(self._claim))
+        if not streamed:
+            result = _Result(
+                payload_digest=self._digest,
+                message_id=inbound.call.message_id,
+                instance=inbound.capability.agent.agent_id,
+                **{field: getattr(reply, field) for field in _REPLY_FIELDS},
+            )
+            writes.append(self._shared.results.put(self._name, result))
+        await asyncio.gather(*writes)
+
+    def release(self) -> None:
+        """Frees the key unless it is used up, and wakes the repeats that wait for this call."""
+        if self._spent is None:
+            self._spent = self._inbound.capability.unsafe and self._inbound.execution.sent
+        if self._may_hold and not self._spent:
+            self._shared.claims.abandon(self._claim)
+        if ended := self._shared.running.pop(self._claim.nonce, None):
+            ended.set()
+
+    async def _acquire(self) -> Reply | None:
         """None once the claim is this call's. Otherwise the first call's result, or an error."""
-        replaces = ""
+        claim, replaces = self._claim, ""
         for _ in range(_MAX_TAKEOVERS):
-            held = await self._claims.acquire(claim, payload_digest, replaces=replaces)
+            held = await self._shared.claims.acquire(claim, self._digest, replaces=replaces)
             if held.nonce == claim.nonce:
                 return None
-            # With another payload there is nothing to wait for, but the key may yet be free.
-            wait = visit.time_to_answer() if held.subject == payload_digest else 0
-            reply = await self._fetch(
-                visit, held, Fetch(claim.namespace, claim.agent, claim.key, held.nonce, wait)
-            )
+            reply = await self._ask_holder(held)
             if reply.replayed or reply.code or reply.outcome != "not_started":
-                _check_same(held.subject, payload_digest)
+                _check_same(held.subject, self._digest)
                 if reply.replayed:
                     return reply
                 raise reply.error() if reply.code else _no_result(held)
             replaces = held.nonce
         raise Unavailable("Other calls with this key keep starting and giving up. Try again.")
 
-    async def _fetch(self, visit: InboundCall, held: Claim, fetch: Fetch) -> Reply:
-        peers, owner = self.peers, held.sidecar_id
-        connect = min(visit.offer.policy.timeout.connect, visit.time_to_answer())
+    async def _ask_holder(self, held: Claim) -> Reply:
+        inbound, claim, time_left = self._inbound, self._claim, self._inbound.time_to_answer()
+        # With another payload there is nothing to wait for, but the key may yet be free.
+        wait = time_left if held.subject == self._digest else 0
+        fetch = Fetch(claim.namespace, claim.agent, claim.key, held.nonce, wait)
+        connect = min(inbound.capability.policy.timeout.connect, time_left)
+        deadline = max(inbound.deadline, time.monotonic())
         try:
-            link = peers.ready(owner) or await peers.connect(owner, held.sidecar_address, connect)
-            return await link.request(fetch, 0, max(visit.deadline, time.monotonic()))
+            return await self._shared.peers.request(
+                held.sidecar_id, held.sidecar_address, fetch, connect, deadline
+            )
         except (LinkLost, TimeoutError, ReachError):
             return Reply(outcome="unknown")
-
-    async def _keep(self, visit: InboundCall, claim: ClaimId, payload_digest: str, reply: Reply) -> None:
-        writes: list[Awaitable[object]] = [self._claims.finish(claim)] if reply.outcome == "finished" else []
-        if not visit.execution.streaming:
-            result = _Result(
-                payload_digest=payload_digest,
-                message_id=visit.call.message_id,
-                instance=visit.offer.agent.agent_id,
-                status=reply.status,
-                content_type=reply.content_type,
-                body=reply.body,
-                outcome=reply.outcome,
-                code=reply.code,
-                input_tokens=reply.input_tokens,
-                output_tokens=reply.output_tokens,
-                headers=reply.headers,
-                conversation=reply.conversation,
-                input_required=reply.input_required,
-            )
-            writes.append(self._results.put(_name(claim.namespace, claim.agent, claim.key), result))
-        await asyncio.gather(*writes)
 
 
 def _name(namespace: str, agent: str, key: str) -> str:
@@ -190,20 +201,8 @@ def _check_same(first: str, payload_digest: str) -> None:
 
 
 def _replay(stored: _Result) -> Reply:
-    return Reply(
-        stored.status,
-        stored.content_type,
-        stored.body,
-        stored.outcome,
-        stored.code,
-        final=True,
-        input_tokens=stored.input_tokens,
-        output_tokens=stored.output_tokens,
-        headers=stored.headers,
-        conversation=stored.conversation,
-        input_required=stored.input_required,
-        replayed=(stored.message_id, stored.instance),
-    )
+    fields = {field: getattr(stored, field) for field in _REPLY_FIELDS}
+    return Reply(**fields, final=True, replayed=(stored.message_id, stored.instance))
 
 
 def _no_result(held: Claim) -> ReachError:

@@ -33,10 +33,10 @@ _FORGET_AFTER_BYTES = 256 * 1024
 
 
 class LinkLost(Exception):
-    """The link broke after the request was sent. `again` asks the same process what became of it."""
+    """The link broke after the request was sent. `query` asks the same process what became of it."""
 
-    def __init__(self, again: QueryStatus) -> None:
-        self.again = again
+    def __init__(self, query: QueryStatus) -> None:
+        self.query = query
 
 
 class TimedOutDelegating(TimeoutError):

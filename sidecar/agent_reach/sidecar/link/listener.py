@@ -21,8 +21,8 @@ _SILENCE_SECONDS = 120
 
 
 class Listener:
-    def __init__(self, service: Service, vetting: PeerAuth) -> None:
-        self._service, self._vetting = service, vetting
+    def __init__(self, service: Service, peer_auth: PeerAuth) -> None:
+        self._service, self._peer_auth = service, peer_auth
         self._links: dict[str, ServerEnd] = {}
         self._wires: dict[Wire, ServerEnd] = {}
         self._loads: dict[str, float] = {}
@@ -75,7 +75,7 @@ class Listener:
             return None  # the control plane, which only checks that it can connect
         if not (self._server and self._server.is_serving()):
             return None
-        if not self._vetting.admit(wire, peer.id, lambda: wire.send(0, GoAway(), 0)):
+        if not self._peer_auth.admit(wire, peer.id, lambda: wire.send(0, GoAway(), 0)):
             return None
         self._wires[wire] = link = ServerEnd(peer, wire.send, wire.abort, self._service, self._links)
         wire.heard = True
@@ -87,6 +87,6 @@ class Listener:
             if not wire.heard or not link.open:
                 wire.abort()
                 del self._wires[wire]
-                self._vetting.forget(wire)
+                self._peer_auth.forget(wire)
             wire.heard = False
         self._loop.call_later(_SILENCE_SECONDS, self._sweep)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import ssl
+import time
 from collections.abc import Callable
 
 import msgspec
@@ -12,10 +14,10 @@ from agent_reach._servers.daemon.address import Address
 from agent_reach._servers.model.identity import SidecarIdentity, sidecar_dns_name
 from agent_reach.errors import DeadlineExceeded, Unavailable
 from agent_reach.sidecar.base.timers import Timers
-from agent_reach.sidecar.control.credentials import Credentials
 from agent_reach.sidecar.link.caller import ClientEnd
 from agent_reach.sidecar.link.listener import Listener
-from agent_reach.sidecar.link.messages import Ping, ToCaller
+from agent_reach.sidecar.link.messages import Message, Ping, Reply, ToCaller
+from agent_reach.sidecar.link.peer_auth import PeerAuth
 from agent_reach.sidecar.link.wire import Wire
 
 _DECODER = msgspec.msgpack.Decoder(list[tuple[int, ToCaller]])
@@ -54,12 +56,15 @@ class Peers:
     def __init__(
         self,
         identity: SidecarIdentity,
-        credentials: Credentials,
+        peer_auth: PeerAuth,
+        client_tls: Callable[[], ssl.SSLContext],
         listener: Listener,
         timers: Timers,
         on_loads: Callable[[str, dict[str, float]], None],
     ) -> None:
-        self._credentials, self._timers, self._on_loads = credentials, timers, on_loads
+        """`client_tls` is called for each link, since a renewed certificate has a new context."""
+        self._peer_auth, self._client_tls = peer_auth, client_tls
+        self._timers, self._on_loads = timers, on_loads
         self._loop = asyncio.get_running_loop()
         self._dialing: dict[tuple[str, str], asyncio.Task[None]] = {}
         self._watched: list[_Watched] = []
@@ -79,6 +84,22 @@ class Peers:
     def ready(self, sidecar_id: str) -> ClientEnd | None:
         link = self._links.get(sidecar_id)
         return link if link and link.usable else None
+
+    async def request(
+        self,
+        sidecar_id: str,
+        address: str,
+        message: Message,
+        connect_timeout: float,
+        deadline: float | None = None,
+        late: Callable[[Reply], None] | None = None,
+    ) -> Reply:
+        """Connects if need be, then requests. With no `deadline`, the reply gets `connect_timeout` too.
+
+        Raises what `connect` and `ClientEnd.request` do.
+        """
+        link = self.ready(sidecar_id) or await self.connect(sidecar_id, address, connect_timeout)
+        return await link.request(message, 0, deadline or time.monotonic() + connect_timeout, late)
 
     async def connect(self, sidecar_id: str, address: str, timeout: float) -> ClientEnd:
         """A usable link. Callers share one attempt. Any error means that nothing was sent."""
@@ -113,12 +134,12 @@ class Peers:
                 host, port = Address.parse(address)
                 name = sidecar_dns_name(sidecar_id)
                 await self._loop.create_connection(
-                    lambda: wire, host, port, ssl=self._credentials.client_tls, server_hostname=name
+                    lambda: wire, host, port, ssl=self._client_tls(), server_hostname=name
                 )
                 # TLS 1.3 reports a refused client certificate only after the handshake.
                 if await link.welcomed and link.usable:
                     watched = _Watched(wire, link)
-                    if not self._credentials.vetting.admit(wire, sidecar_id, watched.retire):
+                    if not self._peer_auth.admit(wire, sidecar_id, watched.retire):
                         wire.abort()
                         raise ConnectionRefusedError("it was revoked")
                     self._links[sidecar_id] = link
@@ -138,6 +159,6 @@ class Peers:
                 link.keep_streams_alive()
         for ended in [watched for watched in self._watched if not watched.tick()]:
             self._watched.remove(ended)
-            self._credentials.vetting.forget(ended.wire)
+            self._peer_auth.forget(ended.wire)
         self._links = {sidecar_id: link for sidecar_id, link in self._links.items() if link.usable}
         self._loop.call_later(_TICK_SECONDS, self._tick, count + 1)

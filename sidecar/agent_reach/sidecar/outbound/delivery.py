@@ -145,7 +145,7 @@ class Delivery:
                     call, len(call.body) + len(call.context), now + call.time_left, late
                 )
             except LinkLost as lost:
-                return await self._ask_again(instance, lost.again, now + call.time_left)
+                return await self._ask_again(instance, lost.query, now + call.time_left)
         except TimeoutError as error:
             # A caller's short deadline says nothing about the agent. A nested call has what its parent left.
             fair = target.process_timeout / 2 if call.limit == "process" else target.process_timeout
@@ -165,10 +165,9 @@ class Delivery:
             await asyncio.sleep(pauses.pop(0))
             try:
                 allowed = min(connect, deadline - time.monotonic())
-                link = peers.ready(instance.sidecar_id) or await peers.connect(
-                    instance.sidecar_id, instance.address, allowed
+                reply = await peers.request(
+                    instance.sidecar_id, instance.address, again, allowed, deadline, self._settle_late
                 )
-                reply = await link.request(again, 0, deadline, self._settle_late)
             except (LinkLost, ReachError):
                 continue
             self.may_be_running = False

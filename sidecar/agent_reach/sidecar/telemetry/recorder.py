@@ -76,7 +76,7 @@ class Recorder:
         self._add(record)
 
     def inbound(self, visit: InboundCall, reply: Reply) -> None:
-        call, agent = visit.call, visit.offer.agent
+        call, agent = visit.call, visit.capability.agent
         seconds = time.monotonic() - visit.arrived
         self._add(
             CallRecord(

@@ -81,7 +81,7 @@ class A2aAdapter(Peer):
             leaving.callback(stop)
             try:
                 sending = self.begin(inbound, via, method, params, native.extensions)
-                names_task_early = cancels and (method == wire.STREAM or not inbound.offer.unsafe)
+                names_task_early = cancels and (method == wire.STREAM or not inbound.capability.unsafe)
                 first = await run.first(sending, shielded=names_task_early)
                 if streams and (call.native or not run.progress.failed):
                     head = Reply(200, EVENT_STREAM, conversation=run.progress.conversation())
@@ -140,7 +140,7 @@ def _message_params(inbound: InboundCall, native: Native, begun: Conversation, v
     params.message.context_id, params.message.task_id = begun.context_id, begun.task_id
     if via.version == "1.0" and any(numbers.rounds(part.data) for part in params.message.parts):
         raise InvalidPayload(
-            f"`{inbound.offer.agent.name}` speaks A2A 1.0, which would round an integer past 2^53. "
+            f"`{inbound.capability.agent.name}` speaks A2A 1.0, which would round an integer past 2^53. "
             "Send it as a string."
         )
     return params
@@ -149,7 +149,7 @@ def _message_params(inbound: InboundCall, native: Native, begun: Conversation, v
 def _way_to_send(inbound: InboundCall, via: Interface, params: SendParams | TaskParams) -> str:
     """Waiting for the answer is cheapest, but work can be cancelled only once its task has been named."""
     assert isinstance(params, SendParams)
-    needs_id = not (inbound.offer.unsafe or params.message.task_id)
+    needs_id = not (inbound.capability.unsafe or params.message.task_id)
     if via.streams and (inbound.call.wants_stream or needs_id):
         return wire.STREAM
     if needs_id:
@@ -182,7 +182,7 @@ def _failure(progress: Progress) -> bytes:
 
 
 def _redacted(inbound: InboundCall, update: Update) -> Update:
-    if paths := inbound.offer.result_redactions:
+    if paths := inbound.capability.result_redactions:
         try:
             redaction.redact_update(update, paths)
         except ReachError as error:
@@ -244,5 +244,5 @@ class _Events:
         self._stop()
 
     def _error(self, status: int, said: bytes) -> Event:
-        detail = f"`{self._visit.offer.agent.name}` failed during its stream; `reply` has what it said."
+        detail = f"`{self._visit.capability.agent.name}` failed during its stream; `reply` has what it said."
         return Event.from_error(AgentError(detail, status=status, outcome="finished", reply=Raw(said)))

@@ -53,7 +53,7 @@ class GrpcAdapter(Adapter):
                 self._described(name)
 
     async def deliver(self, inbound: InboundCall) -> Reply:
-        name, connect = _method_of(inbound.offer.declared), inbound.offer.policy.timeout.connect
+        name, connect = _method_of(inbound.capability.declared), inbound.capability.policy.timeout.connect
         channel = await self._channel(connect)
         method: Method | None = MESH_METHODS.get(name)
         if method is None:
@@ -165,5 +165,7 @@ def _method_of(capability: AgentCapability | None) -> str:
 def _seconds_awaited(inbound: InboundCall, *, streams: bool) -> float:
     """A gRPC deadline stops the work, and unsafe work is to outlive its caller's timeout."""
     call = inbound.call
-    allowed = call.stream_left if streams else call.chain_left if inbound.offer.unsafe else call.time_left
+    allowed = (
+        call.stream_left if streams else call.chain_left if inbound.capability.unsafe else call.time_left
+    )
     return inbound.arrived + allowed - time.monotonic()

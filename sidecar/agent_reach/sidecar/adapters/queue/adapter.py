@@ -48,7 +48,7 @@ class QueueAdapter(Adapter):
         call = inbound.call
         header_lines([(b"content-type", call.content_type)])  # refuses a line break
         try:
-            async with asyncio.timeout(inbound.offer.policy.timeout.connect):
+            async with asyncio.timeout(inbound.capability.policy.timeout.connect):
                 connection = await self.line.connected()
         except OSError as error:
             raise self.cannot_connect(error) from None

@@ -63,7 +63,7 @@ async def context(core: App, http: Request) -> Response:
     if visit is None:
         raise NotFound("No running call has this handle. Ask the agent's own sidecar, while the call runs.")
     call, declared = visit.call, context_of(visit.call)
-    accounts = await core.accounts.balances(call.accounts, visit.offer.policy.timeout.connect)
+    accounts = await core.accounts.balances(call.accounts, visit.capability.policy.timeout.connect)
     info = CallInfo(
         task_id=call.message_id,
         parent_task_id=call.parent_id,

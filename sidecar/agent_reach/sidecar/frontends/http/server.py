@@ -6,10 +6,11 @@ import asyncio
 import contextlib
 import functools
 import ipaddress
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from urllib.parse import urlsplit
 
 from agent_reach._servers.daemon.address import is_loopback
+from agent_reach._servers.model.checkup import Checkup
 from agent_reach.errors import Forbidden, InvalidRequest, NotFound, Unavailable
 from agent_reach.http.message import Request, Response
 from agent_reach.model.codec import to_json
@@ -29,11 +30,17 @@ class Gateway:
     """It listens from the start, so that it can say why the sidecar is not ready."""
 
     def __init__(
-        self, control: ControlConnection, *, drain_seconds: float, exposed: bool, console_url: str | None
+        self,
+        control: ControlConnection,
+        checkup: Callable[[], Awaitable[Checkup]],
+        *,
+        drain_seconds: float,
+        exposed: bool,
+        console_url: str | None,
     ) -> None:
         """`exposed` says that other hosts can reach it."""
         self._control, self._drain_seconds, self._exposed = control, drain_seconds, exposed
-        self._console_url = console_url
+        self._checkup, self._console_url = checkup, console_url
         self._core: App | None = None
         self._opened = asyncio.Event()
 
@@ -68,9 +75,7 @@ class Gateway:
                 raise NotFound("This sidecar was given no --console-url. Run `reachctl dashboard`.")
             return Response(302, head=b"location: %b/\r\n" % self._console_url.encode())
         if endpoint.path == "/v1/doctor":
-            from agent_reach.sidecar.doctor.checks import examine
-
-            return Response(200, to_json(await examine(self._core, self._control)))
+            return Response(200, to_json(await self._checkup()))
         if endpoint.handler:
             return await endpoint.handler(await self.core(), request)
         if endpoint.path == "/v1/drain":
