@@ -1,10 +1,6 @@
-"""Only reachctl joins the parts, and a sidecar carries nothing heavy."""
+"""A running sidecar loads nothing heavy. `make lint` checks which parts may import which."""
 
-import ast
 import re
-from importlib.util import resolve_name
-
-import pytest
 
 from tests.harness.http_agent import HttpAgent
 from tests.harness.mesh import Mesh
@@ -14,39 +10,6 @@ HEAVY = {
     *("numpy", "scipy", "faiss", "typer", "rich"),
     *("onnx", "onnxruntime", "torch", "sentence_transformers", "sentencepiece", "huggingface_hub"),
 }
-
-
-def imported_names(file, source_root):
-    """Every name that the file imports, at any depth, with relative ones spelled out."""
-    package = ".".join(file.parent.relative_to(source_root).parts)
-    for node in ast.walk(ast.parse(file.read_bytes())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            module = resolve_name("." * node.level + (node.module or ""), package)
-            yield from (f"{module}.{alias.name}" for alias in node.names)
-
-
-@pytest.mark.parametrize(
-    ("source_root", "package", "forbidden"),
-    [
-        ("sdk", "agent_reach", {SIDECAR, CONTROL_PLANE, REACHCTL}),
-        ("sidecar", SIDECAR, {CONTROL_PLANE, REACHCTL}),
-        ("control_plane", CONTROL_PLANE, {SIDECAR, REACHCTL}),
-    ],
-)
-def test_a_part_imports_no_other(pytestconfig, source_root, package, forbidden):
-    root = pytestconfig.rootpath / source_root
-    files = list(root.joinpath(*package.split(".")).rglob("*.py"))
-    crossings = [
-        (file.name, name)
-        for file in files
-        for name in imported_names(file, root)
-        if ".".join(name.split(".")[:2]) in forbidden
-    ]
-
-    assert files
-    assert crossings == []
 
 
 def test_a_working_sidecar_loads_nothing_heavy(tmp_path):

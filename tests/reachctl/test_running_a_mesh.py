@@ -13,7 +13,7 @@ from rich.cells import cell_len
 
 from agent_reach.errors import Unavailable
 from agent_reach.reachctl.clients.running_meshes import running_meshes
-from agent_reach.reachctl.demo.narrator import Narrator
+from agent_reach.reachctl.demo.reporter import Reporter
 from tests.harness.http_agent import HttpAgent
 from tests.harness.mesh import BIN
 from tests.harness.waiting import wait_for
@@ -154,12 +154,12 @@ def test_the_demo_holds_and_stays_up_for_a_bare_reachctl(start, reachctl, nobody
 
 
 def test_an_unexpected_error_fails_a_step_of_the_demo(capsys):
-    narrator = Narrator()
-    with narrator.step("a call"):
+    reporter = Reporter()
+    with reporter.step("a call"):
         raise Unavailable("It is down.")
-    narrator.conclude()
+    reporter.conclude()
 
-    assert narrator.failures == 1
+    assert reporter.failures == 1
     assert "1 of 1 checks failed" in capsys.readouterr().out
 
 

@@ -29,6 +29,7 @@ from agent_reach.reachctl.commands import (
     traffic,
 )
 from agent_reach.reachctl.options import Options, with_options
+from agent_reach.reachctl.output import print_error
 
 
 def _print_version(asked: bool) -> None:
@@ -109,7 +110,5 @@ def main() -> None:
             raise InvalidRequest("An argument is not valid UTF-8. Check the terminal's encoding.") from None
         app(prog_name="reachctl")
     except ReachError as error:
-        from agent_reach.reachctl.output import print_error
-
         print_error(error)
         sys.exit(exit_codes.for_error(error))

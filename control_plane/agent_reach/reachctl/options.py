@@ -20,7 +20,7 @@ class Format(StrEnum):
 
 
 def _mesh_option(name: str, metavar: str, description: str) -> Any:
-    # The variable is read in `options_typed`: read here, it would override a flag before the command.
+    # The variable is read in `resolve_options`: read here, it would override a flag before the command.
     return typer.Option(metavar=metavar, help=f"{description} ({_VARIABLES[name]}).", rich_help_panel=_PANEL)
 
 
@@ -42,7 +42,7 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
     def run(*, context: typer.Context, **arguments: Any) -> None:
         own = {name: value for name, value in arguments.items() if name not in Options._fields}
         if context.invoked_subcommand is None:
-            command(options_typed(context), **own)
+            command(resolve_options(context), **own)
 
     keyword = inspect.Parameter.KEYWORD_ONLY
     parameters = [
@@ -55,9 +55,9 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def options_typed(context: typer.Context) -> Options:
+def resolve_options(context: typer.Context) -> Options:
     """The last flag wins, wherever it stands, and any flag wins over its variable."""
     given: dict[str, Any] = {name: os.environ.get(variable) or None for name, variable in _VARIABLES.items()}
     if context.parent:
-        given = options_typed(cast(typer.Context, context.parent))._asdict()
+        given = resolve_options(cast(typer.Context, context.parent))._asdict()
     return Options(**given | {name: value for name in Options._fields if (value := context.params.get(name))})

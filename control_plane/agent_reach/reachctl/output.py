@@ -37,14 +37,14 @@ def _one_line(value: object) -> str:
     return printable(" ".join(filter(None, map(str.strip, pieces))))
 
 
-def show(options: Options, document: Any, for_people: Callable[[], None]) -> None:
-    """Prints `document` in the format that was asked for; a table is left to `for_people`."""
+def show(options: Options, document: Any, print_text: Callable[[], None]) -> None:
+    """Prints `document` in the format that was asked for; a table is left to `print_text`."""
     if options.output == Format.json:
         print(as_json(document))
     elif options.output == Format.yaml:
         print(as_yaml(document), end="")
     else:
-        for_people()
+        print_text()
 
 
 def as_json(document: Any, indent: int = 2) -> str:
@@ -98,22 +98,22 @@ def _drawn(console: Console, cell: Text | str) -> str:
     return capture.get()
 
 
-def remark(text: str) -> None:
+def print_note(text: str) -> None:
     """Tells the person something, without getting into a pipe."""
     print(printable(text), file=sys.stderr)
 
 
 def print_error(error: ReachError, *, about: str = "reachctl") -> None:
     trace = f" ({error.code}, trace {error.trace_id})" if error.trace_id else ""
-    remark(f"{about}: {error.detail}{trace}")
+    print_note(f"{about}: {error.detail}{trace}")
     if (reply := error.extra.get("reply")) is not None:
-        remark(f"The agent's reply ({error.status}): {to_json(reply).decode()}")
+        print_note(f"The agent's reply ({error.status}): {to_json(reply).decode()}")
     if schema := error.extra.get("input_schema"):
-        remark(f"Its input schema: {to_json(schema).decode()}")
+        print_note(f"Its input schema: {to_json(schema).decode()}")
     for note in error.extra.get("notes", ()):
-        remark(note)
+        print_note(note)
     if error.outcome == "unknown":
-        remark("The work may have run. Check before you send it again.")
+        print_note("The work may have run. Check before you send it again.")
 
 
 def with_progress(items: Iterable[T], doing: str, total: int) -> Iterable[T]:
@@ -130,7 +130,7 @@ def counted(count: int, one: str, many: str) -> str:
 
 @contextlib.contextmanager
 def explain_if_slow(why: str) -> Iterator[None]:
-    timer = threading.Timer(_SLOW_SECONDS, remark, [why])
+    timer = threading.Timer(_SLOW_SECONDS, print_note, [why])
     timer.start()
     try:
         yield

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import dataclasses
 import inspect
 from collections.abc import Callable, Mapping
@@ -17,6 +16,7 @@ from agent_reach.errors import InvalidPayload, InvalidRequest
 from agent_reach.http.message import is_json
 from agent_reach.model.agent import Schema
 from agent_reach.model.limits import check_json_depth
+from agent_reach.model.text import without_bom
 from agent_reach.model.values import is_record, shape_of
 
 _read_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -103,7 +103,7 @@ class Signature:
 
 def _as_json(body: bytes) -> bytes:
     check_json_depth(body)
-    return body.removeprefix(codecs.BOM_UTF8) or b"{}"
+    return without_bom(body) or b"{}"
 
 
 def _hints(function: Callable[..., Any], annotations: dict[str, Any]) -> dict[str, Any]:

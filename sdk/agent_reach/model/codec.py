@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import functools
 import re
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from agent_reach.errors import InvalidRequest, TooLarge
 from agent_reach.model.duration import Duration
 from agent_reach.model.limits import check_json_depth
 from agent_reach.model.names import near_names, suggestion
+from agent_reach.model.text import without_bom
 
 T = TypeVar("T")
 D = TypeVar("D", bound="Document")
@@ -84,7 +84,7 @@ class Reader(Generic[T]):
                 "counted by its commas and opening brackets. Split it into several."
             )
         try:
-            return self._decode(text.removeprefix(codecs.BOM_UTF8))
+            return self._decode(without_bom(text))
         except msgspec.ValidationError as error:
             raise self._explain(error) from None
         except ValueError as error:

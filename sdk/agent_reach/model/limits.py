@@ -42,7 +42,10 @@ def why_unreadable(error: Exception) -> str:
 
 def check_json_depth(text: bytes, *, wrapping: int = 0) -> None:
     """Refuses deep JSON before a recursive parser sees it. `wrapping` levels do not count."""
-    if _count_up_to_the_limit(text, b"[") + _count_up_to_the_limit(text, b"{") <= MAX_JSON_DEPTH:
+    # `replace` counts the brackets with memchr and stops at the limit, where `count` looks at every byte.
+    arrays = len(text) - len(text.replace(b"[", b"", MAX_JSON_DEPTH + 1))
+    objects = len(text) - len(text.replace(b"{", b"", MAX_JSON_DEPTH + 1))
+    if arrays + objects <= MAX_JSON_DEPTH:
         return
     unescaped = _ESCAPE.sub(b"", text) if b"\\" in text else text
     structure = unescaped.translate(_ONE_KIND_OF_BRACKET, _NOT_STRUCTURE)
@@ -53,8 +56,3 @@ def check_json_depth(text: bytes, *, wrapping: int = 0) -> None:
         return
     if MAX_JSON_DEPTH + wrapping + 1 in accumulate(map(_STEP.__getitem__, brackets)):
         raise too_deep()
-
-
-def _count_up_to_the_limit(text: bytes, byte: bytes) -> int:
-    """`replace` skips from one to the next with memchr, where `count` looks at every byte."""
-    return len(text) - len(text.replace(byte, b"", MAX_JSON_DEPTH + 1))

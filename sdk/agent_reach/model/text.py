@@ -2,10 +2,12 @@
 
 import codecs
 
+BOM = "\ufeff"
+
 
 def to_text(data: bytes, charset: str = "utf-8") -> str:
     """Raises `UnicodeError`, or `LookupError` for an unknown charset."""
-    return data.decode(charset).removeprefix("\ufeff")
+    return data.decode(charset).removeprefix(BOM)
 
 
 def without_bom(data: bytes) -> bytes:

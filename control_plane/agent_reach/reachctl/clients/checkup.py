@@ -9,7 +9,7 @@ from agent_reach._servers.rpc.checkup import replica_findings, unreached_replica
 from agent_reach._servers.rpc.token import Token
 from agent_reach.errors import Forbidden, ReachError
 from agent_reach.reachctl.clients.control import ControlClient
-from agent_reach.reachctl.clients.discovery import Target
+from agent_reach.reachctl.clients.discovery import MeshClient
 from agent_reach.sidecar.doctor.command import ask_sidecar
 
 _START_REPLICA = (
@@ -19,12 +19,12 @@ _START_REPLICA = (
 _USE_ANOTHER_TOKEN = "Give --token-file a current token of this mesh."
 
 
-def examine(target: Target) -> Checkup:
-    if not target.has_control:
-        return ask_sidecar(target.sidecar_url)
-    replicas, token = target.control_access
+def run_checks(mesh: MeshClient) -> Checkup:
+    if not mesh.has_control:
+        return ask_sidecar(mesh.sidecar_url)
+    replicas, token = mesh.control_access
     with ThreadPoolExecutor() as threads:
-        asking = threads.submit(ask_sidecar, target.sidecar_url) if target.sidecar_url else None
+        asking = threads.submit(ask_sidecar, mesh.sidecar_url) if mesh.sidecar_url else None
         answers = list(threads.map(lambda replica: _ask_replica(replica, token), replicas))
     seen = asking.result() if asking else Checkup([], [])
     # The sidecar's findings come first, since it knows more of its own agents than the registry does.

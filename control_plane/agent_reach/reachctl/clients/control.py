@@ -18,8 +18,8 @@ from agent_reach._servers.rpc.status import from_rpc_error
 from agent_reach._servers.rpc.token import Token
 from agent_reach.errors import Forbidden, Unavailable
 from agent_reach.model.agent import ListedAgent
-from agent_reach.reachctl.output import remark
-from agent_reach.reachctl.views.written_examples import Written
+from agent_reach.reachctl.clients.written_examples import WrittenExamples
+from agent_reach.reachctl.output import print_note
 from agent_reach.v1 import (
     access_pb2,
     access_pb2_grpc,
@@ -63,8 +63,8 @@ class ControlClient:
         reply = self._call(self._admin.ListInstances, admin_pb2.ListInstancesRequest(**filters))
         return listed_agents(reply.instances)
 
-    def written_examples(self, namespace: str, agent: str = "") -> list[Written]:
-        def fetch(request: examples_pb2.ListExamplesRequest, **options: Any) -> list[Written]:
+    def written_examples(self, namespace: str, agent: str = "") -> list[WrittenExamples]:
+        def fetch(request: examples_pb2.ListExamplesRequest, **options: Any) -> list[WrittenExamples]:
             try:
                 reply = examples_pb2_grpc.ExamplesStub(self._channel).ListExamples(request, **options)
             except grpc.RpcError as error:
@@ -72,7 +72,7 @@ class ControlClient:
                     return []
                 raise
             return [
-                Written(c.namespace, c.agent, c.capability, c.description, list(c.examples), c.model)
+                WrittenExamples(c.namespace, c.agent, c.capability, c.description, list(c.examples), c.model)
                 for c in reply.capabilities
             ]
 
@@ -105,7 +105,7 @@ class ControlClient:
         try:
             return POLICY.from_json(self.policy().document.encode())
         except Forbidden:
-            remark("This token cannot read the policy, so the default settings are assumed.")
+            print_note("This token cannot read the policy, so the default settings are assumed.")
             return Policy()
 
     def policy_history(self) -> Sequence[PolicyRevision]:

@@ -14,7 +14,7 @@ from agent_reach.model.agent import ListedAgent
 from agent_reach.model.names import near_names, suggestion
 from agent_reach.reachctl.clients.running_meshes import RunningMesh, running_meshes
 from agent_reach.reachctl.options import Options
-from agent_reach.reachctl.output import remark
+from agent_reach.reachctl.output import print_note
 
 if TYPE_CHECKING:
     from agent_reach.reachctl.clients.control import ControlClient
@@ -29,7 +29,7 @@ def _client(url: str | None) -> SidecarClient:
     return SidecarClient(gateway_url=url)
 
 
-class Target:
+class MeshClient:
     """The mesh that the options name. What they leave out comes from a `reachctl up` that fits them."""
 
     def __init__(self, options: Options) -> None:
@@ -95,7 +95,7 @@ class Target:
         """The one in force, or the defaults where it cannot be read."""
         if self.has_control:
             return self.control.policy_or_defaults()
-        remark("A sidecar does not show the policy, so the default settings are assumed.")
+        print_note("A sidecar does not show the policy, so the default settings are assumed.")
         return Policy()
 
     def local_sidecars(self) -> dict[str, SidecarClient]:
@@ -133,11 +133,11 @@ class Target:
 
     def _fits(self, mesh: RunningMesh) -> bool:
         options = self._options
-        if options.control and mesh.control not in _spelled_out(options.control).split(","):
+        if options.control and mesh.control not in _normalized(options.control).split(","):
             return False
         if options.token_file:
             return _root_of(mesh.token_file) == Token.read(Path(options.token_file)).root_fingerprint
-        return bool(options.control) or not options.url or _spelled_out(options.url) in mesh.urls
+        return bool(options.control) or not options.url or _normalized(options.url) in mesh.urls
 
     def _members(self) -> set[str]:
         return {sidecar.id for sidecar in self.control.sidecars()}
@@ -146,7 +146,7 @@ class Target:
         try:
             members = self._members()
         except Unavailable:  # sidecars carry calls through an outage, so this must not stop one
-            remark(f"The control plane is down, so it is not known whether {url} is in its mesh.")
+            print_note(f"The control plane is down, so it is not known whether {url} is in its mesh.")
             return
         if (id_ := _client(url).sidecar_id()) is None:
             raise Unavailable(f"No sidecar is ready at {url}. Check --url and REACH_URL.")
@@ -163,7 +163,7 @@ def _no_mesh() -> Unavailable:
     )
 
 
-def _spelled_out(address: str) -> str:
+def _normalized(address: str) -> str:
     return address.replace("localhost:", "127.0.0.1:").rstrip("/")
 
 

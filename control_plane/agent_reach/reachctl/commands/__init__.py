@@ -1,4 +1,4 @@
 """One module for each group of commands.
 
-All of them are imported on every run, so each imports gRPC, the SDK and the like only inside a command.
+Every run imports all of them, so slow imports, such as gRPC, YAML and numpy, are inside the commands.
 """

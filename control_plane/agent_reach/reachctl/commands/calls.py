@@ -1,17 +1,30 @@
 """Commands that route and call."""
 
-import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
+import msgspec
 import typer
+from msgspec import structs
 
+from agent_reach._servers.model.input_file import read_input
 from agent_reach.errors import AmbiguousRoute, ConfirmationRequired, InvalidRequest, NoRoute
+from agent_reach.model.call import ReachReply, ReachRequest
+from agent_reach.model.codec import Reader
+from agent_reach.model.limits import MAX_BODY, body_too_large
+from agent_reach.reachctl.clients.discovery import MeshClient
 from agent_reach.reachctl.commands.listings import agent_argument
 from agent_reach.reachctl.options import Namespace, Options
-
-if TYPE_CHECKING:
-    from agent_reach.model.call import ReachReply, ReachRequest
+from agent_reach.reachctl.output import (
+    WAITING_FOR_MODEL,
+    as_json,
+    explain_if_slow,
+    print_note,
+    print_table,
+    show,
+)
+from agent_reach.reachctl.views.confirmation import confirmed
+from agent_reach.reachctl.views.decision import print_decision
 
 Tags = Annotated[
     list[str] | None, typer.Option("--tag", metavar="NAME", help="Lift the capabilities that have this tag.")
@@ -32,16 +45,12 @@ def route(
     top: Annotated[int, typer.Option(min=1, help="How many candidates the table shows.")] = 5,
 ) -> None:
     """Show who would get a request, and why the others lost. Calls nobody."""
-    from agent_reach.reachctl.clients.discovery import Target
-    from agent_reach.reachctl.output import WAITING_FOR_MODEL, explain_if_slow, show
-    from agent_reach.reachctl.views.decision import print_decision
-
     if not text.strip():
         raise InvalidRequest('The text is empty. Say what is wanted: reachctl route "refund an invoice".')
     request = _request(query=text, agent=agent, namespace=namespace, tags=tags, timeout=timeout, fill=fill)
-    target = Target(options)
+    mesh = MeshClient(options)
     with explain_if_slow(WAITING_FOR_MODEL):
-        decision = (target.sidecar if fill else target.router).route(request)
+        decision = (mesh.sidecar if fill else mesh.router).route(request)
     show(options, decision, lambda: print_decision(decision, limit=top))
     if decision.refusal == "ambiguous_route":
         raise AmbiguousRoute(
@@ -78,11 +87,6 @@ def call(
     ] = False,
 ) -> None:
     """Call an agent by name, or with --query the one that fits."""
-    from msgspec import structs
-
-    from agent_reach.reachctl.clients.discovery import Target
-    from agent_reach.reachctl.output import remark, show
-    from agent_reach.reachctl.views.confirmation import confirmed
 
     if not (agent or capability or query or conversation):
         raise InvalidRequest('Say whom to call: reachctl call AGENT CAPABILITY, or --query "what you want".')
@@ -99,13 +103,13 @@ def call(
     )
     if payload is not None:
         request = structs.replace(request, payload=_exact_json(payload))
-    sidecar = Target(options).sidecar
+    sidecar = MeshClient(options).sidecar
 
-    def send(request: "ReachRequest") -> None:
+    def send(request: ReachRequest) -> None:
         if detach:
             started = sidecar.start_task(request, idempotency_key=idempotency_key)
             show(options, started, lambda: print(started.id, flush=True))
-            remark(f"Started. For its result: reachctl task {started.id} --wait")
+            print_note(f"Started. For its result: reachctl task {started.id} --wait")
         else:
             _show_reply(options, sidecar.send(request, idempotency_key=idempotency_key))
 
@@ -127,45 +131,39 @@ def task(
     ] = False,
 ) -> None:
     """Show, wait for or cancel a call that was started with --detach."""
-    from agent_reach.reachctl.clients.discovery import Target
-    from agent_reach.reachctl.output import as_json, print_table, show
-
     if (wait and cancel) or (timeout and not wait):
         raise InvalidRequest("Give either --wait, with or without --timeout, or --cancel.")
-    sidecar = Target(options).sidecar
+    sidecar = MeshClient(options).sidecar
     if wait:
         _show_reply(options, sidecar.wait_for_task(task_id, timeout=timeout))
         return
     state = sidecar.cancel_task(task_id) if cancel else sidecar.get_task(task_id)
 
-    def for_people() -> None:
+    def print_text() -> None:
         print_table([], [[state.status, *([state.error["detail"]] if state.error else [])]])
         if state.reply:
             print(as_json(state.reply.result))
 
-    show(options, state, for_people)
+    show(options, state, print_text)
 
 
-def _show_reply(options: Options, reply: "ReachReply") -> None:
-    from agent_reach.reachctl.output import as_json, remark, show
+def _show_reply(options: Options, reply: ReachReply) -> None:
 
-    def for_people() -> None:
+    def print_text() -> None:
         print(as_json(reply.result), flush=True)
         score = "" if reply.score is None else f", score {reply.score:.2f}"
         replayed = ", replayed" if reply.replayed else ""
-        remark(f"From {reply.agent}/{reply.capability}{score}{replayed}, trace {reply.trace_id}")
+        print_note(f"From {reply.agent}/{reply.capability}{score}{replayed}, trace {reply.trace_id}")
         if reply.payload is not None:
-            remark(f"Arguments taken from the words: {as_json(reply.payload, indent=0)}")
+            print_note(f"Arguments taken from the words: {as_json(reply.payload, indent=0)}")
         if reply.conversation:
             purpose = "It asks for more. To answer" if reply.input_required else "To go on"
-            remark(f"{purpose}, call again with --conversation {reply.conversation}")
+            print_note(f"{purpose}, call again with --conversation {reply.conversation}")
 
-    show(options, reply, for_people)
+    show(options, reply, print_text)
 
 
-def _request(**fields: Any) -> "ReachRequest":
-    from agent_reach.model.call import ReachRequest
-    from agent_reach.model.codec import Reader
+def _request(**fields: Any) -> ReachRequest:
 
     given = {name: value for name, value in fields.items() if value not in (None, "")}
     return Reader(ReachRequest, "request").from_builtins(given)
@@ -173,18 +171,8 @@ def _request(**fields: Any) -> "ReachRequest":
 
 def _exact_json(argument: str) -> Any:
     """The payload, checked but not parsed, so that every digit arrives as it was typed."""
-    import msgspec
 
-    from agent_reach.model.codec import Reader
-    from agent_reach.model.limits import MAX_BODY, body_too_large
-
-    text = argument.encode()
-    if argument.startswith("@"):
-        try:
-            with sys.stdin.buffer if argument == "@-" else Path(argument[1:]).open("rb") as file:
-                text = file.read(MAX_BODY + 1)
-        except OSError as error:
-            raise InvalidRequest(f"Cannot read {argument[1:]}: {error.strerror}. Check the path.") from None
+    text = read_input(Path(argument[1:])) if argument.startswith("@") else argument.encode()
     if len(text) > MAX_BODY:
         raise body_too_large()
     try:

@@ -5,7 +5,9 @@ from typing import Annotated
 import typer
 
 from agent_reach.errors import NotFound
+from agent_reach.reachctl.clients.discovery import MeshClient
 from agent_reach.reachctl.options import Options
+from agent_reach.reachctl.output import print_note, show
 
 
 def dashboard(
@@ -15,15 +17,12 @@ def dashboard(
     """Open the console in a browser, signed in with this token's scope and role."""
     import webbrowser
 
-    from agent_reach.reachctl.clients.discovery import Target
-    from agent_reach.reachctl.output import remark, show
-
-    url, ticket = Target(options).control.console_ticket()
+    url, ticket = MeshClient(options).control.console_ticket()
     if not url:
         raise NotFound("This control plane serves no console. Start it with --http HOST:PORT.")
     link = f"{url}/#/sign-in?ticket={ticket}"  # a browser sends no fragment, so no server can log it
     if not (only_print or options.output) and webbrowser.open(link):
-        remark(f"Opened {url} in your browser.")
+        print_note(f"Opened {url} in your browser.")
     else:
         show(options, {"url": link}, lambda: print(link))
-        remark("Open this link within two minutes. It signs one browser in.")
+        print_note("Open this link within two minutes. It signs one browser in.")

@@ -3,16 +3,24 @@
 import os
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+from msgspec.structs import replace
 
 from agent_reach.errors import InvalidRequest, NotFound
+from agent_reach.model.call import Feedback, StoredFeedback
+from agent_reach.reachctl.clients.discovery import MeshClient
 from agent_reach.reachctl.options import Encoding, Options
-
-if TYPE_CHECKING:
-    from agent_reach.model.call import Feedback, StoredFeedback
-    from agent_reach.reachctl.clients.discovery import Target
+from agent_reach.reachctl.output import (
+    WAITING_FOR_MODEL,
+    counted,
+    explain_if_slow,
+    print_note,
+    print_table,
+    show,
+)
+from agent_reach.reachctl.quality.label_file import read_labels
 
 _UNDONE_AT_ONCE = 100  # ids travel in the URL
 _VERBS = {
@@ -51,11 +59,6 @@ def feedback(
     undo: Annotated[bool, typer.Option("--undo", help="The same as `undo`.")] = False,
 ) -> None:
     """Teach routing where a query belongs, or list or undo what it was taught."""
-    from msgspec.structs import replace
-
-    from agent_reach.reachctl.clients.discovery import Target
-    from agent_reach.reachctl.output import WAITING_FOR_MODEL, counted, explain_if_slow, remark, show
-    from agent_reach.reachctl.quality.label_file import read_labels
 
     words = list(words or [])
     verb = (
@@ -73,42 +76,41 @@ def feedback(
     if (file and words) or (verb == "list" and (words or file)) or (file and (capability or none)):
         raise InvalidRequest(_USAGE)
     given = [label.wanted for label in read_labels(file, encoding)] if file else []
-    target = Target(options)
+    mesh = MeshClient(options)
 
-    def is_meant(kept: "StoredFeedback") -> bool:
+    def is_meant(kept: StoredFeedback) -> bool:
         asked = ((capability, kept.capability), (agent, kept.agent), (namespace, kept.namespace))
         return all(wanted in ("", found) for wanted, found in asked) and not (none and kept.capability)
 
     if verb == "list":
-        found = list(filter(is_meant, target.router.list_feedback()))
+        found = list(filter(is_meant, mesh.router.list_feedback()))
         summary = "" if found else 'No feedback found. Give some: reachctl feedback "QUERY" CAPABILITY.'
     elif verb == "undo":
         if not (words or given):
             raise InvalidRequest(
                 "Say what to undo: ids, a query, or -f FILE. `reachctl feedback list` has them."
             )
-        found = _undo(target, list(filter(is_meant, target.router.list_feedback())), words, given)
+        found = _undo(mesh, list(filter(is_meant, mesh.router.list_feedback())), words, given)
         summary = f"Undid {counted(len(found), 'label', 'labels')}."
     else:
         given = [
             replace(one, agent=one.agent or agent or None, namespace=one.namespace or namespace or None)
             if one.capability
             else one
-            for one in given or [_typed(target, [*words, capability] if capability else words, none)]
+            for one in given or [_typed(mesh, [*words, capability] if capability else words, none)]
         ]
         with explain_if_slow(WAITING_FOR_MODEL):
-            found = target.router.add_feedback(given)
+            found = mesh.router.add_feedback(given)
         how = "-f FILE" if file else found[0].id
         summary = (
             f"Learnt {counted(len(found), 'label', 'labels')}. To take it back: reachctl feedback undo {how}"
         )
     show(options, {"feedback": found}, lambda: None if file else _print_feedback(found))
     if summary:
-        remark(summary)
+        print_note(summary)
 
 
-def _typed(target: "Target", words: list[str], none: bool) -> "Feedback":
-    from agent_reach.model.call import Feedback
+def _typed(mesh: MeshClient, words: list[str], none: bool) -> Feedback:
 
     if len(words) not in ((1,) if none else (2, 3)) or not all(map(str.strip, words)):
         raise InvalidRequest(f"{_USAGE} A query of several words needs quotes, and a file must exist.")
@@ -116,14 +118,14 @@ def _typed(target: "Target", words: list[str], none: bool) -> "Feedback":
     if none:
         return Feedback(query=query, capability=None)
     # A capability's own name may hold a slash, so AGENT/CAPABILITY is only the second reading.
-    if len(names) == 1 and "/" in names[0] and not target.router.agents(capability=names[0]):
+    if len(names) == 1 and "/" in names[0] and not mesh.router.agents(capability=names[0]):
         names = names[0].split("/", 1)
     return Feedback(query=query, capability=names[-1], agent=names[0] if len(names) > 1 else None)
 
 
 def _undo(
-    target: "Target", stored: "list[StoredFeedback]", words: list[str], given: "list[Feedback]"
-) -> "list[StoredFeedback]":
+    mesh: MeshClient, stored: list[StoredFeedback], words: list[str], given: list[Feedback]
+) -> list[StoredFeedback]:
     known = {key for kept in stored for key in (kept.id, kept.query)}
     keys = {key for word in words for key in ([word] if word in known else word.split(","))}
     if missing := sorted(keys - known):
@@ -133,11 +135,10 @@ def _undo(
         kept.id for kept in stored if keys & {kept.id, kept.query} or (kept.query, kept.capability) in labels
     ]
     batches = (ids[start : start + _UNDONE_AT_ONCE] for start in range(0, len(ids), _UNDONE_AT_ONCE))
-    return [removed for batch in batches for removed in target.router.undo_feedback(*batch)]
+    return [removed for batch in batches for removed in mesh.router.undo_feedback(*batch)]
 
 
-def _print_feedback(found: "list[StoredFeedback]") -> None:
-    from agent_reach.reachctl.output import print_table
+def _print_feedback(found: list[StoredFeedback]) -> None:
 
     rows = [
         (

@@ -1,14 +1,16 @@
 """Commands that show what is in the mesh."""
 
 from collections import defaultdict
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from agent_reach.reachctl.options import Namespace, Options
-
-if TYPE_CHECKING:
-    from agent_reach.model.agent import ListedAgent
+from agent_reach.errors import ReachError
+from agent_reach.model.agent import ListedAgent
+from agent_reach.reachctl.clients.discovery import MeshClient
+from agent_reach.reachctl.options import Namespace, Options, resolve_options
+from agent_reach.reachctl.output import plain, print_note, print_table, show
+from agent_reach.reachctl.views.agent import print_description
 
 _COLOURS = {"healthy": "green", "suspect": "yellow", "unhealthy": "red"}
 _CAPABILITIES_NAMED = 3
@@ -18,12 +20,9 @@ Tag = Annotated[str, typer.Option(help="Only capabilities with this tag.")]
 
 
 def _agent_names(context: typer.Context, incomplete: str) -> list[str]:
-    from agent_reach.errors import ReachError
-    from agent_reach.reachctl.clients.discovery import Target
-    from agent_reach.reachctl.options import options_typed
 
     try:
-        names = {agent.name for agent in Target(options_typed(context)).agents()}
+        names = {agent.name for agent in MeshClient(resolve_options(context)).agents()}
     except ReachError:
         return []
     return sorted(name for name in names if name.startswith(incomplete))
@@ -42,20 +41,17 @@ def agents(
     tag: Tag = "",
 ) -> None:
     """List the agents, one row an instance."""
-    from agent_reach.reachctl.clients.discovery import Target
-    from agent_reach.reachctl.output import plain, print_table, remark, show
+    found = MeshClient(options).agents(name=name, namespace=namespace, capability=capability, tag=tag)
 
-    found = Target(options).agents(name=name, namespace=namespace, capability=capability, tag=tag)
-
-    def for_people() -> None:
+    def print_text() -> None:
         rows = [
             (a.name, a.namespace, a.agent_id, plain(a.status, _COLOURS[a.status]), _offers(a)) for a in found
         ]
         print_table(["NAME", "NAMESPACE", "INSTANCE", "STATUS", "CAPABILITIES"], rows)
         if not found:
-            remark("No agents found. Add one with `reachctl register -f FILE`, or with the SDK.")
+            print_note("No agents found. Add one with `reachctl register -f FILE`, or with the SDK.")
 
-    show(options, {"agents": [agent.to_send() for agent in found]}, for_people)
+    show(options, {"agents": [agent.to_send() for agent in found]}, print_text)
 
 
 def describe(
@@ -64,14 +60,10 @@ def describe(
     namespace: Namespace = "",
 ) -> None:
     """Show an agent's instances and capabilities."""
-    from agent_reach.reachctl.clients.discovery import Target
-    from agent_reach.reachctl.output import show
-    from agent_reach.reachctl.views.agent import print_description
-
-    target = Target(options)
-    found = target.instances_of(agent, namespace)
+    mesh = MeshClient(options)
+    found = mesh.instances_of(agent, namespace)
     name, space = found[0].name, found[0].namespace
-    listed = target.control.written_examples(space, name) if target.has_control else []
+    listed = mesh.control.written_examples(space, name) if mesh.has_control else []
     written = [one for one in listed if one.namespace == space]
     document = {"agents": found, "model_written_examples": written} if written else {"agents": found}
     show(options, document, lambda: print_description(found, written))
@@ -79,11 +71,8 @@ def describe(
 
 def routes(options: Options, namespace: Namespace = "", capability: Capability = "", tag: Tag = "") -> None:
     """List what can be called, one row a capability."""
-    from agent_reach.reachctl.clients.discovery import Target
-    from agent_reach.reachctl.output import print_table, show
-
     offers = defaultdict(list)
-    for agent in Target(options).agents(namespace=namespace, capability=capability, tag=tag):
+    for agent in MeshClient(options).agents(namespace=namespace, capability=capability, tag=tag):
         for offered in agent.capabilities:
             if capability in ("", offered.name) and (not tag or tag in offered.tags):
                 offers[agent.namespace, agent.name, offered.name].append((agent.status, offered))
@@ -110,10 +99,7 @@ def routes(options: Options, namespace: Namespace = "", capability: Capability =
 
 def sidecars(options: Options) -> None:
     """List the sidecars that have joined."""
-    from agent_reach.reachctl.clients.discovery import Target
-    from agent_reach.reachctl.output import print_table, show
-
-    found = sorted(Target(options).control.sidecars(), key=lambda sidecar: (sidecar.scope, sidecar.id))
+    found = sorted(MeshClient(options).control.sidecars(), key=lambda sidecar: (sidecar.scope, sidecar.id))
     documents = [{field: getattr(s, field) for field in s.DESCRIPTOR.fields_by_name} for s in found]
     rows = [
         (
@@ -130,7 +116,7 @@ def sidecars(options: Options) -> None:
     show(options, {"sidecars": documents}, lambda: print_table(headings, rows, wrap=False))
 
 
-def _offers(agent: "ListedAgent") -> str:
+def _offers(agent: ListedAgent) -> str:
     named = ", ".join(capability.name for capability in agent.capabilities[:_CAPABILITIES_NAMED])
     others = len(agent.capabilities) - _CAPABILITIES_NAMED
     return f"{named} and {others} more" if others > 0 else named or "-"

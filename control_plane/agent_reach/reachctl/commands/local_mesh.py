@@ -14,7 +14,7 @@ def demo(
     ] = False,
 ) -> None:
     """Watch sample agents find and call each other."""
-    from agent_reach.reachctl.demo.stage import run_demo
+    from agent_reach.reachctl.demo.runner import run_demo
 
     if not run_demo(keep=keep):
         raise typer.Exit(exit_codes.FAILED)

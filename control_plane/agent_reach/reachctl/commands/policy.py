@@ -5,11 +5,16 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+import msgspec
 import typer
 
+from agent_reach._servers.model.policy import Policy, read_policy_file
 from agent_reach.errors import NotFound
+from agent_reach.model.codec import to_json
 from agent_reach.reachctl import exit_codes
+from agent_reach.reachctl.clients.discovery import MeshClient
 from agent_reach.reachctl.options import Options
+from agent_reach.reachctl.output import as_yaml, plain, print_note, print_table, show
 
 if TYPE_CHECKING:
     from agent_reach.reachctl.clients.control import ControlClient
@@ -26,10 +31,8 @@ Revision = Annotated[
 
 def get(options: Options, revision: Revision = 0) -> None:
     """Print the policy, as a document that `policy apply` takes back."""
-    from agent_reach.reachctl.output import as_yaml, show
-
-    found = _control(options).policy(revision)
-    document = _parsed(found.document)
+    found = MeshClient(options).control.policy(revision)
+    document = msgspec.json.decode(found.document)
     show(options, document, lambda: print(f"# revision {found.revision}\n{as_yaml(document)}", end=""))
 
 
@@ -41,10 +44,9 @@ def diff(
 ) -> None:
     """Show what applying a file would change, with the keys that return to their defaults."""
     from agent_reach.control_plane.policy.changes import policy_changes
-    from agent_reach.reachctl.output import show
 
     wanted = _read(file)
-    changes = policy_changes(_control(options).policy(revision).document, wanted)
+    changes = policy_changes(MeshClient(options).control.policy(revision).document, wanted)
     show(options, {"changes": changes}, lambda: _print_changes(changes))
     if changes and exit_code:
         raise typer.Exit(exit_codes.FAILED)
@@ -61,26 +63,24 @@ def apply(
 ) -> None:
     """Replace the policy, with no restart. Keys left out take their defaults."""
     wanted = _read(file)
-    _replace(options, _control(options), wanted, note or f"applied {file.name}", based_on)
+    _replace(options, MeshClient(options).control, wanted, note or f"applied {file.name}", based_on)
 
 
 def history(options: Options) -> None:
     """List the revisions that are kept, the newest first."""
-    from agent_reach.reachctl.output import print_table, remark, show
-
     revisions = [
         {
             "revision": kept.revision,
             "applied_at": datetime.fromtimestamp(kept.applied_at).astimezone().isoformat(timespec="seconds"),
             "note": kept.note,
         }
-        for kept in _control(options).policy_history()
+        for kept in MeshClient(options).control.policy_history()
         if kept.revision
     ]
     rows = [list(revision.values()) for revision in revisions]
     show(options, {"revisions": revisions}, lambda: print_table(["REVISION", "APPLIED", "NOTE"], rows))
     if not revisions:
-        remark("No policy has been applied, so the defaults hold.")
+        print_note("No policy has been applied, so the defaults hold.")
 
 
 def rollback(
@@ -91,10 +91,7 @@ def rollback(
     ] = None,
 ) -> None:
     """Apply an earlier revision again, as a new one."""
-    from agent_reach._servers.model.policy import Policy
-    from agent_reach.model.codec import to_json
-
-    control = _control(options)
+    control = MeshClient(options).control
     current = control.policy().revision
     if revision is None:
         if not current:
@@ -105,42 +102,27 @@ def rollback(
     _replace(options, control, document, f"rolled back to revision {revision}", current)
 
 
-def _control(options: Options) -> "ControlClient":
-    from agent_reach.reachctl.clients.discovery import Target
-
-    return Target(options).control
-
-
 def _read(file: Path) -> str:
-    from agent_reach._servers.model.policy import read_policy_file
-    from agent_reach.model.codec import to_json
 
     return to_json(read_policy_file(file)).decode()
-
-
-def _parsed(document: str) -> Any:
-    import msgspec
-
-    return msgspec.json.decode(document)
 
 
 def _replace(
     options: Options, control: "ControlClient", document: str, note: str, based_on: int | None
 ) -> None:
     from agent_reach.control_plane.policy.changes import policy_changes
-    from agent_reach.reachctl.output import remark, show
 
     before = control.policy()
     after = control.apply_policy(document, note=f"{_user()}: {note}", based_on=based_on)
     changes = policy_changes(before.document, after.document)
 
-    def for_people() -> None:
+    def print_text() -> None:
         _print_changes(changes)
         print(f"Revision {after.revision} is in force.")
 
-    show(options, {"revision": after.revision, "changes": changes}, for_people)
+    show(options, {"revision": after.revision, "changes": changes}, print_text)
     if any(change["key"] == "routing.model" for change in changes):
-        remark(
+        print_note(
             "The old routing model serves until the new one has loaded and embedded every capability. "
             "If it cannot be loaded, the control plane's log and the notes of `reachctl route` say why, "
             "and `reachctl policy rollback` goes back."
@@ -155,8 +137,6 @@ def _user() -> str:
 
 
 def _print_changes(changes: list[dict[str, Any]]) -> None:
-    from agent_reach.model.codec import to_json
-    from agent_reach.reachctl.output import plain, print_table
 
     lines = [
         [plain(f"{sign} {change['key']}: {to_json(change[side]).decode()}", colour)]

@@ -1,20 +1,39 @@
 """Commands that measure routing, and check how capabilities are written."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
+from msgspec.structs import asdict
 
+from agent_reach._servers.model.policy import Policy
 from agent_reach.errors import InvalidRequest, NotFound, Unavailable
+from agent_reach.model.call import ReachRequest
+from agent_reach.model.names import suggestion, within
 from agent_reach.reachctl import exit_codes
+from agent_reach.reachctl.clients.discovery import MeshClient
 from agent_reach.reachctl.commands.registration import read_agents
 from agent_reach.reachctl.options import Encoding, Namespace, Options
-
-if TYPE_CHECKING:
-    from agent_reach.model.call import Decision
-    from agent_reach.reachctl.clients.discovery import Target
-    from agent_reach.reachctl.quality.evaluation import Report, Trial, UnknownLabel
-    from agent_reach.reachctl.quality.label_file import Label
+from agent_reach.reachctl.output import (
+    WAITING_FOR_MODEL,
+    counted,
+    explain_if_slow,
+    print_note,
+    print_table,
+    show,
+    with_progress,
+)
+from agent_reach.reachctl.quality.evaluation import (
+    Report,
+    Trial,
+    UnknownLabel,
+    judge,
+    split_by_registry,
+    summarise,
+)
+from agent_reach.reachctl.quality.label_file import Label, read_labels
+from agent_reach.reachctl.views.evaluation import print_report
+from agent_reach.reachctl.views.written_examples import as_agent_documents, print_to_keep
 
 _IN_FLIGHT = 4
 _UNKNOWN_NAMED = 10
@@ -47,46 +66,33 @@ def evaluate(
     encoding: Encoding = "utf-8",
 ) -> None:
     """Measure routing on labelled queries. Calls nobody."""
-    from msgspec.structs import asdict
-
-    from agent_reach.reachctl.clients.discovery import Target
-    from agent_reach.reachctl.output import remark, show
-    from agent_reach.reachctl.quality.evaluation import split_by_registry, summarise
-    from agent_reach.reachctl.quality.label_file import read_labels
-    from agent_reach.reachctl.views.evaluation import print_report
 
     labels = read_labels(file, encoding)
     if min_accuracy is not None and not any(label.wanted.capability for label in labels):
         raise InvalidRequest(f"--min-accuracy needs queries with a capability, and {file} has none.")
     if min_refusal is not None and all(label.wanted.capability for label in labels):
         raise InvalidRequest(f"--min-refusal needs queries with an empty capability, and {file} has none.")
-    target = Target(options)
-    labels, unknown = split_by_registry(labels, target.router.agents(namespace=namespace))
+    mesh = MeshClient(options)
+    labels, unknown = split_by_registry(labels, mesh.router.agents(namespace=namespace))
     if not labels:
         _report_unknown(unknown)
         raise NotFound(f"No label in {file} names a registered capability. See `reachctl routes`.")
-    report = summarise(*_route_all(target, labels, namespace), unknown)
+    report = summarise(*_route_all(mesh, labels, namespace), unknown)
     failures = _failures(report, min_accuracy, min_refusal)
     show(options, asdict(report) | {"failures": failures}, lambda: print_report(report, pairs=top))
     _report_unknown(unknown)
     for failure in failures:
-        remark(f"Failed: {failure}")
+        print_note(f"Failed: {failure}")
     raise typer.Exit(exit_codes.FAILED if failures else 0)
 
 
-def _route_all(target: "Target", labels: "list[Label]", namespace: str) -> "tuple[list[Trial], float | None]":
+def _route_all(mesh: MeshClient, labels: list[Label], namespace: str) -> tuple[list[Trial], float | None]:
     """Each label's trial, and the threshold that most of them met."""
     from concurrent.futures import ThreadPoolExecutor
     from statistics import mode
 
-    from agent_reach.model.call import ReachRequest
-    from agent_reach.reachctl.output import WAITING_FOR_MODEL, explain_if_slow, with_progress
-    from agent_reach.reachctl.quality.evaluation import judge
-
-    def attempt(label: "Label") -> "tuple[Trial, float | None]":
-        decision: Decision = target.router.route(
-            ReachRequest(query=label.wanted.query, namespace=namespace or None)
-        )
+    def attempt(label: Label) -> tuple[Trial, float | None]:
+        decision = mesh.router.route(ReachRequest(query=label.wanted.query, namespace=namespace or None))
         return judge(label, decision), decision.threshold
 
     with explain_if_slow(WAITING_FOR_MODEL):
@@ -99,7 +105,7 @@ def _route_all(target: "Target", labels: "list[Label]", namespace: str) -> "tupl
     return [trial for trial, _ in results], mode(threshold for _, threshold in results)
 
 
-def _failures(report: "Report", min_accuracy: float | None, min_refusal: float | None) -> list[str]:
+def _failures(report: Report, min_accuracy: float | None, min_refusal: float | None) -> list[str]:
     floors = [
         ("accuracy", report.accuracy, min_accuracy),
         ("the refusal rate", report.refusal_rate, min_refusal),
@@ -115,17 +121,15 @@ def _failures(report: "Report", min_accuracy: float | None, min_refusal: float |
     return failures
 
 
-def _report_unknown(unknown: "list[UnknownLabel]") -> None:
-    from agent_reach.model.names import suggestion
-    from agent_reach.reachctl.output import counted, remark
+def _report_unknown(unknown: list[UnknownLabel]) -> None:
 
     for one in unknown[:_UNKNOWN_NAMED]:
-        remark(
+        print_note(
             f"`{one.label}` is not registered, so the figures leave out its "
             f"{counted(len(one.lines), 'query', 'queries')} (from line {one.lines[0]}).{suggestion(one.near)}"
         )
     if len(unknown) > _UNKNOWN_NAMED:
-        remark(f"So too for {len(unknown) - _UNKNOWN_NAMED:,} more labels, which `-o json` lists.")
+        print_note(f"So too for {len(unknown) - _UNKNOWN_NAMED:,} more labels, which `-o json` lists.")
 
 
 def lint(
@@ -156,30 +160,25 @@ def lint(
 
 
 def _print_written_examples(options: Options, namespace: str) -> None:
-    from agent_reach.reachctl.clients.discovery import Target
-    from agent_reach.reachctl.output import remark, show
-    from agent_reach.reachctl.views.written_examples import as_agent_documents, print_to_keep
 
-    documents = as_agent_documents(Target(options).control.written_examples(namespace))
+    documents = as_agent_documents(MeshClient(options).control.written_examples(namespace))
     show(options, {"agents": documents}, lambda: print_to_keep(documents))
     if not documents:
-        remark("There are no model-written examples. `routing.llm` writes them for capabilities with none.")
+        print_note(
+            "There are no model-written examples. `routing.llm` writes them for capabilities with none."
+        )
 
 
 def _check_texts(options: Options, paths: list[Path], namespace: str, model: str | None) -> None:
-    from agent_reach._servers.model.policy import Policy
     from agent_reach.control_plane.routing.encoder import ModelUnavailable, load_encoder
-    from agent_reach.model.names import within
-    from agent_reach.reachctl.clients.discovery import Target
-    from agent_reach.reachctl.output import WAITING_FOR_MODEL, counted, explain_if_slow, print_table, show
     from agent_reach.reachctl.quality.findings import entries_of, find_faults
 
     if paths:
         entries, policy, written = entries_of(read_agents(paths)), Policy(), 0
     else:
-        target = Target(options)
-        entries, policy = entries_of(target.agents(namespace=namespace)), target.policy()
-        written = len(target.control.written_examples(namespace)) if target.has_control else 0
+        mesh = MeshClient(options)
+        entries, policy = entries_of(mesh.agents(namespace=namespace)), mesh.policy()
+        written = len(mesh.control.written_examples(namespace)) if mesh.has_control else 0
     if not (entries := [entry for entry in entries if within(entry.namespace, namespace)]):
         raise NotFound(
             "There is no capability to check. Register an agent, or give -f a file that lists some."
@@ -191,7 +190,7 @@ def _check_texts(options: Options, paths: list[Path], namespace: str, model: str
         raise Unavailable(f"{error} `lint` runs the model on this machine; --model names another.") from None
     findings = find_faults(entries, encoder, policy)
 
-    def for_people() -> None:
+    def print_text() -> None:
         for finding in findings:
             print_table([], [[f"{finding.kind}: {' and '.join(finding.capabilities)}"]])
             print_table([], [[finding.problem], [finding.advice]], indent=2)
@@ -201,5 +200,5 @@ def _check_texts(options: Options, paths: list[Path], namespace: str, model: str
         if written:
             print(f"Model-written examples stand in for {written:,}. `reachctl lint --examples` prints them.")
 
-    show(options, {"checked": len(entries), "findings": findings}, for_people)
+    show(options, {"checked": len(entries), "findings": findings}, print_text)
     raise typer.Exit(exit_codes.FAILED if findings else 0)

@@ -1,17 +1,17 @@
 """Commands that add and remove agents."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from agent_reach.errors import InvalidRequest, ReachError
+from agent_reach.model.agent import AGENT, Agent
 from agent_reach.reachctl import exit_codes
+from agent_reach.reachctl.clients.discovery import MeshClient
 from agent_reach.reachctl.commands.listings import agent_argument
 from agent_reach.reachctl.options import Namespace, Options
-
-if TYPE_CHECKING:
-    from agent_reach.model.agent import Agent
+from agent_reach.reachctl.output import as_yaml, print_error, print_note, print_table, show
 
 
 def _openapi_option(metavar: str, description: str) -> Any:
@@ -41,18 +41,14 @@ def register(
     ] = False,
 ) -> None:
     """Add or update agents that are already listening."""
-    from agent_reach.reachctl.clients.discovery import Target
-    from agent_reach.reachctl.output import as_yaml, print_error, print_table, remark, show
-
     if bool(files) == bool(openapi):
         raise InvalidRequest(
             "Give either -f with an agent document, or --openapi with a service's description."
         )
     if openapi:
-        from agent_reach.model.agent import AGENT
         from agent_reach.reachctl.openapi.importer import Service
 
-        made = Service(openapi, remark).agent_document(name=name, endpoint=endpoint, only=only or [])
+        made = Service(openapi, print_note).agent_document(name=name, endpoint=endpoint, only=only or [])
         given = {
             key: value for key, value in {"namespace": namespace, "credential": credential}.items() if value
         }
@@ -66,7 +62,7 @@ def register(
         printed = written[0] if len(written) == 1 else written
         show(options, printed, lambda: print(as_yaml(printed), end=""))
         return
-    sidecar = Target(options).sidecar
+    sidecar = MeshClient(options).sidecar
     stored, status = [], 0
     for document in documents:  # one agent that is down does not keep the others out
         try:
@@ -85,18 +81,15 @@ def deregister(
     namespace: Namespace = "",
 ) -> None:
     """Remove an instance, or all of an agent's. Calls that are running finish."""
-    from agent_reach.reachctl.clients.discovery import Target
-    from agent_reach.reachctl.output import print_table, show
-
-    target = Target(options)
-    instances, local = target.instances_of(agent, namespace), target.local_sidecars()
+    mesh = MeshClient(options)
+    instances, local = mesh.instances_of(agent, namespace), mesh.local_sidecars()
     removed = []
     try:
         for instance in instances:
             if instance.sidecar in local:
                 local[instance.sidecar].deregister(instance)
             else:
-                target.control.evict(instance.key)
+                mesh.control.evict(instance.key)
             how = "drained" if instance.sidecar in local else "evicted"
             removed.append(
                 {
@@ -111,9 +104,8 @@ def deregister(
         show(options, {"removed": removed}, lambda: print_table([], rows, wrap=False))
 
 
-def read_agents(files: list[Path]) -> "list[Agent]":
+def read_agents(files: list[Path]) -> list[Agent]:
     from agent_reach._servers.model.yaml_file import read_documents
-    from agent_reach.model.agent import AGENT
 
     documents = []
     for file in files:

@@ -7,8 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from agent_reach._servers.daemon.data_folder import write_private
 from agent_reach.errors import Conflict, InvalidRequest
+from agent_reach.reachctl.clients.discovery import MeshClient
 from agent_reach.reachctl.options import Options
+from agent_reach.reachctl.output import explain_if_slow, print_note, print_table, show
 
 if TYPE_CHECKING:
     from agent_reach.control_plane.identity.roots import Roots
@@ -31,10 +34,7 @@ _NAMED = 5
 
 def status(options: Options) -> None:
     """Say how far a rotation is, and whether its next step is safe."""
-    from agent_reach.reachctl.clients.discovery import Target
-    from agent_reach.reachctl.output import print_table, show
-
-    control = Target(options).control
+    control = MeshClient(options).control
     in_use = control.roots()
     step, waiting_for = _NEXT_STEP[in_use.stage], _behind(in_use, in_use.tag)
     if in_use.stage == "switched":
@@ -51,7 +51,7 @@ def add(options: Options, file: File, write: Write = False, wait: Wait = _WAIT, 
     following = roots.add()
     if not force:
         _wait_for_mesh(options, roots, wait)
-    _hand_over(following, file, write)
+    _write_roots(following, file, write)
 
 
 def switch(
@@ -62,7 +62,7 @@ def switch(
     following = roots.switch()
     if not force:
         _wait_for_mesh(options, roots, wait)
-    _hand_over(following, file, write)
+    _write_roots(following, file, write)
 
 
 def drop(
@@ -76,7 +76,7 @@ def drop(
             f"The old root signed {_some(ending)}, which would stop working. Hand out new tokens, then wait "
             "for these to expire or add --force. Sidecars that have joined are not affected."
         )
-    _hand_over(following, file, write)
+    _write_roots(following, file, write)
 
 
 def certificates(options: Options, file: File) -> None:
@@ -96,9 +96,7 @@ def _read(file: str, write: bool) -> "Roots":
         raise InvalidRequest(f"Cannot use {file}: {reason}. Give the control plane's root.pem.") from None
 
 
-def _hand_over(roots: "Roots", file: str, write: bool) -> None:
-    from agent_reach._servers.daemon.data_folder import write_private
-    from agent_reach.reachctl.output import remark
+def _write_roots(roots: "Roots", file: str, write: bool) -> None:
 
     if not write:
         print(roots.to_pem().decode(), end="")
@@ -112,14 +110,12 @@ def _hand_over(roots: "Roots", file: str, write: bool) -> None:
         if roots.stage == "steady"
         else f"Then run `reachctl root {_NEXT_STEP[roots.stage]}`"
     )
-    remark(f"Give this file to every replica, and keep a copy with your backups. {then}.")
+    print_note(f"Give this file to every replica, and keep a copy with your backups. {then}.")
 
 
 def _wait_for_mesh(options: Options, roots: "Roots", seconds: int) -> "ControlClient":
-    from agent_reach.reachctl.clients.discovery import Target
-    from agent_reach.reachctl.output import explain_if_slow
 
-    control, deadline = Target(options).control, time.monotonic() + seconds
+    control, deadline = MeshClient(options).control, time.monotonic() + seconds
     if not set(control.roots().tag.split("-")) & set(roots.tag.split("-")):
         raise InvalidRequest("That file has none of this mesh's roots. Give the one that its replicas use.")
     with explain_if_slow("Waiting for every replica and sidecar to have the roots in that file."):

@@ -5,7 +5,10 @@ from typing import Annotated
 
 import typer
 
+from agent_reach.model.duration import Duration
+from agent_reach.reachctl.clients.discovery import MeshClient
 from agent_reach.reachctl.options import Options
+from agent_reach.reachctl.output import counted, print_table, show
 
 Unlisted = Annotated[
     bool, typer.Option("--unlisted", help="Revoke it even if it is not listed, as after a wiped store.")
@@ -26,17 +29,13 @@ def create(
     ] = False,
 ) -> None:
     """Print a token with which a sidecar joins one namespace, or a person looks."""
-    from agent_reach.model.duration import Duration
-    from agent_reach.reachctl.clients.discovery import Target
-    from agent_reach.reachctl.output import show
-
     if not (namespace or read_only):
         raise typer.BadParameter("give a name, such as finance/eu.", param_hint="--namespace")
     try:
         lifetime = Duration.parse(expires)
     except ValueError:
         raise typer.BadParameter("give from 1s to 3650d, such as 30d.", param_hint="--expires") from None
-    made = Target(options).control.create_token(namespace, agent, lifetime, read_only=read_only)
+    made = MeshClient(options).control.create_token(namespace, agent, lifetime, read_only=read_only)
     show(
         options,
         {"token": made.token, "id": made.id, "expires_at": made.expires_at},
@@ -46,10 +45,7 @@ def create(
 
 def list_tokens(options: Options) -> None:
     """List the tokens that were made. Their secrets are not kept."""
-    from agent_reach.reachctl.clients.discovery import Target
-    from agent_reach.reachctl.output import print_table, show
-
-    found = Target(options).control.tokens()
+    found = MeshClient(options).control.tokens()
     documents = [{field: getattr(t, field) for field in t.DESCRIPTOR.fields_by_name} for t in found]
     rows = [
         (t.id, t.role, t.scope or "(all)", t.agent or "-", t.status, t.sidecars, _when(t.expires_at))
@@ -65,10 +61,7 @@ def revoke(
     unlisted: Unlisted = False,
 ) -> None:
     """Revoke a token, and shut out the sidecars that joined with it. An admin token is replaced."""
-    from agent_reach.reachctl.clients.discovery import Target
-    from agent_reach.reachctl.output import counted, show
-
-    done = Target(options).control.revoke_token(token_id, unlisted=unlisted)
+    done = MeshClient(options).control.revoke_token(token_id, unlisted=unlisted)
     said = f"Revoked the token {token_id}, and shut out {counted(len(done.sidecars), 'sidecar', 'sidecars')}."
     if token_id.startswith("admin"):
         said += " The new one is admin.token in each replica's data folder."
@@ -81,10 +74,7 @@ def revoke_sidecar(
     unlisted: Unlisted = False,
 ) -> None:
     """Shut one sidecar out of the mesh."""
-    from agent_reach.reachctl.clients.discovery import Target
-    from agent_reach.reachctl.output import show
-
-    token_id = Target(options).control.revoke_sidecar(sidecar_id, unlisted=unlisted).token_id
+    token_id = MeshClient(options).control.revoke_sidecar(sidecar_id, unlisted=unlisted).token_id
     said = f"Shut out the sidecar {sidecar_id}."
     if token_id == "kubernetes":
         said += " Its ServiceAccount can join a new one, unless the policy's `service_accounts` refuses it."

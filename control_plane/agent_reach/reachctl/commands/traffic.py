@@ -7,12 +7,19 @@ import time
 from typing import Annotated
 
 import typer
+from rich.console import Console
 
+from agent_reach._servers.model.chain_tree import chain_tree
 from agent_reach._servers.model.insight import MAX_CALLS, MAX_WINDOW, CallFilter, Traffic
 from agent_reach.errors import InvalidRequest, NotFound, error_classes
 from agent_reach.model.duration import Duration
 from agent_reach.model.names import within
+from agent_reach.reachctl.clients.discovery import MeshClient
 from agent_reach.reachctl.options import Format, Namespace, Options
+from agent_reach.reachctl.output import print_note, show
+from agent_reach.reachctl.views.call_format import print_call
+from agent_reach.reachctl.views.chain import print_chain
+from agent_reach.reachctl.views.traffic import print_traffic
 
 _TRACE_ID = re.compile(r"(?:[0-9a-f]{2}-)?([0-9a-f]{32})(?:-[0-9a-f]{16}-[0-9a-f]{2})?", re.IGNORECASE)
 _TOP_EVERY = 2
@@ -25,21 +32,18 @@ def trace(
     ],
 ) -> None:
     """Show a chain of calls as a tree, with the slow hop marked."""
-    from agent_reach._servers.model.chain_tree import chain_tree
-    from agent_reach.reachctl.clients.discovery import Target
-    from agent_reach.reachctl.output import remark, show
-    from agent_reach.reachctl.views.chain import print_chain
-
     if not (id_ := id_.strip()):
         raise InvalidRequest("Give the `trace_id` of a reply or an error. `reachctl tail` lists recent ones.")
     if match := _TRACE_ID.fullmatch(id_):
         id_ = match[1].lower()
-    calls, reply = Target(options).control.calls(CallFilter(trace_id=id_, both_halves=True, limit=MAX_CALLS))
+    calls, reply = MeshClient(options).control.calls(
+        CallFilter(trace_id=id_, both_halves=True, limit=MAX_CALLS)
+    )
     notes = list(reply.notes)
     if len(calls) == MAX_CALLS:
         notes.append(f"Only the last {MAX_CALLS:,} records are shown.")
     for note in notes:
-        remark(note)
+        print_note(note)
     if not calls:
         raise NotFound(
             f"No call with the id {id_!r:.80} was found. It may still be running, be too old for its "
@@ -63,9 +67,8 @@ def tail(
     follow: Annotated[bool, typer.Option(help="Go on until interrupted.")] = True,
 ) -> None:
     """Show each call as it ends."""
-    from rich.console import Console
 
-    from agent_reach.reachctl.views.call_feed import CallFeed, print_call
+    from agent_reach.reachctl.clients.call_feed import CallFeed
 
     codes = ["ok", "cancelled", *sorted(error.code for error in error_classes())]
     if code and code not in codes:
@@ -83,7 +86,7 @@ def tail(
     )
     feed, console = CallFeed(options, wanted), Console()
     with contextlib.suppress(KeyboardInterrupt):
-        for record in feed.for_ever() if follow else feed.read():
+        for record in feed.follow() if follow else feed.read():
             print_call(console, record, options.output)
 
 
@@ -94,15 +97,10 @@ def top(
     once: Annotated[bool, typer.Option("--once", help="Print one table, as in a pipe.")] = False,
 ) -> None:
     """Show each agent's calls, failures, latency and tokens, live."""
-    from rich.console import Console
-
-    from agent_reach.reachctl.clients.discovery import Target
-    from agent_reach.reachctl.output import remark, show
-    from agent_reach.reachctl.views.traffic import print_traffic
 
     if not 1 <= (seconds := _seconds(window, "--window")) <= MAX_WINDOW:
         raise InvalidRequest(f"--window takes from 1s to 1h, got {window!r}.")
-    control = Target(options).control
+    control = MeshClient(options).control
 
     def read() -> Traffic:
         traffic = control.traffic(int(seconds))
@@ -114,7 +112,7 @@ def top(
     if once or options.output not in (None, Format.table) or not sys.stdout.isatty():
         show(options, traffic, lambda: print_traffic(traffic))
         for note in traffic.notes:
-            remark(note)
+            print_note(note)
         return
     console = Console()
     with contextlib.suppress(KeyboardInterrupt), console.screen():

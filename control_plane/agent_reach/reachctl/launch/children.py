@@ -94,8 +94,8 @@ class Children:
             if (status := child.process.poll()) is None:
                 continue
             how = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
-            last_words = child.log.read_text(errors="replace").strip().splitlines()[-1:] if child.log else []
-            why = f"Its last words: {last_words[0]}" if last_words else "See its messages above."
+            last_line = child.log.read_text(errors="replace").strip().splitlines()[-1:] if child.log else []
+            why = f"Its last words: {last_line[0]}" if last_line else "See its messages above."
             raise (InvalidRequest if status == 2 else ReachError)(
                 f"{child.name} {how}, so the mesh was stopped. {why}"
             )

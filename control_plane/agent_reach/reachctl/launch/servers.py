@@ -44,12 +44,12 @@ def start_mesh(
             *("--console-url", listening["http"]),
             log_as=folder.name,
         )
-    doors = [_addresses(children, sidecar, folder) for folder, sidecar in sidecars.items()]
+    addresses = [_addresses(children, sidecar, folder) for folder, sidecar in sidecars.items()]
     return RunningMesh(
         address,
         str(token_file),
-        [one["url"] for one in doors],
-        [one["grpc"] for one in doors],
+        [one["url"] for one in addresses],
+        [one["grpc"] for one in addresses],
         listening["http"],
     )
 

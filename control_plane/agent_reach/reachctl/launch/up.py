@@ -12,7 +12,7 @@ from agent_reach.reachctl.clients.running_meshes import RunningMesh, announce, x
 from agent_reach.reachctl.clients.sidecar import SidecarClient
 from agent_reach.reachctl.launch.children import Children
 from agent_reach.reachctl.launch.servers import start_mesh, wait_until_ready
-from agent_reach.reachctl.output import print_table, remark
+from agent_reach.reachctl.output import print_note, print_table
 from agent_reach.sidecar.base.config import read_config
 
 _MAX_ON_FREE_PORTS = 64
@@ -48,7 +48,7 @@ def stay_up(children: Children, mesh: RunningMesh, data: Path, things_to_try: li
         try:
             announced.enter_context(announce(mesh))
         except OSError as error:
-            remark(
+            print_note(
                 f"A bare `reachctl` will not find this mesh ({error}). "
                 "Give it --control and --token-file, or set XDG_STATE_HOME to a writable folder."
             )

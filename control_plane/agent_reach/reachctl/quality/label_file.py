@@ -4,19 +4,21 @@ import csv
 import io
 import json
 import re
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from agent_reach._servers.model.input_file import read_input
 from agent_reach.errors import InvalidRequest, TooLarge
 from agent_reach.model.call import Feedback
 from agent_reach.model.limits import MAX_BODY
+from agent_reach.model.text import BOM, to_text
 
 _FIELDS = ("query", "capability", "agent", "namespace")
 _DELIMITERS = ",;\t|"
-_HEADER_WITHIN = 20  # rows; a title may stand above it
-_BETWEEN_VALUES = re.compile(r"(?:[\s,\[\]\ufeff]+|(?:#|//|```).*)*+")
+_MAX_HEADER_LINE = 20  # a title may come before the header
+# Concatenated files have a byte-order mark at each join.
+_BETWEEN_VALUES = re.compile(rf"(?:[\s,\[\]{BOM}]+|(?:#|//|```).*)*+")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 _Records = Iterator[tuple[int, list[tuple[str, Any]]]]
@@ -45,14 +47,10 @@ def read_labels(path: Path, encoding: str = "utf-8") -> list[Label]:
 
 
 def _read_text(path: Path, encoding: str) -> str:
+    if len(content := read_input(path)) > MAX_BODY:
+        raise TooLarge(f"{path} is over the limit of {MAX_BODY >> 20} MiB. Split it, or take a sample.")
     try:
-        with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
-            content = file.read(MAX_BODY + 1)
-        if len(content) > MAX_BODY:
-            raise TooLarge(f"{path} is over the limit of {MAX_BODY >> 20} MiB. Split it, or take a sample.")
-        return io.TextIOWrapper(io.BytesIO(content), encoding).read().removeprefix("\ufeff")
-    except OSError as error:
-        raise InvalidRequest(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+        return io.StringIO(to_text(content, encoding), newline=None).read()  # every line ending becomes \n
     except LookupError:
         raise InvalidRequest(f"`{encoding}` is not an encoding. Try gb18030, cp1252 or utf-16.") from None
     except UnicodeError:
@@ -87,23 +85,26 @@ def _csv_records(text: str) -> _Records:
         return
     csv.field_size_limit(MAX_BODY)
     lines = io.StringIO(text).readlines()
-    above, delimiter = _find_header(lines)
-    reader = csv.reader(lines[above:], delimiter=delimiter, skipinitialspace=True, strict=True)
-    header: list[str] = []
-    line = above + 1
+    skipped, delimiter = _find_header(lines)
+    reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    header, width, line = list[str](), 0, skipped + 1
     try:
         for row in reader:
-            if _is_header(row):  # again where files were joined
-                header = row
-            elif any(map(str.strip, row)) and not (len(row) == 1 and row[0].startswith(("#", "```"))):
-                yield line, _cells(line, header, row, delimiter)
-            line = above + reader.line_num + 1
+            if _is_header(row):  # the first row, and again where files were concatenated
+                header, width = row, max(n for n, heading in enumerate(row, 1) if heading.strip())
+            elif "".join(row[width:]).strip():
+                hint = f"Put quotes around a query that holds {delimiter!r}."
+                raise _BadLine(line, f"more cells than headings. {hint}")
+            elif "".join(row).strip() and not (len(row) == 1 and row[0].startswith(("#", "```"))):
+                yield line, list(zip(header, row, strict=False))
+            line = skipped + reader.line_num + 1
     except csv.Error as error:
         raise _BadLine(line, f'not valid CSV: {error}. Close each quote, and double any " inside.') from None
 
 
 def _find_header(lines: list[str]) -> tuple[int, str]:
-    for number, line in enumerate(lines[:_HEADER_WITHIN]):
+    """Returns the header's index and its delimiter. `csv.Sniffer` would guess, and a title misleads it."""
+    for number, line in enumerate(lines[:_MAX_HEADER_LINE]):
         for delimiter in _DELIMITERS:
             if _is_header(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))):
                 return number, delimiter
@@ -115,14 +116,7 @@ def _is_header(row: list[str]) -> bool:
 
 
 def _field(heading: str) -> str:
-    return heading.lstrip("\ufeff").strip().casefold()
-
-
-def _cells(line: int, header: list[str], row: list[str], delimiter: str) -> list[tuple[str, Any]]:
-    named = max(number for number, heading in enumerate(header, 1) if heading.strip())
-    if any(map(str.strip, row[named:])):
-        raise _BadLine(line, f"more cells than headings. Put quotes around a query that holds {delimiter!r}.")
-    return list(zip(header, row, strict=False))
+    return heading.lstrip(BOM).strip().casefold()
 
 
 def _label(line: int, pairs: list[tuple[str, Any]]) -> Label:
@@ -137,7 +131,7 @@ def _label(line: int, pairs: list[tuple[str, Any]]) -> Label:
         fields[name] = (value or "").strip()
     if not (query := fields.pop("query", "")):
         raise _BadLine(line, "there is no `query`. Add one, or delete the line.")
-    if "capability" not in fields:  # taking a slip for "nothing should match" would teach a refusal
+    if "capability" not in fields:  # reading a typo as "nothing should match" would teach a refusal
         raise _BadLine(
             line, "there is no `capability`. Where nothing should match, give null or an empty cell."
         )

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from agent_reach.model.agent import ListedAgent
 from agent_reach.model.codec import to_json
+from agent_reach.reachctl.clients.written_examples import WrittenExamples
 from agent_reach.reachctl.output import plain, print_table
-from agent_reach.reachctl.views.written_examples import Written
 
 
-def print_description(instances: Sequence[ListedAgent], written: Sequence[Written]) -> None:
+def print_description(instances: Sequence[ListedAgent], written: Sequence[WrittenExamples]) -> None:
     description = next((agent.description for agent in instances if agent.description), "")
     _print_facts(f"Agent {instances[0].name}", namespace=instances[0].namespace, description=description)
     for agent in instances:
@@ -45,7 +45,7 @@ def print_description(instances: Sequence[ListedAgent], written: Sequence[Writte
         )
 
 
-def _model_written(written: Written) -> str:
+def _model_written(written: WrittenExamples) -> str:
     return f"model-written, by {written.model}: {to_json(written.examples).decode()}"
 
 

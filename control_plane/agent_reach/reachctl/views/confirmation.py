@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from agent_reach.errors import ConfirmationRequired
 from agent_reach.model.call import ReachRequest
-from agent_reach.reachctl.output import as_json, remark
+from agent_reach.reachctl.output import as_json, print_note
 
 
 def confirmed(request: ReachRequest, held: ConfirmationRequired, *, without_asking: bool) -> ReachRequest:
@@ -17,8 +17,10 @@ def confirmed(request: ReachRequest, held: ConfirmationRequired, *, without_aski
     # A payload that was typed goes again as it was typed, digit for digit.
     payload = held.proposal["payload"] if request.payload is None else request.payload
     shown = as_json(payload, indent=0)
-    remark("The words were read as {agent}/{capability}, which may change something, with:".format(**names))
-    remark(f"  {shown}")
+    print_note(
+        "The words were read as {agent}/{capability}, which may change something, with:".format(**names)
+    )
+    print_note(f"  {shown}")
     if without_asking or (_is_at_a_terminal() and typer.confirm("Run it?", err=True)):
         return replace(request, **names, payload=payload, query=None, broadcast=None)
     command = [

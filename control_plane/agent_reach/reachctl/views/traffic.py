@@ -3,7 +3,7 @@
 from itertools import accumulate
 
 from agent_reach._servers.model.insight import LATENCY_BOUNDS, AgentTraffic, Traffic
-from agent_reach.reachctl.output import counted, plain, print_table, remark
+from agent_reach.reachctl.output import counted, plain, print_note, print_table
 
 _HEADINGS = ("AGENT", "CALLS", "FAILED", "P50", "P95", "RETRIES", "TOKENS", "RUNNING", "QUEUED", "BREAKERS")
 
@@ -15,7 +15,7 @@ def print_traffic(traffic: Traffic, *, screen_lines: int | None = None) -> None:
     if agents:
         print_table(_HEADINGS, map(_row, shown), wrap=False)
     else:
-        remark(f"No calls in the last {traffic.window} s.")
+        print_note(f"No calls in the last {traffic.window} s.")
     if screen_lines is not None:
         count = f"{len(shown)} of {counted(len(agents), 'agent', 'agents')}"
         print_table([], [[""], [f"{count}, over {traffic.window} s. Ctrl-C quits."], *zip(traffic.notes)])

@@ -4,21 +4,11 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import Any
 
-from msgspec import Struct
-
+from agent_reach.reachctl.clients.written_examples import WrittenExamples
 from agent_reach.reachctl.output import as_yaml
 
 
-class Written(Struct):
-    namespace: str
-    agent: str
-    capability: str
-    description: str
-    examples: list[str]
-    model: str
-
-
-def as_agent_documents(written: Iterable[Written]) -> list[dict[str, Any]]:
+def as_agent_documents(written: Iterable[WrittenExamples]) -> list[dict[str, Any]]:
     """Parts of agent documents, with only the capabilities that have such examples."""
     ordered = sorted(written, key=lambda one: (one.namespace, one.agent, one.capability))
     return [

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-import sys
 from collections import Counter
 from collections.abc import Hashable
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any, ClassVar, NoReturn, TypeVar
 
 import yaml
 
+from agent_reach._servers.model.input_file import read_input
 from agent_reach.errors import InvalidRequest, ReachError, TooLarge
 from agent_reach.model.codec import Reader
 from agent_reach.model.limits import MAX_BODY, MAX_JSON_DEPTH, body_too_large, too_deep
@@ -61,12 +61,7 @@ def to_yaml(value: Any) -> str:
 
 def read_documents(path: Path, reader: Reader[T]) -> list[T]:
     """Every document in a file, or on standard input for `-`. A top-level list counts as several."""
-    try:
-        with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
-            text = file.read(MAX_BODY + 1)
-    except OSError as error:
-        raise InvalidRequest(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    return parse_documents(text, str(path), reader, is_json=path.suffix.lower() == ".json")
+    return parse_documents(read_input(path), str(path), reader, is_json=path.suffix.lower() == ".json")
 
 
 def parse_documents(text: bytes, source: str, reader: Reader[T], *, is_json: bool = False) -> list[T]:

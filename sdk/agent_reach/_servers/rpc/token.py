@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agent_reach.errors import InvalidRequest
+from agent_reach.model.text import without_bom
 
 _FORM = re.compile(r"reach1\.([0-9a-f]{64})\.([A-Za-z0-9_.-]+)")
 
@@ -38,7 +39,8 @@ class Token(NamedTuple):
     @classmethod
     def read(cls, path: Path) -> Token:
         try:
-            return cls.parse(path.read_text("utf-8-sig", "replace"), source=f"What {path} holds")
+            text = without_bom(path.read_bytes()).decode(errors="replace")
+            return cls.parse(text, source=f"What {path} holds")
         except OSError as error:
             raise InvalidRequest(
                 f"Cannot read the token file {path}: {error.strerror}. "

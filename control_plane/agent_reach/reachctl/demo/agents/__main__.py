@@ -3,8 +3,8 @@
 import argparse
 import importlib
 
-from agent_reach.reachctl.demo.stage import CAST
+from agent_reach.reachctl.demo.agents import AGENTS
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("agent", choices=[name for name, _, _ in CAST])
+parser.add_argument("agent", choices=[name for name, _, _ in AGENTS])
 importlib.import_module(f"{__package__}.{parser.parse_args().agent}").main()

@@ -8,8 +8,8 @@ from pathlib import Path
 from agent_reach.client import ReachClient
 from agent_reach.errors import ReachError
 from agent_reach.reachctl.demo import agents
-from agent_reach.reachctl.demo.narrator import Narrator
-from agent_reach.reachctl.demo.scenes import (
+from agent_reach.reachctl.demo.reporter import Reporter
+from agent_reach.reachctl.demo.steps import (
     call_by_name,
     call_in_plain_words,
     call_with_arguments_in_words,
@@ -19,16 +19,6 @@ from agent_reach.reachctl.launch.children import Children
 from agent_reach.reachctl.launch.servers import start_mesh, wait_until_ready
 from agent_reach.reachctl.launch.up import stay_up
 from agent_reach.reachctl.output import print_table
-
-# Each agent's module and name, its sidecar, and its job.
-CAST = (
-    ("customer_service", "A", "answers customers; asks order_agent"),
-    ("report_agent", "A", "summarises long reports"),
-    ("order_agent", "B", "looks up and cancels orders"),
-    ("minutes_agent", "B", "summarises meetings"),
-    ("contract_agent", "B", "summarises a contract's risks"),
-    ("unit_converter", "B", "converts lengths; uses no SDK"),
-)
 
 _THINGS_TO_TRY = [
     ("reachctl agents", "see who is here"),
@@ -43,38 +33,38 @@ def run_demo(*, keep: bool) -> bool:
     # Settings meant for a real mesh, such as REACH_ETCD, must not reach this one.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("REACH_")}
     environment["TQDM_POSITION"] = "-1"  # makes the model's download report its progress to a file too
-    narrator = Narrator()
+    reporter = Reporter()
     with (
         tempfile.TemporaryDirectory(prefix="reach-demo-") as folder,
         Children(environment, logs=Path(folder)) as children,
     ):
-        narrator.scene("A control plane, two sidecars and six agents, each a process of its own")
-        with narrator.waiting("Starting"):
+        reporter.section("A control plane, two sidecars and six agents, each a process of its own")
+        with reporter.waiting("Starting"):
             mesh = start_mesh(children, Path(folder), [0, 0])
             wait_until_ready(children, mesh)
             urls = dict(zip("AB", mesh.urls, strict=True))
             rows = []
-            for name, side, job in CAST:
+            for name, side, job in agents.AGENTS:
                 child = children.start(f"{agents.__name__}.{name}", name, REACH_URL=urls[side])
                 rows.append((name, side, child.process.pid, job))
             client = ReachClient(gateway_url=urls["A"])
-            children.wait_for(lambda: len(client.agents()) == len(CAST), "the agents to register")
+            children.wait_for(lambda: len(client.agents()) == len(agents.AGENTS), "the agents to register")
         print_table(["AGENT", "SIDECAR", "PID", "JOB"], rows, indent=2)
-        narrator.say("Every request goes to sidecar A, which reaches B over mutual TLS.")
+        reporter.say("Every request goes to sidecar A, which reaches B over mutual TLS.")
 
-        call_by_name(narrator, client)
+        call_by_name(reporter, client)
         try:
-            wait_for_model(narrator, client, Path(folder, "reach-control.log"))
+            wait_for_model(reporter, client, Path(folder, "reach-control.log"))
         except ReachError as error:
-            narrator.check(False, f"Requests in plain words were not tried. {error.detail}")
+            reporter.check(False, f"Requests in plain words were not tried. {error.detail}")
         else:
-            call_in_plain_words(narrator, client)
-            call_with_arguments_in_words(narrator, client)
-        narrator.conclude()
+            call_in_plain_words(reporter, client)
+            call_with_arguments_in_words(reporter, client)
+        reporter.conclude()
 
         if keep:
             with contextlib.suppress(KeyboardInterrupt):
                 stay_up(children, mesh, Path(folder), _THINGS_TO_TRY)
         else:
             print("Next: `reachctl demo --keep` to explore it, or `reachctl up` for your own mesh.")
-    return not narrator.failures
+    return not reporter.failures

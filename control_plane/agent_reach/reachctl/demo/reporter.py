@@ -10,15 +10,15 @@ from agent_reach.errors import ReachError
 from agent_reach.reachctl.output import plain, print_table
 
 
-class Narrator:
+class Reporter:
     def __init__(self) -> None:
         self._console = Console()
-        self._scenes = self._checks = self.failures = 0
+        self._sections = self._checks = self.failures = 0
 
-    def scene(self, title: str) -> None:
-        self._scenes += 1
+    def section(self, title: str) -> None:
+        self._sections += 1
         self._console.print()
-        self._console.print(plain(f"{self._scenes}. {title}", "bold"))
+        self._console.print(plain(f"{self._sections}. {title}", "bold"))
 
     def say(self, text: str) -> None:
         self._console.print()
