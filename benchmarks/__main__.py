@@ -3,6 +3,7 @@
   calls, memory                   sidecars beside Envoy; a sidecar's memory
   registry, overload              how fast the mesh learns of agents; what a hung agent does to others
   rest, grpc, queues, a2a, mcp    each protocol beside a direct call
+  libraries                       the official MCP and A2A libraries beside our wire types
   sdk, operator                   the SDK beside httpx and FastAPI; reachctl and the console
   fleet, routes                   1,000 sidecars; 50,000 capabilities
 
@@ -26,7 +27,7 @@ from benchmarks.paths import TITLES
 from tests.harness.otlp import OTLP_PROTOCOLS
 
 USUAL = ("calls", "memory", "registry", "overload")
-PROTOCOLS = ("rest", "grpc", "queues", "a2a", "mcp")
+PROTOCOLS = ("rest", "grpc", "queues", "a2a", "mcp", "libraries")
 CLIENTS = ("sdk", "operator")
 SCALES = ("fleet", "routes")
 
