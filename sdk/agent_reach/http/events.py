@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ import msgspec
 
 from agent_reach.errors import AgentError, ReachError
 from agent_reach.model.limits import MAX_BODY, body_too_large
+from agent_reach.model.text import without_bom
 
 KEEP_ALIVE = b": keep-alive\n\n"
 # Names an event that reports the stream's tokens, and is not one of its values.
@@ -82,7 +82,7 @@ class EventSplitter:
 def parse_events(whole: bytes) -> list[Event]:
     """The events in what `EventSplitter.feed` returned. Comments and events with no data are dropped."""
     events = []
-    for block in whole.removeprefix(codecs.BOM_UTF8).split(b"\n\n"):
+    for block in without_bom(whole).split(b"\n\n"):
         name, data = b"", []
         for line in block.split(b"\n"):
             field, _, value = line.partition(b":")

@@ -12,7 +12,7 @@ from msgspec import inspect
 
 from agent_reach.errors import InvalidRequest, TooLarge
 from agent_reach.model.duration import Duration
-from agent_reach.model.limits import check_json_depth
+from agent_reach.model.limits import check_json_depth, has_more_values
 from agent_reach.model.names import near_names, suggestion
 from agent_reach.model.text import without_bom
 
@@ -78,7 +78,7 @@ class Reader(Generic[T]):
 
     def from_json(self, text: bytes) -> T:
         check_json_depth(text, wrapping=self._wrapping)
-        if 0 < self._most_values < len(text) and sum(map(text.count, b",[{")) > self._most_values:
+        if self._most_values and has_more_values(text, self._most_values):
             raise TooLarge(
                 f"The {self._noun} is over the limit of {self._most_values:,} values, "
                 "counted by its commas and opening brackets. Split it into several."

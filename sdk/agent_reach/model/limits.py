@@ -1,5 +1,6 @@
 """The limits on input, and the errors that name them."""
 
+import functools
 import re
 from itertools import accumulate
 
@@ -38,6 +39,16 @@ def why_unreadable(error: Exception) -> str:
     if isinstance(error, RecursionError) or str(error) == "Recursion limit reached":
         return f"it is nested past the depth limit of {MAX_JSON_DEPTH}"
     return str(error)
+
+
+def has_more_values(text: bytes, limit: int, marks: bytes = b",[{") -> bool:
+    """Whether a document may hold over `limit` values. It counts the bytes in `marks`, and parses nothing."""
+    return len(text) > limit and len(text.translate(None, _bytes_other_than(marks))) > limit
+
+
+@functools.cache
+def _bytes_other_than(kept: bytes) -> bytes:
+    return bytes(set(range(256)) - set(kept))
 
 
 def check_json_depth(text: bytes, *, wrapping: int = 0) -> None:

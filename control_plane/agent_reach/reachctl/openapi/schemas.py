@@ -2,8 +2,8 @@
 
 import re
 from typing import Any
-from urllib.parse import unquote
 
+from agent_reach._servers.model.references import resolve_ref
 from agent_reach.errors import InvalidRequest
 from agent_reach.model.agent import Schema
 
@@ -49,14 +49,8 @@ class Schemas:
     def _at(self, reference: object) -> Any:
         if not (isinstance(reference, str) and reference.startswith("#/")):
             raise InvalidRequest(f"`{reference}` is not in this file, and is not fetched. Bundle it in.")
-        node: Any = self._document
-        try:
-            for step in unquote(reference).split("/")[1:]:
-                node = node[
-                    int(step) if isinstance(node, list) else step.replace("~1", "/").replace("~0", "~")
-                ]
-        except (LookupError, TypeError, ValueError):
-            raise InvalidRequest(f"`{reference}` refers to nothing.") from None
+        if (node := resolve_ref(self._document, reference)) is None:
+            raise InvalidRequest(f"`{reference}` refers to nothing.")
         return node
 
     def _convert(self, node: Any, used: list[str]) -> Any:

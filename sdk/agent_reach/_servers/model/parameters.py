@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from typing import Any
-from urllib.parse import unquote
 
+from agent_reach._servers.model.references import resolve_ref
 from agent_reach.model.agent import Agent, AgentCapability, HttpTemplate, PayloadMapping, Schema
 
 TEMPLATE_FIELD = re.compile(r"\{([^{}?][^{}]*)\}")
@@ -100,18 +100,10 @@ class Parameters:
                 parts.append(part)
                 pending += part.get("allOf", ())
                 if "$ref" in part:
-                    pending.append(self._referred(part["$ref"]))
+                    pending.append(None if part["$ref"] == "#" else resolve_ref(self.schema, part["$ref"]))
             elif part is not True:
                 return parts, False
         return parts, not pending
-
-    def _referred(self, reference: str) -> Any:
-        if not reference.startswith("#/"):
-            return None
-        found: Any = self.schema
-        for step in unquote(reference).split("/")[1:]:
-            found = found.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(found, dict) else None
-        return found
 
 
 def _has_unread_query(schema: Schema) -> bool:

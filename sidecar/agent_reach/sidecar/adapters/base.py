@@ -15,7 +15,8 @@ from agent_reach.errors import (
     Unreachable,
 )
 from agent_reach.model.agent import Agent, AgentCapability, HealthCheck
-from agent_reach.sidecar.base.config import Config, transport_of
+from agent_reach.sidecar.base.config import Config
+from agent_reach.sidecar.base.endpoint import parse_endpoint
 from agent_reach.sidecar.link.messages import Reply
 
 if TYPE_CHECKING:
@@ -47,11 +48,11 @@ class Adapter(ABC):
 
     async def check_port(self) -> None:
         """Raises `Unreachable` unless the agent can be reached."""
-        _, host, port = transport_of(self.agent.endpoint)
+        endpoint = parse_endpoint(self.agent.endpoint)
         try:
             async with asyncio.timeout(PORT_CHECK_SECONDS):
                 transport, _ = await asyncio.get_running_loop().create_connection(
-                    asyncio.Protocol, host, port
+                    asyncio.Protocol, endpoint.host, endpoint.port
                 )
             transport.close()
         except OSError as error:

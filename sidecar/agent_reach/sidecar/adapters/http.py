@@ -16,6 +16,7 @@ from agent_reach.http.message import Received
 from agent_reach.model.agent import Agent, HealthCheck
 from agent_reach.sidecar.adapters.base import PORT_CHECK_SECONDS, Adapter
 from agent_reach.sidecar.base.config import Config
+from agent_reach.sidecar.base.endpoint import parse_endpoint
 from agent_reach.sidecar.context.inbound_call import InboundCall
 from agent_reach.sidecar.link.messages import Reply
 from agent_reach.sidecar.payload.usage import usage_in_header
@@ -28,9 +29,10 @@ class _Health(msgspec.Struct):
 class HttpAdapter(Adapter):
     def __init__(self, agent: Agent, config: Config) -> None:
         super().__init__(agent, config)
-        scheme, _, rest = agent.endpoint.partition("://")
-        self.url = f"{scheme.lower().rpartition('+')[2]}://{rest}"
-        self.pool = Pool(self.url, self.credential.tls if self.credential else None)
+        endpoint = parse_endpoint(agent.endpoint)
+        self._origin = f"{endpoint.transport}://{endpoint.authority}"
+        url = f"{self._origin}{endpoint.path}?{endpoint.query}"
+        self.pool = Pool(url, self.credential.tls if self.credential else None)
         if agent.health_check:
             self.start_of(b"GET", agent.health_check.path.encode())  # refuses now what it would refuse later
 
@@ -41,7 +43,7 @@ class HttpAdapter(Adapter):
             return head
         if method == b"TRACE":
             raise Forbidden("TRACE would send the agent's credential back. Use another method.")
-        if credential.covers("/".join(self.url.split("/")[:3]) + target.decode("latin-1")):
+        if credential.covers(self._origin + target.decode("latin-1")):
             headers = credential.all_headers()
             head += "".join(f"{name}: {value}\r\n" for name, value in headers.items()).encode()
         elif credential.cert_file:

@@ -11,7 +11,7 @@ import ssl
 import string
 from pathlib import Path
 from typing import Annotated
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from msgspec import Meta
 from msgspec.structs import replace
@@ -19,15 +19,7 @@ from msgspec.structs import replace
 from agent_reach.errors import Forbidden, InvalidRequest
 from agent_reach.model.agent import Agent
 from agent_reach.model.codec import Document, Reader
-
-_DEFAULT_PORTS = {"http": 80, "https": 443, "grpcs": 443, "nats": 4222, "amqp": 5672, "amqps": 5671}
-
-
-def transport_of(url: str) -> tuple[str, str, int]:
-    """Scheme, host and port. `a2a+https` is carried by `https`."""
-    parts = urlsplit(url)
-    scheme = parts.scheme.rpartition("+")[2]
-    return scheme, parts.hostname or "", parts.port or _DEFAULT_PORTS.get(scheme, 0)
+from agent_reach.sidecar.base.endpoint import parse_endpoint
 
 
 class Credential(Document, kw_only=True, frozen=True):
@@ -44,14 +36,12 @@ class Credential(Document, kw_only=True, frozen=True):
     key_file: str | None = None
 
     def covers(self, url: str) -> bool:
-        below, steps = (
-            unquote(urlsplit(one).path).replace("\\", "/").split("/") for one in (self.endpoint, url)
-        )
-        below = below[:-1] if below[-1] == "" else below
+        own, other = parse_endpoint(self.endpoint), parse_endpoint(url)
+        prefix, steps = (unquote(one.path).replace("\\", "/").split("/") for one in (own, other))
+        prefix = prefix[:-1] if prefix[-1] == "" else prefix
+        same_server = (own.transport, own.host, own.port) == (other.transport, other.host, other.port)
         climbs = any(step.partition(";")[0] == ".." for step in steps)
-        return (
-            transport_of(url) == transport_of(self.endpoint) and steps[: len(below)] == below and not climbs
-        )
+        return same_server and steps[: len(prefix)] == prefix and not climbs
 
     def all_headers(self) -> dict[str, str]:
         """`headers`, with basic authentication if there is a `username`."""
@@ -138,7 +128,7 @@ def _check(credential: Credential, place: str) -> None:
     if not all((name + value).isprintable() for name, value in credential.headers.items()):
         raise InvalidRequest(f"{place} has a header with a line break in it.")
     try:
-        if not transport_of(credential.endpoint)[1]:
+        if not parse_endpoint(credential.endpoint).host:
             raise ValueError("`endpoint` must be a URL")
         if credential.password and not credential.username:
             raise ValueError("`password` needs a `username`")

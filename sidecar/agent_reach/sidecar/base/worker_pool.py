@@ -14,31 +14,31 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from agent_reach.errors import Overloaded, ReachError
+from agent_reach.model.limits import has_more_values
 
 T = TypeVar("T")
 
 _MAX_VALUES = 100_000
 _MAX_BYTES_UNCOUNTED = 1 << 20
 _MAX_VALUES_WALKED = 10_000
-_NOT_MARKS = bytes(set(range(256)) - set(b",[{<&=`~"))
 _workers = asyncio.Semaphore(2)
 
 
 async def parse_with(function: Callable[..., T], text: bytes, *more: Any) -> T:
     """`function(text, *more)`. It must be a plain function of arguments that can be pickled."""
-    if len(text) <= _MAX_BYTES_UNCOUNTED or sum(map(text.count, b",[&")) <= _MAX_VALUES:
+    if len(text) <= _MAX_BYTES_UNCOUNTED or not has_more_values(text, _MAX_VALUES, b",[&"):
         return function(text, *more)
-    return await parse_apart(function, text, *more)
+    return await run_in_worker(function, text, *more)
 
 
 async def walk_with(function: Callable[..., T], text: bytes, *more: Any) -> T:
     """The same, for a function that visits each value in Python, of JSON, XML, a form or prose."""
-    if len(text.translate(None, _NOT_MARKS)) <= _MAX_VALUES_WALKED:
+    if not has_more_values(text, _MAX_VALUES_WALKED, b",[{<&=`~"):
         return function(text, *more)
-    return await parse_apart(function, text, *more)
+    return await run_in_worker(function, text, *more)
 
 
-async def parse_apart(function: Callable[..., T], text: bytes, *more: Any) -> T:
+async def run_in_worker(function: Callable[..., T], text: bytes, *more: Any) -> T:
     """The same, always in a process of its own: for input that is not JSON, and is known to be heavy."""
     async with _workers:
         pipe = asyncio.subprocess.PIPE

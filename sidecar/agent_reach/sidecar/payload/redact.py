@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import functools
 import itertools
 import json
@@ -17,9 +16,11 @@ from agent_reach.errors import InvalidRequest
 from agent_reach.http.events import Event, parse_events
 from agent_reach.http.message import FORM, charset_of, media_type
 from agent_reach.model.limits import MAX_BODY, body_too_large, check_json_depth
+from agent_reach.model.text import without_bom
+from agent_reach.sidecar.payload.field_path import Path, parse_path
 
 Part = Literal["payload", "result", "context"]
-Paths = tuple[tuple[str, ...], ...]
+Paths = tuple[Path, ...]
 
 _PARTS = ("payload", "result", "context")
 _MAY_HOLD = "The body may hold a field that the policy redacts"
@@ -34,11 +35,11 @@ def paths_for(rules: tuple[str, ...], part: Part) -> Paths:
     """A rule that starts with a part's name applies to that part, and any other to all three."""
     paths = []
     for rule in rules:
-        first, *rest = steps = re.sub(r"\[(\d+)]", r".\1", re.sub(r"^\$\.|\[\*?]", "", rule)).split(".")
-        if first not in _PARTS or not rest:
-            paths.append(tuple(steps))
-        elif first == part:
-            paths.append(tuple(rest))
+        path = parse_path(re.sub(r"\[(\d+)]", r".\1", re.sub(r"^\$\.|\[\*?]", "", rule)))
+        if path[0] not in _PARTS or len(path) == 1:
+            paths.append(path)
+        elif path[0] == part:
+            paths.append(path[1:])
     if part == "context":
         paths += [("fields", *path) for path in paths]
     return tuple(paths)
@@ -46,7 +47,7 @@ def paths_for(rules: tuple[str, ...], part: Part) -> Paths:
 
 def redact(text: bytes, paths: Paths) -> bytes:
     """`text` without those fields. `*` is any key or item, and a path may also skip over a list."""
-    stripped = text.removeprefix(codecs.BOM_UTF8).lstrip()
+    stripped = without_bom(text).lstrip()
     if not stripped.startswith((b"{", b"[", b"<", b'"')):
         return text  # it has no fields
     check_json_depth(stripped)
@@ -73,7 +74,7 @@ def redact_body(body: bytes, content_type: bytes, paths: Paths) -> tuple[bytes, 
             raise InvalidRequest(f"{_MAY_HOLD}, and is multipart. Leave the field out, or use JSON.")
         return body, content_type
     sent = body
-    if charset.lower() not in ("utf-8", "utf8") and not body.startswith(codecs.BOM_UTF8):
+    if charset.lower() not in ("utf-8", "utf8") and without_bom(body) == body:
         try:
             body, content_type = body.decode(charset).encode(), kind + b"; charset=utf-8"
         except (ValueError, LookupError) as error:
@@ -86,7 +87,7 @@ def redact_body(body: bytes, content_type: bytes, paths: Paths) -> tuple[bytes, 
         # Other parsers recognise UTF-16 and UTF-32 unasked.
         raise InvalidRequest(f"{_MAY_HOLD}, and is not UTF-8. State its charset in the Content-Type.")
     # curl calls JSON and XML a form unless it is told otherwise.
-    if kind == FORM and not body.removeprefix(codecs.BOM_UTF8).lstrip().startswith((b"{", b"[")):
+    if kind == FORM and not without_bom(body).lstrip().startswith((b"{", b"[")):
         body = b"&".join(_kept_fields(body, paths))
     body = redact(body, paths)
     if len(body) > MAX_BODY:  # UTF-8 and a form's escapes may take more room than what was sent
@@ -148,7 +149,7 @@ def _json_name(name: str) -> str:
 def _kept_fields(form: bytes, paths: Paths) -> Iterator[bytes]:
     for field in form.split(b"&"):
         name, _, value = field.partition(b"=")
-        if () not in (inside := _inside_field(name.removeprefix(codecs.BOM_UTF8), paths)):
+        if () not in (inside := _inside_field(without_bom(name), paths)):
             given = unquote_to_bytes(value.replace(b"+", b" ")) if inside else b""
             cleaned = redact(given, inside) if given and _may_hold(given, inside) else given
             yield field if cleaned == given else b"%b=%b" % (name, quote_plus(cleaned).encode())

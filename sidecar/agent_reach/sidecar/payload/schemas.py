@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import functools
 import weakref
 from typing import Any, NamedTuple, NoReturn
@@ -12,6 +11,8 @@ import msgspec
 
 from agent_reach.model.agent import Schema
 from agent_reach.model.limits import why_unreadable
+from agent_reach.model.text import without_bom
+from agent_reach.sidecar.payload.field_path import format_path
 
 _decode = msgspec.json.Decoder().decode
 _URI = "json-schema:///"  # the library's own default, so that a relative `$ref` means the same everywhere
@@ -72,7 +73,7 @@ class _Union:
         self, validator: Validator, _parent: object, branches: list[Any], path: list[str | int]
     ) -> None:
         self._validator, self._count, self._keyword = validator, len(branches), path[-1]
-        self._pointer = "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
+        self._pointer = json_pointer(path)
 
     @functools.cached_property
     def _branches(self) -> list[jsonschema_rs.Validator]:
@@ -95,7 +96,7 @@ def find_mismatch(text: bytes, validator: Validator) -> Mismatch | None:
     except ValueError:
         pass  # not JSON, or nested right to the mesh's limit, which is one level past the library's
     try:
-        value = _decode(text.removeprefix(codecs.BOM_UTF8))
+        value = _decode(without_bom(text))
         if validator.for_values.is_valid(value):
             return None
         validator.for_errors.validate(value)
@@ -105,7 +106,7 @@ def find_mismatch(text: bytes, validator: Validator) -> Mismatch | None:
             path.append(error.kind.property)
         elif isinstance(error.kind, jsonschema_rs.ValidationErrorKind.AdditionalProperties):
             path.append(error.kind.unexpected[0])
-        return Mismatch(".".join(map(str, path))[:300], shorten(error.message))
+        return Mismatch(format_path(path), shorten(error.message))
     except (ValueError, RecursionError) as error:
         return Mismatch("", f"it is not valid JSON ({why_unreadable(error)})")
     return Mismatch("", "the value does not match")
@@ -123,6 +124,10 @@ def _compile(schema: bytes, checks_dates: bool) -> Validator:
 
 def _refuse_to_fetch(uri: str) -> NoReturn:
     raise ValueError("a `$ref` is never fetched; put the schema under `$defs`")
+
+
+def json_pointer(path: list[str | int]) -> str:
+    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
 
 
 def shorten(message: str) -> str:

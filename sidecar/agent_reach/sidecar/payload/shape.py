@@ -9,7 +9,8 @@ from urllib.parse import unquote
 
 import jsonschema_rs
 
-from agent_reach.sidecar.payload.schemas import Validator
+from agent_reach._servers.model.references import resolve_ref
+from agent_reach.sidecar.payload.schemas import Validator, json_pointer
 
 _TYPE_NAMES = {
     str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object",
@@ -27,7 +28,7 @@ class Shape:
 
     @staticmethod
     def of(validator: Validator) -> Shape:
-        return _at(validator, "")
+        return _at(validator, "", validator.schema)
 
     @cached_property
     def types(self) -> frozenset[str]:
@@ -41,8 +42,10 @@ class Shape:
     def parts(self) -> list[Shape]:
         """The subschemas that a value must match as well."""
         reference = self.keywords.get("$ref", "")
-        local = reference == "#" or reference.startswith("#/")
-        return ([_at(self._validator, unquote(reference[1:]))] if local else []) + self._listed("allOf")
+        if reference != "#" and not reference.startswith("#/"):
+            return self._listed("allOf")
+        referred = resolve_ref(self._validator.schema, reference)
+        return [_at(self._validator, unquote(reference[1:]), referred), *self._listed("allOf")]
 
     @cached_property
     def unions(self) -> list[list[Shape]]:
@@ -117,23 +120,17 @@ class Shape:
 
     def _listed(self, keyword: str) -> list[Shape]:
         listed = self.keywords.get(keyword)
-        return [self._below(keyword, str(n)) for n in range(len(listed))] if isinstance(listed, list) else []
+        return [self._below(keyword, n) for n in range(len(listed))] if isinstance(listed, list) else []
 
-    def _below(self, *steps: str) -> Shape:
-        escaped = (step.replace("~", "~0").replace("/", "~1") for step in steps)
-        return _at(self._validator, "/".join((self._pointer, *escaped)))
+    def _below(self, keyword: str, key: str | int | None = None) -> Shape:
+        if key is None:
+            return _at(self._validator, f"{self._pointer}/{keyword}", self.keywords.get(keyword))
+        return _at(self._validator, self._pointer + json_pointer([keyword, key]), self.keywords[keyword][key])
 
 
-def _at(validator: Validator, pointer: str) -> Shape:
-    """There is one shape a place, so a schema that refers to itself makes a finite graph."""
+def _at(validator: Validator, pointer: str, keywords: object) -> Shape:
+    """Each pointer has one shape, so a schema that refers to itself makes a finite graph."""
     if pointer not in validator.shapes:
-        found = validator.schema
-        try:
-            for step in pointer.split("/")[1:]:
-                name = step.replace("~1", "/").replace("~0", "~")
-                found = found[int(name)] if isinstance(found, list) else found[name]
-        except (LookupError, TypeError, ValueError):
-            found = None
-        validator.shapes[pointer] = Shape(validator, pointer, found)
+        validator.shapes[pointer] = Shape(validator, pointer, keywords)
     shape: Shape = validator.shapes[pointer]
     return shape

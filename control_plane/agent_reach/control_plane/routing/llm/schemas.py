@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from typing import Any
-from urllib.parse import unquote
 
 import msgspec
 
+from agent_reach._servers.model.references import resolve_ref
 from agent_reach.model.agent import Schema
 
 MAX_BYTES = 8000
@@ -63,19 +63,13 @@ class _Flattener:
         if "items" in schema:
             flat["items"] = self.flatten(schema["items"], depth + 1)
         flat["required"] = [name for name in _listed(schema, "required") if isinstance(name, str)]
-        referred = [self._referred(schema["$ref"])] if isinstance(schema.get("$ref"), str) else []
+        referred = [resolve_ref(self._root, schema["$ref"])] if isinstance(schema.get("$ref"), str) else []
         included = [self.flatten(part, depth, hops + 1) for part in referred + _listed(schema, "allOf")]
         if alternatives := _listed(schema, "anyOf") + _listed(schema, "oneOf"):
             included.append(_any_of([self.flatten(part, depth, hops + 1) for part in alternatives]))
         for part in included:
             flat = _both(flat, part)
         return flat
-
-    def _referred(self, reference: str) -> Any:
-        found: Any = self._root if reference.startswith("#") else None
-        for step in unquote(reference).split("/")[1:]:
-            found = found.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(found, dict) else None
-        return found
 
 
 def _listed(schema: Schema, keyword: str) -> list[Any]:

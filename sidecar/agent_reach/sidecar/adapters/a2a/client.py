@@ -10,6 +10,7 @@ from agent_reach.errors import InvalidResponse, Unavailable, Unreachable
 from agent_reach.http.message import JSON, JSON_HEADER, Received, header_lines
 from agent_reach.model.agent import Agent
 from agent_reach.model.limits import why_unreadable
+from agent_reach.model.text import to_text
 from agent_reach.sidecar.adapters.a2a.card import Card, Interface
 from agent_reach.sidecar.adapters.http import HttpAdapter, reply_from
 from agent_reach.sidecar.base.config import Config
@@ -103,7 +104,7 @@ class Peer(HttpAdapter):
 
     def read(self, via: Interface, method: str, response: bytes) -> Update:
         try:
-            answer = _read_answer(response if response.isascii() else response.decode("utf-8-sig"))
+            answer = _read_answer(response if response.isascii() else to_text(response))
             if error := answer.error:
                 if error.code in (rpc.METHOD_NOT_FOUND, rpc.WRONG_VERSION):
                     self._interface = None

@@ -20,6 +20,7 @@ from agent_reach.sidecar.adapters.grpc.methods import INVOKE, MESH_METHODS, Desc
 from agent_reach.sidecar.adapters.grpc.reflection import reflect
 from agent_reach.sidecar.adapters.grpc.statuses import failure_reply, in_words
 from agent_reach.sidecar.base.config import Config
+from agent_reach.sidecar.base.endpoint import parse_endpoint
 from agent_reach.sidecar.context.inbound_call import InboundCall
 from agent_reach.sidecar.link.messages import Reply
 from agent_reach.sidecar.payload.usage import usage_in_header
@@ -34,7 +35,7 @@ class GrpcAdapter(Adapter):
 
     def __init__(self, agent: Agent, config: Config) -> None:
         super().__init__(agent, config)
-        self._connection = Connection(agent.endpoint, self.credential)
+        self._connection = Connection(parse_endpoint(agent.endpoint), self.credential)
         self._declared = sorted({_method_of(one) for one in agent.capabilities} - MESH_METHODS.keys())
         self._catalog: Catalog | None = None
         self._reflected_at: int | None = None  # the connection's generation

@@ -11,7 +11,8 @@ from grpc_health.v1 import health_pb2
 from agent_reach._servers.daemon.address import Address
 from agent_reach.errors import InvalidRequest
 from agent_reach.model.limits import MAX_BODY, MAX_HEADERS
-from agent_reach.sidecar.base.config import Credential, transport_of
+from agent_reach.sidecar.base.config import Credential
+from agent_reach.sidecar.base.endpoint import Endpoint
 
 _BACKOFF_MS = 400
 _OPTIONS = (
@@ -28,9 +29,8 @@ _OPTIONS = (
 
 
 class Connection:
-    def __init__(self, endpoint: str, credential: Credential | None) -> None:
-        scheme, host, port = transport_of(endpoint)
-        if not port or endpoint.partition("://")[2].partition("/")[2]:
+    def __init__(self, endpoint: Endpoint, credential: Credential | None) -> None:
+        if not endpoint.port or endpoint.path[1:] or (endpoint.path and endpoint.query):
             raise InvalidRequest(
                 "A gRPC `endpoint` is a host and a port, such as grpc://127.0.0.1:50051. "
                 "A capability names its method in `grpc_method`.",
@@ -38,7 +38,8 @@ class Connection:
             )
         self.metadata = _metadata(credential) if credential else ()
         self.generation = 0  # changes whenever another server may be answering
-        self._address, self._secure, self._credential = Address(host, port), scheme == "grpcs", credential
+        self._address = Address(endpoint.host, endpoint.port)
+        self._secure, self._credential = endpoint.transport == "grpcs", credential
         self._channel: grpc.aio.Channel | None = None
 
     async def ready(self, timeout: float) -> grpc.aio.Channel:

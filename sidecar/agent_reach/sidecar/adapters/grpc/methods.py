@@ -6,9 +6,10 @@ from google.protobuf.message import DecodeError
 
 from agent_reach.errors import InvalidResponse
 from agent_reach.http.message import JSON
+from agent_reach.model.limits import has_more_values
 from agent_reach.sidecar.adapters.grpc.catalog import AGENT_SERVICE, Catalog
 from agent_reach.sidecar.adapters.grpc.transcoding import from_protobuf, holds_more_than, to_protobuf
-from agent_reach.sidecar.base.worker_pool import parse_apart, parse_with
+from agent_reach.sidecar.base.worker_pool import parse_with, run_in_worker
 from agent_reach.sidecar.link.messages import Call, Reply
 from agent_reach.v1 import agent_pb2
 
@@ -48,15 +49,17 @@ class DescribedMethod:
         self._catalog, self._name = catalog, name
 
     async def request(self, call: Call) -> bytes:
-        heavy = call.body.count(b",") > _MAX_VALUES_IN_PLACE
-        return await (parse_apart if heavy else parse_with)(to_protobuf, call.body, self._catalog, self._name)
+        heavy = has_more_values(call.body, _MAX_VALUES_IN_PLACE, b",")
+        return await (run_in_worker if heavy else parse_with)(
+            to_protobuf, call.body, self._catalog, self._name
+        )
 
     async def reply(self, wire: bytes) -> Reply:
         kind = self._catalog.method(self._name).output_type
         if len(wire) > _MAX_BYTES_COUNTED or (
             len(wire) > _MAX_VALUES_IN_PLACE and holds_more_than(_MAX_VALUES_IN_PLACE, wire, kind)
         ):
-            return Reply(200, JSON, await parse_apart(from_protobuf, wire, self._catalog, self._name))
+            return Reply(200, JSON, await run_in_worker(from_protobuf, wire, self._catalog, self._name))
         return Reply(200, JSON, from_protobuf(wire, self._catalog, self._name))
 
 

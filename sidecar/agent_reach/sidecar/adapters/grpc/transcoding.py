@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -15,8 +14,10 @@ from google.protobuf.message_factory import GetMessageClass
 
 from agent_reach.errors import InvalidPayload, InvalidResponse
 from agent_reach.model.names import near_names, suggestion
+from agent_reach.model.text import without_bom
 from agent_reach.sidecar.adapters.grpc.catalog import Catalog
 from agent_reach.sidecar.adapters.grpc.json_schema import SPECIAL_FORMS, map_value, wrapped_field
+from agent_reach.sidecar.payload.field_path import format_path
 
 if TYPE_CHECKING:
     from google.protobuf.descriptor import Descriptor
@@ -35,7 +36,7 @@ _REFUSALS = json_format.Error, ValueError, TypeError, AttributeError, KeyError, 
 def to_protobuf(text: bytes, catalog: Catalog, method: str) -> bytes:
     kind = catalog.method(method).input_type
     try:
-        value = msgspec.json.decode(text.removeprefix(codecs.BOM_UTF8) or b"{}")
+        value = msgspec.json.decode(without_bom(text) or b"{}")
     except (ValueError, RecursionError) as error:
         raise _misfit((), f"it is not valid JSON ({error})") from None
     for _ in _checked_fields(value, kind, ()):
@@ -157,7 +158,7 @@ def _check_doubles(value: Any, path: Path) -> None:
 
 
 def _misfit(path: Path, problem: str) -> InvalidPayload:
-    field = ".".join(map(str, path))[:300]
+    field = format_path(path)
     where, problem = f" at `{field}`" if field else "", problem[:400].rstrip(".")
     ending = "" if problem.endswith("?") else "."
     return InvalidPayload(f"The payload does not fit the gRPC method{where}: {problem}{ending}", field=field)

@@ -8,7 +8,6 @@ import os
 import sys
 from asyncio.subprocess import DEVNULL, PIPE, Process
 from collections.abc import Callable
-from urllib.parse import urlsplit
 
 from agent_reach.errors import Forbidden, Unreachable
 from agent_reach.model.agent import Agent
@@ -16,6 +15,7 @@ from agent_reach.model.limits import MAX_BODY
 from agent_reach.sidecar.adapters.mcp import reaper
 from agent_reach.sidecar.adapters.mcp.adapter import McpAdapter, NotRun, Outgoing, Session
 from agent_reach.sidecar.base.config import Command, Config
+from agent_reach.sidecar.base.endpoint import parse_endpoint
 from agent_reach.sidecar.context.inbound_call import InboundCall
 from agent_reach.sidecar.protocols.mcp import wire
 
@@ -111,9 +111,9 @@ class StdioMcpAdapter(McpAdapter):
 
     def __init__(self, agent: Agent, config: Config) -> None:
         super().__init__(agent, config)
-        url = urlsplit(agent.endpoint)
-        self._name = url.netloc.lower()
-        if self._name not in config.commands or url.path.strip("/") or url.query:
+        endpoint = parse_endpoint(agent.endpoint)
+        self._name = endpoint.authority.lower()
+        if self._name not in config.commands or endpoint.path.strip("/") or endpoint.query:
             raise Forbidden(
                 f"This sidecar has no command for {agent.endpoint}. Write mcp+stdio://NAME, with a name "
                 "that its operator declared under `commands`, in the file given as --config."

@@ -13,6 +13,7 @@ from agent_reach.errors import InvalidPayload, InvalidResponse
 from agent_reach.http.message import JSON
 from agent_reach.model.agent import AgentCapability, Effects, Schema
 from agent_reach.model.limits import check_json_depth, why_unreadable
+from agent_reach.model.text import to_text
 from agent_reach.sidecar.link.messages import Reply
 from agent_reach.sidecar.payload.schemas import validator_for
 from agent_reach.sidecar.protocols.mcp import wire
@@ -100,7 +101,7 @@ def _names_alone(schema: Any) -> Schema | None:
 def arguments_in(payload: bytes) -> Raw:
     """Checked, because it is set into a larger message as it is."""
     try:
-        arguments = msgspec.json.decode(payload.decode("utf-8-sig") or "{}", type=Raw)
+        arguments = msgspec.json.decode(to_text(payload) or "{}", type=Raw)
         if memoryview(arguments)[0] == ord("{"):
             return arguments
     except (ValueError, RecursionError):

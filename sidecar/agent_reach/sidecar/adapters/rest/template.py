@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 import string
 from collections.abc import Collection, Iterator
@@ -15,6 +14,7 @@ from agent_reach._servers.model.parameters import TEMPLATE_FIELD
 from agent_reach.errors import InvalidPayload, InvalidRequest, TooLarge
 from agent_reach.http.message import FORM, JSON, header_lines, is_json, media_type
 from agent_reach.model.agent import HttpTemplate
+from agent_reach.model.text import without_bom
 from agent_reach.sidecar.link.proxied import crosses
 
 _MAX_BYTES = 64 * 1024
@@ -135,7 +135,7 @@ class Template:
         ):
             fields, body = {}, payload  # it need not be an object
         else:
-            fields = _fields_of(payload.removeprefix(codecs.BOM_UTF8) or b"{}", "")
+            fields = _fields_of(without_bom(payload) or b"{}", "")
             body = self._filled_body(fields)
         _check_size(sum(len(fields.get(name, b"")) for name in self._in_head))
         target = self._target(fields).encode()

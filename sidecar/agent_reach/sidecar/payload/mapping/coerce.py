@@ -10,8 +10,9 @@ from typing import Any
 import jsonschema_rs
 import msgspec
 
+from agent_reach.sidecar.payload.field_path import Path
 from agent_reach.sidecar.payload.mapping.times import as_date_time, as_unix_time
-from agent_reach.sidecar.payload.mapping.tree import Path, Unfit
+from agent_reach.sidecar.payload.mapping.tree import Unfit
 from agent_reach.sidecar.payload.shape import Shape
 
 _UNIX_TICKS_PER_SECOND = {

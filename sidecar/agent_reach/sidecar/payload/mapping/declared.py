@@ -11,8 +11,9 @@ import msgspec
 from agent_reach.errors import InvalidRequest
 from agent_reach.model.agent import PayloadMapping
 from agent_reach.model.limits import MAX_BODY, body_too_large
+from agent_reach.sidecar.payload.field_path import Path, parse_path
 from agent_reach.sidecar.payload.mapping.times import zone_named
-from agent_reach.sidecar.payload.mapping.tree import Path, Unfit, from_json
+from agent_reach.sidecar.payload.mapping.tree import Unfit, from_json
 from agent_reach.sidecar.payload.redact import Paths
 
 _MAX_STEPS = 32
@@ -34,7 +35,7 @@ def check_mapping(mapping: PayloadMapping, place: str) -> None:
         raise refusal("timezone", str(error)) from None
     for field, paths in ("rename", itertools.chain(*mapping.rename.items())), ("defaults", mapping.defaults):
         for path in paths:
-            steps = path.split(".")
+            steps = parse_path(path)
             if "" in steps or steps[-1] == "*" or len(steps) > _MAX_STEPS:
                 problem = f"is not a path of up to {_MAX_STEPS} steps, such as `customer.id` or `lines.*.qty`"
                 raise refusal(field, f"{path!r:.100} {problem}")
@@ -116,7 +117,7 @@ def _rounds(mapping: PayloadMapping) -> list[list[Move]]:
 
 
 def _split(dotted: str) -> tuple[Path, Path]:
-    steps = tuple(dotted.split("."))
+    steps = parse_path(dotted)
     end = max((n + 1 for n, step in enumerate(steps) if step == "*"), default=0)
     return steps[:end], steps[end:]
 

@@ -9,6 +9,8 @@ import msgspec
 from agent_reach.http.message import FORM, JSON, charset_of, media_type
 from agent_reach.model.agent import PayloadMapping
 from agent_reach.model.limits import MAX_BODY, body_too_large, check_json_depth
+from agent_reach.model.text import to_text
+from agent_reach.sidecar.payload.field_path import format_path
 from agent_reach.sidecar.payload.mapping.coerce import Coercion
 from agent_reach.sidecar.payload.mapping.declared import (
     Move,
@@ -44,7 +46,7 @@ def fit(
         if shape and converts:
             fitted = _encode(coercion.apply(payload, shape))
     except Unfit as unfit:
-        return Mismatch(".".join(unfit.path).encode(errors="replace").decode()[:300], unfit.problem)
+        return Mismatch(format_path(unfit.path), unfit.problem)
     except (UnicodeError, LookupError):
         return Mismatch("", "it is not text in the charset that its Content-Type states. Send UTF-8")
     except msgspec.ValidationError as error:
@@ -81,7 +83,7 @@ def _read(body: bytes, content_type: bytes, shape: Shape | None) -> tuple[Any, s
             shape and root in shape.field_names and not (isinstance(payload, dict) and root in payload)
         )
         return ({root: payload}, "", True) if is_a_field else (payload, root, True)
-    text = body.decode(charset).removeprefix("\ufeff")
+    text = to_text(body, charset)
     # curl calls JSON a form unless it is told otherwise.
     if kind == FORM and not text.lstrip().startswith(("{", "[")):
         return from_form(text, charset), "", True

@@ -10,7 +10,8 @@ from urllib.parse import parse_qsl
 from xml.parsers import expat
 
 from agent_reach.model.limits import MAX_JSON_DEPTH, too_deep
-from agent_reach.sidecar.payload.mapping.tree import Path, Unfit
+from agent_reach.sidecar.payload.field_path import Path
+from agent_reach.sidecar.payload.mapping.tree import Unfit
 
 _SCHEMA_INSTANCE = "http://www.w3.org/2001/XMLSchema-instance"
 _NESTED_NAME = re.compile(r"([^\[\]]+)((?:\[[^\[\]]+])*+)(\[])?")

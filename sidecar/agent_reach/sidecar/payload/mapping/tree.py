@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import msgspec
 
-Path = tuple[str, ...]
+from agent_reach.sidecar.payload.field_path import Path
 
 
 class Unfit(Exception):

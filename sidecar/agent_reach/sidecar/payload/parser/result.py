@@ -10,6 +10,7 @@ import msgspec
 
 from agent_reach._servers.model.policy import Parser
 from agent_reach.http.message import charset_of, is_json
+from agent_reach.model.text import to_text
 from agent_reach.sidecar.payload.parser.scan import Span, Unreadable, scan
 from agent_reach.sidecar.payload.schemas import Mismatch, Validator, find_mismatch
 from agent_reach.sidecar.payload.shape import Shape
@@ -34,7 +35,8 @@ def result_in(body: bytes, content_type: bytes, validator: Validator, settings: 
     wanted = Shape.of(validator).expected_types
     takes_text = "string" in wanted or not wanted
     try:
-        text = body.decode(charset_of(content_type)).encode().decode("utf-8-sig")  # refuses lone surrogates
+        text = to_text(body, charset_of(content_type))
+        text.encode()  # raises for a lone surrogate, which UTF-7 and the escape codecs can give
         quoted = text.lstrip().startswith('"') and _is_json(text)
         if quoted:
             text = msgspec.json.decode(text)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from agent_reach.errors import InvalidRequest
 from agent_reach.http.message import JSON, charset_of, is_json, media_type
 from agent_reach.model.limits import MAX_BODY, body_too_large
+from agent_reach.model.text import to_text
 from agent_reach.sidecar.protocols.a2a.numbers import with_integers
 from agent_reach.sidecar.protocols.a2a.wire import Part, encode
 
@@ -36,7 +37,7 @@ def part_of(body: bytes, content_type: bytes) -> Part:
             return Part(text=body.decode(charset_of(content_type)))
         if kind and not is_json(kind):
             return Part(raw=base64.b64encode(body).decode(), media_type=kind.decode())
-        text = body.decode("utf-8-sig") or "{}"
+        text = to_text(body) or "{}"
         try:
             words = _read_words(text)
         except msgspec.ValidationError:
