@@ -6,7 +6,7 @@ import json
 from agent_reach._servers.model.policy import POLICY
 from agent_reach.control_plane.policy.revisions import Policies, to_message
 from agent_reach.control_plane.registry.distribution import Distribution
-from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.registry.informer import Mirror
 from agent_reach.control_plane.registry.registrar import Registrar
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.epochs import begin_epoch

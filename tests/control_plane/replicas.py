@@ -52,14 +52,20 @@ class Replicas(contextlib.AsyncExitStack):
         super().__init__()
         self._folder, self._count = folder, 0
 
-    async def start(self, *, etcd=(), reap_after=300):
+    async def start(self, *, etcd=(), reap_after=300, **more):
         """Each has its own folder, with a copy of the first one's root."""
         data, self._count = self._folder / f"control{self._count}", self._count + 1
         data.mkdir()
         for root in self._folder.glob("control0/root.pem"):
             (data / root.name).write_bytes(root.read_bytes())
         settings = Settings(
-            listen=ANY_PORT, mesh_listen=ANY_PORT, data=data, etcd=etcd, policy=None, reap_after=reap_after
+            listen=ANY_PORT,
+            mesh_listen=ANY_PORT,
+            data=data,
+            etcd=etcd,
+            policy=None,
+            reap_after=reap_after,
+            **more,
         )
         task = asyncio.create_task(run_replica(settings))
         self.push_async_callback(_stop, task)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 
 from agent_reach.control_plane.store.interface import StoreUnavailable
-from agent_reach.control_plane.store.upkeep import persist
+from agent_reach.control_plane.store.loops import persist
 from tests.harness.waiting import until
 
 

@@ -6,7 +6,7 @@ import zlib
 
 import numpy as np
 
-from agent_reach.control_plane.routing.encoder import ModelUnavailable
+from agent_reach.control_plane.routing.embedding.interface import ModelUnavailable
 
 
 class WordEncoder:

@@ -6,31 +6,33 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from agent_reach._servers.daemon.histogram import Histogram
-from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.registry.informer import Mirror
 from agent_reach.control_plane.routing.indexing.models import Models
-from agent_reach.control_plane.routing.metrics import RoutingTotals
+from agent_reach.control_plane.routing.metrics import SearchMetrics
 from agent_reach.control_plane.store.interface import Store
 from agent_reach.errors import Unavailable
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
 
+NOT_READY = "The control plane has not read its store yet. Its log says why."
+
 
 class ReplicaHealth:
     def __init__(
-        self, mirror: Mirror, models: Models, store: Store, searches: RoutingTotals, route_lag: Histogram
+        self, mirror: Mirror, models: Models, store: Store, searches: SearchMetrics, route_lag: Histogram
     ) -> None:
         self.listening = False
         self._mirror, self._models = mirror, models
         self._store, self._searches, self._route_lag = store, searches, route_lag
 
-    async def readiness(self) -> dict[str, bool]:
+    def readiness(self) -> dict[str, bool]:
         """Losing the store or the model leaves it ready: all replicas would leave their Service at once."""
         if not self.listening:
-            raise Unavailable("The control plane has not read its store yet. Its log says why.")
+            raise Unavailable(NOT_READY)
         return {"ready": True, "store": self._store_is_up, "model": self._models.is_serving}
 
-    async def metrics(self) -> bytes:
+    def metrics(self) -> bytes:
         from prometheus_client import generate_latest  # only a replica that is scraped pays for it
 
         return generate_latest(self)

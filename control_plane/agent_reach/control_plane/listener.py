@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+import inspect
 
 import grpc
 
@@ -28,18 +27,21 @@ class Listener:
         address: Address,
         flag: str,
         credentials: grpc.ServerCredentials,
-        *guards: grpc.aio.ServerInterceptor,
+        *interceptors: grpc.aio.ServerInterceptor,
     ) -> None:
-        self._server = grpc.aio.server(options=_OPTIONS, interceptors=guards)
+        self._server = grpc.aio.server(options=_OPTIONS, interceptors=interceptors)
         self._names: list[str] = []
         try:
             self.address = Address(address.host, self._server.add_secure_port(str(address), credentials))
         except RuntimeError:
             raise address.cannot_listen(OSError("the port is taken"), flag) from None
 
-    def add(self, name: str, attach: Callable[[Any, grpc.aio.Server], None], service: object) -> None:
-        attach(service, self._server)
-        self._names.append(f"agent_reach.v1.{name}")
+    def add(self, *services: object) -> None:
+        """Each is a direct subclass of a generated `…Servicer`, whose module says how to add it."""
+        for service in services:
+            [servicer] = type(service).__bases__
+            getattr(inspect.getmodule(servicer), f"add_{servicer.__name__}_to_server")(service, self._server)
+            self._names.append(f"agent_reach.v1.{servicer.__name__.removesuffix('Servicer')}")
 
     async def start(self) -> None:
         status = add_health_and_reflection(self._server, self._names)

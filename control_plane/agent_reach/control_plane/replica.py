@@ -3,51 +3,53 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
 from agent_reach._servers.daemon.address import Address
 from agent_reach._servers.daemon.data_folder import open_folder, write_addresses
-from agent_reach._servers.daemon.probes import serving_probes
 from agent_reach._servers.rpc.serving import check_free
 from agent_reach.control_plane.audit import Audit
 from agent_reach.control_plane.claims.claim_store import ClaimStore
 from agent_reach.control_plane.claims.quota import DEFAULT_MAX_CLAIMS, Quota
 from agent_reach.control_plane.claims.retention import Retention
-from agent_reach.control_plane.console.frontend import Backend, ConsoleFrontend
-from agent_reach.control_plane.console.sessions import Sessions
+from agent_reach.control_plane.console.backend import Backend
 from agent_reach.control_plane.health import ReplicaHealth
 from agent_reach.control_plane.identity.authority import LIFETIME, Authority
 from agent_reach.control_plane.identity.manager import IdentityManager
 from agent_reach.control_plane.identity.own_certificate import OwnCertificate
+from agent_reach.control_plane.identity.sessions import Sessions
 from agent_reach.control_plane.identity.token_review import TokenReviewer
 from agent_reach.control_plane.insight.insight import Insight
-from agent_reach.control_plane.insight.replicas import Replicas, dialable
-from agent_reach.control_plane.insight.sidecars import Sidecars
+from agent_reach.control_plane.insight.relay import Relay, dialable
+from agent_reach.control_plane.insight.report_streams import ReportStreams
 from agent_reach.control_plane.listener import Listener
 from agent_reach.control_plane.policy.revisions import Policies, Seed
 from agent_reach.control_plane.registry.distribution import Distribution
-from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.registry.informer import Mirror
 from agent_reach.control_plane.registry.presence import Presence
 from agent_reach.control_plane.registry.reaper import Reaper
 from agent_reach.control_plane.registry.rebalancer import Rebalancer
 from agent_reach.control_plane.registry.registrar import Registrar
 from agent_reach.control_plane.routing.examples.collector import ExamplesCollector
 from agent_reach.control_plane.routing.examples.demand import Demand
-from agent_reach.control_plane.routing.examples.priority import OpenSearches
+from agent_reach.control_plane.routing.examples.priority import ActiveSearches
 from agent_reach.control_plane.routing.examples.writer import ExamplesWriter
 from agent_reach.control_plane.routing.feedback.store import FeedbackStore
 from agent_reach.control_plane.routing.indexing.models import Models
+from agent_reach.control_plane.routing.metrics import SearchMetrics
 from agent_reach.control_plane.services.access import AccessService
 from agent_reach.control_plane.services.admin import AdminService
 from agent_reach.control_plane.services.claims import ClaimsService
+from agent_reach.control_plane.services.console import ConsoleService
 from agent_reach.control_plane.services.doctor import DoctorService
 from agent_reach.control_plane.services.examples import ExamplesService
 from agent_reach.control_plane.services.identity import IdentityService
-from agent_reach.control_plane.services.insight import InsightService
+from agent_reach.control_plane.services.insight import InsightService, ReplicasService, ReportsService
 from agent_reach.control_plane.services.policy_copies import PolicyCopies
 from agent_reach.control_plane.services.records import RecordsService
 from agent_reach.control_plane.services.registry import RegistryService
@@ -56,23 +58,8 @@ from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.epochs import begin_epoch
 from agent_reach.control_plane.store.etcd_access import EtcdAccess
 from agent_reach.control_plane.store.interface import Store, StoreRefused, StoreUnavailable
+from agent_reach.control_plane.store.loops import compact_for_ever
 from agent_reach.control_plane.store.sqlite import SqliteStore
-from agent_reach.control_plane.store.upkeep import compact_for_ever
-from agent_reach.v1.access_pb2_grpc import add_AccessServicer_to_server
-from agent_reach.v1.admin_pb2_grpc import add_AdminServicer_to_server
-from agent_reach.v1.claims_pb2_grpc import add_ClaimsServicer_to_server
-from agent_reach.v1.console_pb2_grpc import add_ConsoleServicer_to_server
-from agent_reach.v1.doctor_pb2_grpc import add_DoctorServicer_to_server
-from agent_reach.v1.examples_pb2_grpc import add_ExamplesServicer_to_server
-from agent_reach.v1.identity_pb2_grpc import add_IdentityServicer_to_server
-from agent_reach.v1.insight_pb2_grpc import (
-    add_InsightServicer_to_server,
-    add_ReplicasServicer_to_server,
-    add_ReportsServicer_to_server,
-)
-from agent_reach.v1.records_pb2_grpc import add_RecordsServicer_to_server
-from agent_reach.v1.registry_pb2_grpc import add_RegistryServicer_to_server
-from agent_reach.v1.routing_pb2_grpc import add_RoutingServicer_to_server
 
 SQLITE_FILE = "control.sqlite"
 
@@ -125,9 +112,8 @@ async def _serve(settings: Settings, store: Store, authority: Authority, seed: S
     distribution = Distribution(mirror, policy_copies.sealed)
     demand, grace = Demand(mirror), settings.reap_after
     models = Models(store, mirror, demand, grace=grace, outdate_matches=distribution.outdate_matches)
-    reporting = Sidecars()
-    replicas = Replicas(reporting, office.roll_call, certificate)
-    insight = Insight(replicas, mirror)
+    report_streams = ReportStreams()
+    insight = Insight(Relay(report_streams, office.roll_call, certificate), mirror)
 
     async def prepare_store() -> None:
         await office.claim_store()
@@ -137,17 +123,14 @@ async def _serve(settings: Settings, store: Store, authority: Authority, seed: S
         elif seed:
             await policies.seed(seed)
 
-    searches = OpenSearches()
-    vitals = ReplicaHealth(mirror, models, store, searches, distribution.lag)
-    console = ConsoleFrontend()
-    probes = serving_probes(
-        settings.http, readiness=vitals.readiness, metrics=vitals.metrics, other_paths=console.handle
-    )
-    async with probes as others, asyncio.TaskGroup() as tasks:
+    searches, search_metrics = ActiveSearches(), SearchMetrics()
+    health = ReplicaHealth(mirror, models, store, search_metrics, distribution.lag)
+    console = asyncio.Future[Backend]()
+    async with _serving_http(settings.http, health, console) as others, asyncio.TaskGroup() as tasks:
         tasks.create_task(mirror.follow(store, prepare_store))
         # Nothing listens before the mirror has loaded, so no caller can be shown an empty mesh.
         await mirror.loaded.wait()
-        attending = tasks.create_task(presence.run())
+        presence_task = tasks.create_task(presence.run())
         tasks.create_task(Reaper(store, mirror, settings.reap_after).run())
         tasks.create_task(compact_for_ever(store))
         tasks.create_task(retention.run())
@@ -158,46 +141,66 @@ async def _serve(settings: Settings, store: Store, authority: Authority, seed: S
         mesh = Listener(
             settings.mesh_listen, "--mesh-listen", certificate.server_credentials(mutual=True), office.gate
         )
+        advertised = await asyncio.to_thread(dialable, mesh.address, settings.etcd)
+        sessions = Sessions(authority)
+        rebalancer = Rebalancer(mirror, distribution, lambda: models.is_serving)
         admin = AdminService(office, mirror, distribution, registrar, policies)
-        public.add("Admin", add_AdminServicer_to_server, admin)
-        public.add("Records", add_RecordsServicer_to_server, RecordsService(office, store, mirror))
-        public.add("Access", add_AccessServicer_to_server, AccessService(office, mirror, audit))
-        public.add("Examples", add_ExamplesServicer_to_server, ExamplesService(tokens, mirror, demand))
-        spreader = Rebalancer(mirror, distribution, lambda: models.is_serving)
-        registry = RegistryService(registrar, presence, distribution, certificate, policy_copies, spreader)
-        mesh.add("Registry", add_RegistryServicer_to_server, registry)
-        ledger = ClaimStore(store, Quota(store, settings.max_claims), retention)
-        mesh.add("Claims", add_ClaimsServicer_to_server, ClaimsService(ledger, mirror))
-        public.add("Insight", add_InsightServicer_to_server, InsightService(tokens, insight))
-        mesh.add("Reports", add_ReportsServicer_to_server, reporting)
-        mesh.add("Replicas", add_ReplicasServicer_to_server, replicas)
-        for_replicas = await asyncio.to_thread(dialable, mesh.address, settings.etcd)
-        identity = IdentityService(office, mesh.address, pods)
-        routing = RoutingService(tokens, mirror, models, FeedbackStore(store, mirror), searches)
-        doctor = DoctorService(tokens, store, mirror, models)
-        backend = Backend(
-            Sessions(authority), tokens, mirror, distribution, admin, routing, insight, settings.jaeger_url
+        routing = RoutingService(
+            tokens, mirror, models, FeedbackStore(store, mirror), search_metrics, searches
         )
-        console.open(backend, settings.console_url or others.get("http"))
-        public.add("Console", add_ConsoleServicer_to_server, console)
+        public.add(
+            admin,
+            RecordsService(office, store, mirror),
+            AccessService(office, mirror, audit),
+            ExamplesService(tokens, mirror, demand),
+            InsightService(tokens, insight),
+            ConsoleService(tokens, sessions, settings.console_url or others.get("http")),
+        )
+        mesh.add(
+            RegistryService(registrar, presence, distribution, certificate, policy_copies, rebalancer),
+            ClaimsService(ClaimStore(store, Quota(store, settings.max_claims), retention), mirror),
+            ReportsService(report_streams),
+            ReplicasService(report_streams),
+        )
+        on_both = (
+            DoctorService(tokens, store, mirror, models),
+            routing,
+            IdentityService(office, mesh.address, pods),
+        )
+        console.set_result(
+            Backend(sessions, tokens, mirror, distribution, admin, routing, insight, settings.jaeger_url)
+        )
         try:
             for listener in (mesh, public):
-                listener.add("Doctor", add_DoctorServicer_to_server, doctor)
-                listener.add("Routing", add_RoutingServicer_to_server, routing)
-                listener.add("Identity", add_IdentityServicer_to_server, identity)
+                listener.add(*on_both)
                 await listener.start()
             write_addresses(
                 settings.data, listen=str(public.address), mesh_listen=str(mesh.address), **others
             )
             office.write_admin_token()
-            tasks.create_task(office.run(registrar, str(public.address), str(for_replicas)))
-            tasks.create_task(spreader.run(office.roll_call.replicas))
+            tasks.create_task(office.run(registrar, str(public.address), str(advertised)))
+            tasks.create_task(rebalancer.run(office.roll_call.replicas))
             log.info("Listening on %s, and for sidecars' mutual TLS on %s", public.address, mesh.address)
-            vitals.listening = True
+            health.listening = True
             await models.run()  # only now, since its imports would slow the start
         finally:
-            attending.cancel()  # first, so that the streams which end here leave no sidecar suspect
+            presence_task.cancel()  # first, so that the streams which end here leave no sidecar suspect
             await asyncio.gather(public.stop(), mesh.stop())
+
+
+@contextlib.asynccontextmanager
+async def _serving_http(
+    address: Address | None, health: ReplicaHealth, console: asyncio.Future[Backend]
+) -> AsyncIterator[dict[str, str]]:
+    """Yields the entry for `write_addresses`. A replica without `--http` does not import the server."""
+    if address is None:
+        yield {}
+        return
+    from agent_reach.control_plane.asgi_server import serving_asgi
+    from agent_reach.control_plane.http_app import HttpApp
+
+    async with serving_asgi(HttpApp(health, console), address, "--http") as bound:
+        yield {"http": f"http://{bound}"}
 
 
 async def _open_store(settings: Settings) -> Store:

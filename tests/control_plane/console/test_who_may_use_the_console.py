@@ -4,7 +4,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from agent_reach.control_plane.console import sessions, site
+from agent_reach.control_plane.console import site
+from agent_reach.control_plane.identity import sessions
 from agent_reach.control_plane.identity.authority import Authority
 from agent_reach.errors import Forbidden
 from tests.harness.console import add_console, reachctl, sign_in, token_for, visitor

@@ -9,8 +9,8 @@ from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach._servers.model.policy import POLICY
 from agent_reach._servers.rpc.status import from_rpc_error
 from agent_reach.control_plane.registry.quotas import VECTOR_BYTES
-from agent_reach.control_plane.routing.indexing.threads import Threads
 from agent_reach.control_plane.routing.indexing.vector_cache import BATCH
+from agent_reach.control_plane.routing.indexing.worker_pools import Threads
 from agent_reach.errors import InvalidRequest, TooLarge
 from tests.control_plane.parts import document
 from tests.control_plane.replicas import refusal

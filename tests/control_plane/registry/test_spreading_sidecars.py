@@ -14,7 +14,7 @@ from agent_reach._servers.rpc.channel import CHANNEL_OPTIONS
 from agent_reach.control_plane import replica
 from agent_reach.control_plane.identity import replica_status
 from agent_reach.control_plane.registry import rebalancer
-from agent_reach.control_plane.routing.examples.priority import OpenSearches
+from agent_reach.control_plane.routing.metrics import SearchMetrics
 from agent_reach.control_plane.services import registry
 from agent_reach.errors import ReachError
 from agent_reach.sidecar.control import connection as sidecar_control
@@ -83,8 +83,8 @@ class Deployment:
         return Address("127.0.0.1", join.port)
 
     async def add_pod(self):
-        totals = OpenSearches()
-        self._patch(replica, "OpenSearches", lambda: totals)
+        totals = SearchMetrics()
+        self._patch(replica, "SearchMetrics", lambda: totals)
         pod = await self._replicas.start(etcd=self._store.addresses)
         pod.searches, pod.address = totals.seconds, Address.parse(pod.addresses["listen"])
         self.pods.append(pod)

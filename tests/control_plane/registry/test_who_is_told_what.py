@@ -10,7 +10,7 @@ from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach._servers.model.policy import POLICY
 from agent_reach.control_plane.registry.distribution import Distribution
 from agent_reach.control_plane.registry.documents import AgentDocument
-from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.registry.informer import Mirror
 from agent_reach.control_plane.registry.visibility import Sight
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Item, Listing

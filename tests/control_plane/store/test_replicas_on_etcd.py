@@ -5,7 +5,7 @@ import grpc
 
 from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.control_plane.store.etcd import EtcdStore
-from agent_reach.control_plane.store.upkeep import persist
+from agent_reach.control_plane.store.loops import persist
 from agent_reach.model.limits import MAX_BODY, MAX_CAPABILITIES
 from tests.control_plane.parts import Parts, document
 from tests.harness.etcd import Etcd

@@ -15,8 +15,8 @@ from agent_reach.control_plane.store.interface import (
     Put,
     StoreUnavailable,
 )
+from agent_reach.control_plane.store.loops import compact_for_ever
 from agent_reach.control_plane.store.sqlite import SqliteStore
-from agent_reach.control_plane.store.upkeep import compact_for_ever
 from agent_reach.errors import TooLarge
 from tests.harness.etcd import Etcd
 

@@ -9,7 +9,7 @@ import pytest
 
 from agent_reach._servers.model.policy import Policy
 from agent_reach.control_plane.policy.revisions import Policies, Seed
-from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.registry.informer import Mirror
 from agent_reach.control_plane.routing.examples.demand import examples_key
 from agent_reach.control_plane.routing.feedback.store import FeedbackStore
 from agent_reach.control_plane.routing.indexing.vector_cache import VectorCache

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from agent_reach.control_plane.backup.archive import Archive
 from agent_reach.control_plane.policy.revisions import Policies
-from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.registry.informer import Mirror
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import (
     MAX_COMMIT_BYTES,

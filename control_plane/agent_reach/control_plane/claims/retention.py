@@ -9,7 +9,7 @@ from collections.abc import Callable
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Store
 from agent_reach.control_plane.store.layout import ClaimLeaseRecord
-from agent_reach.control_plane.store.upkeep import repeat
+from agent_reach.control_plane.store.loops import repeat
 
 KEEP_SECONDS = 24 * 3600
 _SHARED_FOR = 3600

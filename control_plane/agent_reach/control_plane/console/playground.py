@@ -5,7 +5,7 @@ from __future__ import annotations
 from agent_reach._servers.rpc.feedback import from_messages, to_messages
 from agent_reach._servers.rpc.matches import decide_from
 from agent_reach.control_plane.console.requests import ConsoleRequest
-from agent_reach.control_plane.routing.untried import untried_options
+from agent_reach.control_plane.routing.cold_start import untried_options
 from agent_reach.model.call import Feedback
 from agent_reach.model.codec import Document, Reader
 from agent_reach.v1 import routing_pb2 as pb

@@ -9,8 +9,8 @@ from starlette.requests import Request
 
 from agent_reach._servers.rpc.status import problem_in
 from agent_reach._servers.rpc.token import Token
-from agent_reach.control_plane.console.frontend import Backend
-from agent_reach.control_plane.console.sessions import signed_out
+from agent_reach.control_plane.console.backend import Backend
+from agent_reach.control_plane.identity.sessions import signed_out
 from agent_reach.control_plane.identity.tokens import Claims
 from agent_reach.errors import Forbidden, InvalidRequest, ReachError
 from agent_reach.model.agent import ListedAgent

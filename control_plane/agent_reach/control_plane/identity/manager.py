@@ -14,11 +14,11 @@ from agent_reach.control_plane.identity.replica_status import ReplicaStatus
 from agent_reach.control_plane.identity.revocations import Revocations
 from agent_reach.control_plane.identity.token_store import TokenStore
 from agent_reach.control_plane.identity.tokens import Tokens
-from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.registry.informer import Mirror
 from agent_reach.control_plane.registry.registrar import Registrar
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Put, Store
-from agent_reach.control_plane.store.upkeep import repeat
+from agent_reach.control_plane.store.loops import repeat
 from agent_reach.errors import Forbidden
 
 TOKEN_FILE = "admin.token"

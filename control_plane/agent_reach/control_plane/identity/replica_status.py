@@ -12,12 +12,12 @@ import socket
 
 from agent_reach.control_plane.audit import CONTROL_PLANE, Audit
 from agent_reach.control_plane.identity.authority import Authority
-from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.registry.informer import Mirror
 from agent_reach.control_plane.registry.presence import LEASE_SECONDS
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Store
 from agent_reach.control_plane.store.layout import ReplicaRecord
-from agent_reach.control_plane.store.upkeep import persist
+from agent_reach.control_plane.store.loops import persist
 
 
 class ReplicaStatus:

@@ -17,11 +17,11 @@ import msgspec
 from agent_reach._servers.daemon.data_folder import write_private
 from agent_reach.control_plane.identity.authority import MAX_LIFETIME, Authority
 from agent_reach.control_plane.identity.signed_records import RecordSigner
-from agent_reach.control_plane.registry.mirror import Changed, Mirror
+from agent_reach.control_plane.registry.informer import Changed, Mirror
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Item, Put, Store
 from agent_reach.control_plane.store.layout import RevocationsRecord
-from agent_reach.control_plane.store.upkeep import repeat
+from agent_reach.control_plane.store.loops import repeat
 from agent_reach.errors import TooLarge
 from agent_reach.v1.identity_pb2 import Revoked
 

@@ -7,11 +7,11 @@ import time
 from agent_reach._servers.rpc.token import Token
 from agent_reach.control_plane.audit import Audit, entry
 from agent_reach.control_plane.identity.tokens import Claims, Tokens
-from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.registry.informer import Mirror
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Put, Store
 from agent_reach.control_plane.store.layout import TokenRecord
-from agent_reach.control_plane.store.upkeep import repeat
+from agent_reach.control_plane.store.loops import repeat
 
 _KEPT_AFTER_EXPIRY = 30 * 86400
 

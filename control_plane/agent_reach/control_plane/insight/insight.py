@@ -16,11 +16,11 @@ from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach._servers.model.insight import DEFAULT_WINDOW, MAX_CALLS, MAX_WINDOW, CallFilter, Traffic
 from agent_reach._servers.model.record import CallRecord
 from agent_reach._servers.model.reports import Flow, Load, ended_at, select
-from agent_reach.control_plane.insight.replicas import Replicas
+from agent_reach.control_plane.insight.relay import Relay
 from agent_reach.control_plane.insight.report_authz import is_witness, with_visible_candidates
-from agent_reach.control_plane.insight.sidecars import may_know_of
+from agent_reach.control_plane.insight.report_streams import may_know_of
 from agent_reach.control_plane.insight.totals import TrafficSum
-from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.registry.informer import Mirror
 from agent_reach.errors import InvalidRequest
 from agent_reach.model.names import within
 from agent_reach.v1.insight_pb2 import Answer, Cursor, Question
@@ -39,8 +39,8 @@ class Page(NamedTuple):
 class Insight:
     """Each method shows only what `scope` may see. The empty scope sees everything."""
 
-    def __init__(self, replicas: Replicas, mirror: Mirror) -> None:
-        self._replicas, self._mirror = replicas, mirror
+    def __init__(self, relay: Relay, mirror: Mirror) -> None:
+        self._relay, self._mirror = relay, mirror
 
     async def traffic(
         self, scope: str, window: int = DEFAULT_WINDOW, only: tuple[str, str] | None = None
@@ -113,7 +113,7 @@ class Insight:
             for id_, record in mirror.sidecars.items()
             if may_know_of(record.scope, scope) and (mirror.leases_of(id_) or mirror.hosted_by(id_))
         }
-        answers, silent_replicas = await self._replicas.ask(question)
+        answers, silent_replicas = await self._relay.ask(question)
         incomplete = set()
         for name, answer in answers.items():
             sidecar = SidecarIdentity.from_spiffe_id(name)

@@ -17,7 +17,7 @@ from agent_reach._servers.daemon.histogram import Histogram
 from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.control_plane.registry.debounce import Debouncer
 from agent_reach.control_plane.registry.documents import AgentDocument
-from agent_reach.control_plane.registry.mirror import Changed, Mirror
+from agent_reach.control_plane.registry.informer import Changed, Mirror
 from agent_reach.control_plane.registry.visibility import Sight
 from agent_reach.control_plane.registry.write_limiter import WriteLimiter
 from agent_reach.control_plane.store.epochs import lineage

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
-from agent_reach.control_plane.registry.mirror import Changed, Mirror
+from agent_reach.control_plane.registry.informer import Changed, Mirror
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import (
     MAX_COMMIT_WRITES,
@@ -23,7 +23,7 @@ from agent_reach.control_plane.store.interface import (
     Write,
 )
 from agent_reach.control_plane.store.layout import SidecarRecord
-from agent_reach.control_plane.store.upkeep import persist, repeat
+from agent_reach.control_plane.store.loops import persist, repeat
 
 LEASE_SECONDS = 15
 

@@ -15,10 +15,10 @@ from operator import or_
 
 from agent_reach._servers.model.identity import SidecarIdentity, tenant_of
 from agent_reach.control_plane.registry.documents import AgentDocument
-from agent_reach.control_plane.registry.mirror import Changed, Mirror
-from agent_reach.control_plane.routing.search.entry import max_vectors
+from agent_reach.control_plane.registry.informer import Changed, Mirror
 from agent_reach.control_plane.store import layout
 from agent_reach.errors import TooLarge
+from agent_reach.model.agent import Agent
 
 # The default model's, with its key. It is fixed, so that a change of model puts nobody over a quota.
 VECTOR_BYTES = 3328
@@ -98,6 +98,12 @@ class Quotas:
 
     def _charge(self, holder: _Holder) -> _Cost:
         return reduce(or_, self._costs.get(holder, ()), Counter())
+
+
+def max_vectors(agent: Agent) -> int:
+    """An upper bound on the texts that routing embeds for an agent. It does not read the schemas."""
+    counts = (4 + bool(one.input_schema) + len(one.examples) for one in agent.capabilities)
+    return sum(counts) + bool(agent.description)
 
 
 def _cost_of(document: AgentDocument) -> _Cost:

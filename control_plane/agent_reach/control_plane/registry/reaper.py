@@ -11,12 +11,12 @@ import time
 from collections.abc import Set
 
 from agent_reach.control_plane.audit import CONTROL_PLANE, Audit
-from agent_reach.control_plane.registry.mirror import Changed, Mirror
+from agent_reach.control_plane.registry.informer import Changed, Mirror
 from agent_reach.control_plane.registry.registrar import instance_entry, removal
 from agent_reach.control_plane.store import layout
-from agent_reach.control_plane.store.grace import Grace
+from agent_reach.control_plane.store.grace_period import Grace
 from agent_reach.control_plane.store.interface import Delete, Store
-from agent_reach.control_plane.store.upkeep import repeat
+from agent_reach.control_plane.store.loops import repeat
 
 log = logging.getLogger(__name__)
 

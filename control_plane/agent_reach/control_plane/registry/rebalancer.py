@@ -13,8 +13,8 @@ import random
 from collections.abc import Awaitable, Callable, Collection, Sized
 
 from agent_reach.control_plane.registry.distribution import Distribution
-from agent_reach.control_plane.registry.mirror import Mirror
-from agent_reach.control_plane.store.upkeep import persist
+from agent_reach.control_plane.registry.informer import Mirror
+from agent_reach.control_plane.store.loops import persist
 from agent_reach.errors import Unavailable
 from agent_reach.v1.registry_pb2 import Move
 

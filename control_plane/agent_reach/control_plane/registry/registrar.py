@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.control_plane.audit import CONTROL_PLANE, Audit, entry
 from agent_reach.control_plane.registry.documents import AgentDocument
-from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.registry.informer import Mirror
 from agent_reach.control_plane.registry.quotas import Quotas
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Delete, Item, Put, Store, Write

@@ -14,14 +14,14 @@ from agent_reach.v1.routing_pb2 import MatchResponse
 _USUAL_REFUSALS = ("deadline_exceeded", "forbidden", "invalid_request", "overloaded", "unavailable")
 
 
-class RoutingTotals:
+class SearchMetrics:
     def __init__(self) -> None:
         self.seconds, self.similarities = Histogram(ROUTING_SECONDS), Histogram(SIMILARITIES)
         self.refusals = Counter(dict.fromkeys(_USUAL_REFUSALS, 0))  # a counter born at 1 shows no rate
         self.misses = 0
 
     @contextlib.contextmanager
-    def searching(self) -> Iterator[None]:
+    def measuring(self) -> Iterator[None]:
         began = time.monotonic()
         try:
             yield
@@ -31,7 +31,7 @@ class RoutingTotals:
         finally:
             self.seconds.add([time.monotonic() - began])
 
-    def found(self, response: MatchResponse) -> None:
+    def record_result(self, response: MatchResponse) -> None:
         best = max((match.similarity for match in response.matches), default=0.0)
         self.similarities.add([best])
         self.misses += not response.matches or best < response.threshold

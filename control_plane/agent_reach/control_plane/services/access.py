@@ -10,7 +10,7 @@ from agent_reach.control_plane.audit import Audit
 from agent_reach.control_plane.identity.callers import Context, admin_actor, typed_errors
 from agent_reach.control_plane.identity.manager import IdentityManager
 from agent_reach.control_plane.identity.tokens import MAX_LIFETIME
-from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.registry.informer import Mirror
 from agent_reach.errors import InvalidRequest, NotFound
 from agent_reach.v1 import access_pb2 as pb
 from agent_reach.v1.access_pb2_grpc import AccessServicer

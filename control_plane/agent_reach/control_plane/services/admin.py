@@ -10,7 +10,7 @@ from agent_reach.control_plane.identity.manager import IdentityManager
 from agent_reach.control_plane.identity.tokens import DEFAULT_LIFETIME
 from agent_reach.control_plane.policy.revisions import Policies, to_message
 from agent_reach.control_plane.registry.distribution import Distribution
-from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.registry.informer import Mirror
 from agent_reach.control_plane.registry.registrar import Registrar
 from agent_reach.control_plane.services.policy_copies import shown_to
 from agent_reach.model.names import within

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from agent_reach.control_plane.claims.claim_store import ClaimStore
 from agent_reach.control_plane.identity.callers import Context, calling_sidecar, typed_errors
-from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.registry.informer import Mirror
 from agent_reach.v1 import claims_pb2 as pb
 from agent_reach.v1.claims_pb2_grpc import ClaimsServicer
 

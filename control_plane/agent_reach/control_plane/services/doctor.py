@@ -13,7 +13,7 @@ from agent_reach.control_plane.identity.callers import (
     typed_errors,
 )
 from agent_reach.control_plane.identity.tokens import Tokens
-from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.registry.informer import Mirror
 from agent_reach.control_plane.routing.indexing.models import Models
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Store

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from agent_reach.control_plane.identity.callers import Context, token_claims, typed_errors
 from agent_reach.control_plane.identity.tokens import Tokens
-from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.registry.informer import Mirror
 from agent_reach.control_plane.routing.examples.demand import Demand
 from agent_reach.model.names import within
 from agent_reach.v1 import examples_pb2 as pb

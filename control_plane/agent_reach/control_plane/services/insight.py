@@ -1,16 +1,17 @@
-"""The Insight service."""
+"""The Insight service, and the Reports and Replicas services through which it gathers traffic."""
 
 from __future__ import annotations
 
 from msgspec import DecodeError, json
 
 from agent_reach._servers.model.insight import DEFAULT_WINDOW, CallFilter
-from agent_reach.control_plane.identity.callers import Context, token_claims, typed_errors
+from agent_reach.control_plane.identity.callers import Context, calling_sidecar, token_claims, typed_errors
 from agent_reach.control_plane.identity.tokens import Tokens
 from agent_reach.control_plane.insight.insight import Insight
+from agent_reach.control_plane.insight.report_streams import ReportStreams
 from agent_reach.errors import InvalidRequest
 from agent_reach.v1 import insight_pb2 as pb
-from agent_reach.v1.insight_pb2_grpc import InsightServicer
+from agent_reach.v1.insight_pb2_grpc import InsightServicer, ReplicasServicer, ReportsServicer
 
 
 class InsightService(InsightServicer):
@@ -34,3 +35,21 @@ class InsightService(InsightServicer):
         return pb.ListCallsResponse(
             calls=json.encode(page.calls).decode(), notes=page.notes, cursor=page.cursor
         )
+
+
+class ReportsService(ReportsServicer):
+    def __init__(self, streams: ReportStreams) -> None:
+        self._streams = streams
+
+    @typed_errors
+    async def Attend(self, request_iterator: object, context: Context) -> None:  # type: ignore[override]
+        await self._streams.serve(calling_sidecar(context), context)
+
+
+class ReplicasService(ReplicasServicer):
+    def __init__(self, streams: ReportStreams) -> None:
+        self._streams = streams
+
+    async def Relay(self, request: pb.Question, context: Context) -> pb.Answers:
+        """`AuthInterceptor` lets only replicas call this."""
+        return pb.Answers(by_sidecar=await self._streams.ask(request))

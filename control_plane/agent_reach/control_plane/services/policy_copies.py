@@ -10,10 +10,10 @@ from agent_reach._servers.model.policy import POLICY, Policy
 from agent_reach.control_plane.identity.authority import Authority
 from agent_reach.control_plane.identity.signed_records import RecordSigner
 from agent_reach.control_plane.policy.revisions import Policies, to_message, to_restore
-from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.registry.informer import Mirror
 from agent_reach.control_plane.registry.visibility import share_of
 from agent_reach.control_plane.store.layout import PolicyRecord
-from agent_reach.control_plane.store.upkeep import persist
+from agent_reach.control_plane.store.loops import persist
 from agent_reach.model.codec import to_json
 from agent_reach.v1.registry_pb2 import PolicyRevision
 

@@ -11,7 +11,7 @@ from agent_reach.control_plane.backup.restoration import Restoration, check_unus
 from agent_reach.control_plane.identity.authority import ROOT_FILE
 from agent_reach.control_plane.identity.callers import Context, admin_actor, token_claims, typed_errors
 from agent_reach.control_plane.identity.manager import IdentityManager
-from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.registry.informer import Mirror
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Store
 from agent_reach.errors import Forbidden, InvalidRequest, TooLarge

@@ -19,14 +19,15 @@ from agent_reach.control_plane.identity.callers import (
     typed_errors,
 )
 from agent_reach.control_plane.identity.tokens import Tokens
-from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.registry.informer import Mirror
+from agent_reach.control_plane.routing.examples.priority import ActiveSearches
 from agent_reach.control_plane.routing.feedback.labels import is_labelled
 from agent_reach.control_plane.routing.feedback.store import FeedbackStore, Listed
 from agent_reach.control_plane.routing.indexing.models import Models
-from agent_reach.control_plane.routing.indexing.question import Question
-from agent_reach.control_plane.routing.indexing.threads import SEARCHING
+from agent_reach.control_plane.routing.indexing.search_request import Question
+from agent_reach.control_plane.routing.indexing.worker_pools import SEARCHING
 from agent_reach.control_plane.routing.llm.escalation import escalate
-from agent_reach.control_plane.routing.metrics import RoutingTotals
+from agent_reach.control_plane.routing.metrics import SearchMetrics
 from agent_reach.errors import DeadlineExceeded, Forbidden, InvalidRequest, Overloaded
 from agent_reach.model.names import check_namespace, within
 from agent_reach.v1 import routing_pb2 as pb
@@ -41,17 +42,23 @@ _RETURN_SECONDS = 0.2  # kept back from a deadline, so that the answer arrives b
 
 class RoutingService(RoutingServicer):
     def __init__(
-        self, tokens: Tokens, mirror: Mirror, models: Models, book: FeedbackStore, totals: RoutingTotals
+        self,
+        tokens: Tokens,
+        mirror: Mirror,
+        models: Models,
+        book: FeedbackStore,
+        metrics: SearchMetrics,
+        active: ActiveSearches,
     ) -> None:
         self._tokens, self._mirror, self._models, self._book = tokens, mirror, models, book
-        self._totals = totals
+        self._metrics, self._active = metrics, active
         self._searches: Counter[str] = Counter()  # by tenant
 
     @typed_errors
     async def Match(self, request: pb.MatchRequest, context: Context) -> pb.MatchResponse:
-        with self._totals.searching():
+        with self._metrics.measuring(), self._active.searching():
             response = await self._match(request, context)
-        self._totals.found(response)
+        self._metrics.record_result(response)
         return response
 
     async def _match(self, request: pb.MatchRequest, context: Context) -> pb.MatchResponse:

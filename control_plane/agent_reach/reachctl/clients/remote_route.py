@@ -6,7 +6,7 @@ from functools import cache, cached_property
 from agent_reach._servers.model.policy import Policy
 from agent_reach._servers.rpc.feedback import from_messages, to_messages
 from agent_reach._servers.rpc.matches import decide_from
-from agent_reach.control_plane.routing.untried import untried_options
+from agent_reach.control_plane.routing.cold_start import untried_options
 from agent_reach.model.call import Decision, Feedback, ReachRequest, StoredFeedback
 from agent_reach.reachctl.clients.control import WAIT_FOR_MODEL, ControlClient
 from agent_reach.v1 import routing_pb2 as pb

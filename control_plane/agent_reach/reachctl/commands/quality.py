@@ -170,7 +170,8 @@ def _print_written_examples(options: Options, namespace: str) -> None:
 
 
 def _check_texts(options: Options, paths: list[Path], namespace: str, model: str | None) -> None:
-    from agent_reach.control_plane.routing.encoder import ModelUnavailable, load_encoder
+    from agent_reach.control_plane.routing.embedding.interface import ModelUnavailable
+    from agent_reach.control_plane.routing.encoder import load_encoder
     from agent_reach.reachctl.quality.findings import entries_of, find_faults
 
     if paths:

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from agent_reach._servers.model.policy import Policy
 from agent_reach._servers.model.ranking import POINTS_PER_LOGIT
-from agent_reach.control_plane.routing.encoder import Encoder
-from agent_reach.control_plane.routing.search.index import Entry, Index, texts_of
+from agent_reach.control_plane.routing.embedding.interface import Encoder
+from agent_reach.control_plane.routing.search.entry import Entry, texts_of
+from agent_reach.control_plane.routing.search.index import Index
 from agent_reach.model.agent import Agent
 from agent_reach.reachctl.output import with_progress
 from agent_reach.reachctl.quality.vagueness import specific_words

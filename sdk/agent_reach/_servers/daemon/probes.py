@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 from agent_reach._servers.daemon.address import Address
 from agent_reach.errors import InvalidRequest, NotFound
-from agent_reach.http.message import Handler, Request, Response
+from agent_reach.http.message import Request, Response
 from agent_reach.http.server import HttpServer
 from agent_reach.model.codec import to_json
 
@@ -20,7 +20,6 @@ async def serving_probes(
     *,
     readiness: Callable[[], Awaitable[object]],
     metrics: Callable[[], Awaitable[bytes]] | None = None,
-    other_paths: Handler | None = None,
 ) -> AsyncIterator[dict[str, str]]:
     """Yields its entry for `write_addresses`. `readiness` raises a `ReachError` that says why not."""
     if address is None:
@@ -32,8 +31,6 @@ async def serving_probes(
     async def handle(request: Request) -> Response:
         path = request.target.partition(b"?")[0]
         if path not in paths:
-            if other_paths:
-                return await other_paths(request)
             raise NotFound(
                 f"This port serves only {b', '.join(paths[:-1]).decode()} and {paths[-1].decode()}."
             )

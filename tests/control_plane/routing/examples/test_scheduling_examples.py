@@ -7,9 +7,9 @@ import pytest
 
 from agent_reach._servers.model.policy import POLICY
 from agent_reach.control_plane.routing.examples.demand import subjects_of
-from agent_reach.control_plane.routing.examples.priority import OpenSearches
+from agent_reach.control_plane.routing.examples.priority import ActiveSearches
 from agent_reach.control_plane.routing.examples.queue import MAX_ENDPOINT_BACKOFF, ExamplesQueue
-from agent_reach.control_plane.routing.llm.client import LlmError
+from agent_reach.control_plane.routing.llm.completion import LlmError
 from agent_reach.model.agent import AGENT
 from tests.control_plane.parts import document
 
@@ -64,7 +64,7 @@ def test_a_description_that_always_fails_holds_up_no_other():
 
 
 async def test_a_request_is_cancelled_for_a_search_that_waits_and_for_no_other():
-    searches, answer = OpenSearches(), asyncio.get_running_loop().create_future()
+    searches, answer = ActiveSearches(), asyncio.get_running_loop().create_future()
 
     async def request():
         return await answer

@@ -2,8 +2,10 @@ import functools
 
 import pytest
 
-from agent_reach.control_plane.routing.encoder import ModelUnavailable, load_encoder
-from agent_reach.control_plane.routing.search.index import Index, texts_of
+from agent_reach.control_plane.routing.embedding.interface import ModelUnavailable
+from agent_reach.control_plane.routing.encoder import load_encoder
+from agent_reach.control_plane.routing.search.entry import texts_of
+from agent_reach.control_plane.routing.search.index import Index
 
 
 @pytest.fixture(scope="session")

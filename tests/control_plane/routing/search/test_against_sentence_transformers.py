@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 
 from agent_reach.control_plane.routing.embedding.default_model import REPOSITORY, REVISION
+from agent_reach.control_plane.routing.embedding.interface import ModelUnavailable
 from agent_reach.control_plane.routing.embedding.onnx_encoder import OnnxEncoder
-from agent_reach.control_plane.routing.encoder import ModelUnavailable, load_encoder
+from agent_reach.control_plane.routing.encoder import load_encoder
 from agent_reach.control_plane.routing.search.background import REQUESTS
-from agent_reach.control_plane.routing.search.index import Entry, Index, texts_of
+from agent_reach.control_plane.routing.search.entry import Entry, texts_of
+from agent_reach.control_plane.routing.search.index import Index
 from agent_reach.control_plane.routing.text import tidy
 
 pytestmark = pytest.mark.slow

@@ -9,12 +9,14 @@ import pytest
 
 from agent_reach.control_plane.routing.embedding import default_model, onnx_encoder
 from agent_reach.control_plane.routing.embedding.default_model import NAME, REPOSITORY, cache_folder
-from agent_reach.control_plane.routing.encoder import ModelUnavailable, load_encoder
+from agent_reach.control_plane.routing.embedding.interface import ModelUnavailable
+from agent_reach.control_plane.routing.encoder import load_encoder
 
 TEXTS = ["refund this invoice", "把这张发票退款", "", "half a pair: \ud83d", "<|return|> </s>", "word " * 500]
 LOAD = """
 import sys
-from agent_reach.control_plane.routing.encoder import ModelUnavailable, load_encoder
+from agent_reach.control_plane.routing.embedding.interface import ModelUnavailable
+from agent_reach.control_plane.routing.encoder import load_encoder
 try:
     print(load_encoder(sys.argv[1] or None).name)
 except ModelUnavailable as error:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from agent_reach.control_plane.routing.search.index import Entry
+from agent_reach.control_plane.routing.search.entry import Entry
 
 
 def registry(**descriptions):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from agent_reach.control_plane.routing.search.entry import Entry, max_vectors, texts_of
+from agent_reach.control_plane.registry.quotas import max_vectors
+from agent_reach.control_plane.routing.search.entry import Entry, texts_of
 from agent_reach.control_plane.routing.search.opposites import actions_in, opposed
 from agent_reach.control_plane.routing.text import summary_of
 from agent_reach.model.agent import Agent, AgentCapability

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_reach.control_plane.routing.search.index import Entry, Index
+from agent_reach.control_plane.routing.search.entry import Entry
+from agent_reach.control_plane.routing.search.index import Index
 
 # More look-alikes than are recalled, and one capability that is like none of them.
 PRINTERS = [Entry("office", f"printer{n}", "print", f"Print a document on floor {n}") for n in range(60)]

@@ -10,8 +10,8 @@ from pathlib import Path
 import filelock
 from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 
+from agent_reach.control_plane.routing.embedding.interface import ModelUnavailable
 from agent_reach.control_plane.routing.embedding.tokenizer import SOURCE_FILE
-from agent_reach.control_plane.routing.encoder import ModelUnavailable
 
 log = logging.getLogger(__name__)
 

@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agent_reach.control_plane.routing.embedding.default_model import MAX_TOKENS, NAME, prepare
+from agent_reach.control_plane.routing.embedding.interface import ModelUnavailable, unit
 from agent_reach.control_plane.routing.embedding.tokenizer import Tokenizer
-from agent_reach.control_plane.routing.encoder import ModelUnavailable
-from agent_reach.control_plane.routing.search.background import unit
 from agent_reach.control_plane.routing.text import tidy
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import

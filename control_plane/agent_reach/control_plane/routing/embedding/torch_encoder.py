@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from agent_reach.control_plane.routing.encoder import ModelUnavailable
+from agent_reach.control_plane.routing.embedding.interface import ModelUnavailable
 from agent_reach.control_plane.routing.text import tidy
 
 

@@ -10,12 +10,12 @@ import time
 
 from msgspec.structs import replace
 
-from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.registry.informer import Mirror
 from agent_reach.control_plane.routing.examples.demand import Demand
 from agent_reach.control_plane.store import layout
-from agent_reach.control_plane.store.grace import Grace
+from agent_reach.control_plane.store.grace_period import Grace
 from agent_reach.control_plane.store.interface import Delete, Put, Store, Write, batches
-from agent_reach.control_plane.store.upkeep import repeat
+from agent_reach.control_plane.store.loops import repeat
 
 RETENTION = 7 * 24 * 3600
 

@@ -11,7 +11,7 @@ import msgspec
 from agent_reach._servers.model.identity import tenant_of
 from agent_reach._servers.model.policy import Llm, Policy
 from agent_reach.control_plane.registry.documents import AgentDocument
-from agent_reach.control_plane.registry.mirror import Changed, Mirror
+from agent_reach.control_plane.registry.informer import Changed, Mirror
 from agent_reach.control_plane.store import layout
 from agent_reach.model.agent import Agent, AgentCapability
 

@@ -8,25 +8,22 @@ import time
 from collections.abc import Coroutine, Iterator
 from typing import Any, TypeVar
 
-from agent_reach.control_plane.routing.llm.client import LlmError
-from agent_reach.control_plane.routing.metrics import RoutingTotals
+from agent_reach.control_plane.routing.llm.completion import LlmError
 
 T = TypeVar("T")
 
 
-class OpenSearches(RoutingTotals):
-    """Also knows when each unfinished search began. A search includes its request to the model."""
+class ActiveSearches:
+    """Knows when each unfinished search began. A search includes its request to the model."""
 
     def __init__(self) -> None:
-        super().__init__()
         self._began: dict[object, float] = {}  # oldest first
 
     @contextlib.contextmanager
     def searching(self) -> Iterator[None]:
         self._began[search := object()] = time.monotonic()
         try:
-            with super().searching():
-                yield
+            yield
         finally:
             del self._began[search]
 

@@ -15,18 +15,19 @@ import msgspec
 from msgspec.structs import replace
 
 from agent_reach._servers.model.policy import Llm
-from agent_reach.control_plane.registry.mirror import Changed, Mirror
+from agent_reach.control_plane.registry.informer import Changed, Mirror
 from agent_reach.control_plane.routing.examples.demand import Demand, Subject, tenant_in
 from agent_reach.control_plane.routing.examples.parser import read_examples
-from agent_reach.control_plane.routing.examples.priority import OpenSearches
+from agent_reach.control_plane.routing.examples.priority import ActiveSearches
 from agent_reach.control_plane.routing.examples.prompt import messages_for
 from agent_reach.control_plane.routing.examples.queue import ExamplesQueue
-from agent_reach.control_plane.routing.llm.client import LlmError, shared_client
+from agent_reach.control_plane.routing.llm.client import shared_client
+from agent_reach.control_plane.routing.llm.completion import LlmError
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Put, Store, StoreUnavailable
 from agent_reach.control_plane.store.layout import ExamplesRecord
 from agent_reach.control_plane.store.lock import run_with_lock
-from agent_reach.control_plane.store.upkeep import persist
+from agent_reach.control_plane.store.loops import persist
 
 MIN_INTERVAL = 0.2  # seconds between the starts of two requests
 MAX_ATTEMPTS = 3  # answers of no use, for one description and one model
@@ -40,7 +41,7 @@ log = logging.getLogger(__name__)
 
 
 class ExamplesWriter:
-    def __init__(self, store: Store, mirror: Mirror, demand: Demand, searches: OpenSearches) -> None:
+    def __init__(self, store: Store, mirror: Mirror, demand: Demand, searches: ActiveSearches) -> None:
         self._store, self._mirror, self._demand, self._searches = store, mirror, demand, searches
         self._queue, self._settings = ExamplesQueue(), demand.settings
         self._queued_version = -1  # of the demand

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from agent_reach._servers.model.identity import DEFAULT_NAMESPACE
-from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.registry.informer import Mirror
 from agent_reach.control_plane.routing.text import tidy
 from agent_reach.control_plane.store.layout import FeedbackRecord, Label
 from agent_reach.errors import AmbiguousRoute, InvalidRequest, NotFound, ReachError, TooLarge

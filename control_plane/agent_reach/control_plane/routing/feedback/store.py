@@ -10,7 +10,7 @@ from collections.abc import Sequence, Set
 
 from msgspec.structs import replace
 
-from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.registry.informer import Mirror
 from agent_reach.control_plane.routing.feedback.labels import Labeller, newest_first
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import (

@@ -10,14 +10,14 @@ from collections import deque
 from collections.abc import Callable, Container, Iterable
 from itertools import chain
 
-from agent_reach.control_plane.registry.mirror import Changed, Mirror
+from agent_reach.control_plane.registry.informer import Changed, Mirror
 from agent_reach.control_plane.routing.examples.demand import Demand, llm_settings
 from agent_reach.control_plane.routing.indexing.sources import FeedbackSource, InstanceSource, Reach, Source
-from agent_reach.control_plane.routing.indexing.threads import EMBEDDING
 from agent_reach.control_plane.routing.indexing.vector_cache import BATCH, VectorCache
+from agent_reach.control_plane.routing.indexing.worker_pools import EMBEDDING
 from agent_reach.control_plane.routing.indexing.written import WrittenExamples
 from agent_reach.control_plane.routing.search.entry import texts_of
-from agent_reach.control_plane.store.upkeep import persist
+from agent_reach.control_plane.store.loops import persist
 
 _REMEMBERED_CHANGES = 64
 

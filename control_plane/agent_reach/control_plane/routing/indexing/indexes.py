@@ -13,16 +13,17 @@ from typing import NamedTuple
 
 from agent_reach._servers.model.identity import tenant_of
 from agent_reach._servers.model.policy import Policy
-from agent_reach.control_plane.registry.mirror import Mirror
-from agent_reach.control_plane.routing.encoder import Encoder
+from agent_reach.control_plane.registry.informer import Mirror
+from agent_reach.control_plane.routing.embedding.interface import Encoder
 from agent_reach.control_plane.routing.examples.demand import writer_for
 from agent_reach.control_plane.routing.feedback.labels import in_force
 from agent_reach.control_plane.routing.indexing.catalog import Catalog
-from agent_reach.control_plane.routing.indexing.question import Question
+from agent_reach.control_plane.routing.indexing.search_request import Question
 from agent_reach.control_plane.routing.indexing.sources import FeedbackSource, InstanceSource, Reach, Source
-from agent_reach.control_plane.routing.indexing.threads import FITTING
+from agent_reach.control_plane.routing.indexing.worker_pools import FITTING
 from agent_reach.control_plane.routing.indexing.written import Name, name_of
-from agent_reach.control_plane.routing.search.index import Entry, Index
+from agent_reach.control_plane.routing.search.entry import Entry
+from agent_reach.control_plane.routing.search.index import Index
 from agent_reach.model.names import within
 
 MAX_VIEWS = 256

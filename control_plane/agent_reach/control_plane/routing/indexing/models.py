@@ -12,15 +12,15 @@ import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.registry.informer import Mirror
 from agent_reach.control_plane.routing.examples.demand import Demand
-from agent_reach.control_plane.routing.indexing.question import Question
-from agent_reach.control_plane.routing.indexing.threads import LOADING
+from agent_reach.control_plane.routing.indexing.search_request import Question
+from agent_reach.control_plane.routing.indexing.worker_pools import LOADING
 from agent_reach.control_plane.store.interface import Store
 from agent_reach.errors import Unavailable
 
 if TYPE_CHECKING:
-    from agent_reach.control_plane.routing.encoder import Encoder
+    from agent_reach.control_plane.routing.embedding.interface import Encoder
     from agent_reach.control_plane.routing.indexing.catalog import Catalog
     from agent_reach.control_plane.routing.indexing.indexes import Indexes
 
@@ -32,7 +32,8 @@ log = logging.getLogger(__name__)
 
 
 def _load_encoder(model: str | None) -> Encoder:
-    from agent_reach.control_plane.routing.encoder import ModelUnavailable, load_encoder
+    from agent_reach.control_plane.routing.embedding.interface import ModelUnavailable
+    from agent_reach.control_plane.routing.encoder import load_encoder
 
     try:
         return load_encoder(model)

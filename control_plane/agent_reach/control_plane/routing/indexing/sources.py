@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from agent_reach._servers.model.identity import tenant_of
 from agent_reach.control_plane.registry.documents import AgentDocument
-from agent_reach.control_plane.routing.search.index import Entry, texts_of
+from agent_reach.control_plane.routing.search.entry import Entry, texts_of
 from agent_reach.control_plane.store.layout import FeedbackRecord
 
 

@@ -8,10 +8,10 @@ from collections.abc import Sequence, Set
 import numpy as np
 from numpy.typing import NDArray
 
-from agent_reach.control_plane.routing.encoder import Encoder
-from agent_reach.control_plane.routing.indexing.threads import EMBEDDING
+from agent_reach.control_plane.routing.embedding.interface import Encoder
+from agent_reach.control_plane.routing.indexing.worker_pools import EMBEDDING
 from agent_reach.control_plane.store import layout
-from agent_reach.control_plane.store.grace import Grace
+from agent_reach.control_plane.store.grace_period import Grace
 from agent_reach.control_plane.store.interface import MAX_COMMIT_WRITES, Delete, Put, Store
 
 BATCH = 32

@@ -11,11 +11,11 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import NamedTuple
 
-from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.registry.informer import Mirror
 from agent_reach.control_plane.routing.examples.demand import Demand, Subject
 from agent_reach.control_plane.routing.indexing.vector_cache import BATCH, VectorCache
 from agent_reach.control_plane.routing.search.entry import Entry, texts_of
-from agent_reach.control_plane.store.upkeep import persist
+from agent_reach.control_plane.store.loops import persist
 
 # A registration may have to wait for one step.
 _ENTRIES_IN_A_STEP = 2

@@ -10,7 +10,7 @@ from functools import cached_property
 import msgspec
 
 from agent_reach._servers.model.parameters import Parameters
-from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.registry.informer import Mirror
 from agent_reach.control_plane.routing.llm import schemas
 from agent_reach.model.agent import Agent, Schema
 

@@ -19,8 +19,6 @@ from agent_reach.http.client import Pool, ReplyLost
 from agent_reach.http.message import JSON_HEADER, Received
 from agent_reach.model.codec import Reader, to_json
 
-__all__ = ["ChatClient", "Completion", "LlmError", "shared_client"]
-
 MAX_CONCURRENT = 8  # for each endpoint
 MAX_ENDPOINTS = 64
 

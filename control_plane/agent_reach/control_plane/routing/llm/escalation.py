@@ -6,19 +6,17 @@ import asyncio
 import datetime
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from agent_reach._servers.model.policy import Llm
 from agent_reach._servers.model.ranking import Option, is_confident
-from agent_reach.control_plane.registry.mirror import Mirror
+from agent_reach.control_plane.registry.informer import Mirror
 from agent_reach.control_plane.routing.llm.answer import read_verdict
 from agent_reach.control_plane.routing.llm.candidates import Candidate, parameters_of
-from agent_reach.control_plane.routing.llm.client import LlmError, shared_client
+from agent_reach.control_plane.routing.llm.client import shared_client
+from agent_reach.control_plane.routing.llm.completion import LlmError
 from agent_reach.control_plane.routing.llm.prompt import MAX_QUERY_CHARACTERS, Prompt
+from agent_reach.control_plane.routing.search.entry import Entry
 from agent_reach.v1.routing_pb2 import MatchRequest, MatchResponse
-
-if TYPE_CHECKING:
-    from agent_reach.control_plane.routing.search.index import Entry
 
 MAX_CANDIDATES = 5
 # Points behind the best. Whatever a description tells the model, it cannot choose one further back.

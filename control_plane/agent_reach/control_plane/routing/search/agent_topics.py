@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from agent_reach.control_plane.routing.search.background import unit
+from agent_reach.control_plane.routing.embedding.interface import unit
 from agent_reach.control_plane.routing.search.rows import Rows
 
 _DESCRIPTION_SHARE = 0.5  # beside 1 for the capabilities

@@ -9,7 +9,7 @@ from importlib.resources import files
 import numpy as np
 from numpy.typing import NDArray
 
-from agent_reach.control_plane.routing.encoder import Encoder
+from agent_reach.control_plane.routing.embedding.interface import Encoder, unit
 
 _PAIRS = [
     line.split("\t") for line in (files(__package__) / "background.tsv").read_text("utf-8").splitlines()
@@ -35,8 +35,3 @@ class MeaningSpace:
     def place(self, vectors: Sequence[NDArray[np.float32]] | NDArray[np.float32]) -> NDArray[np.float32]:
         rows = np.asarray(vectors, np.float32)
         return unit(rows - rows @ self._common @ self._common.T)
-
-
-def unit(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
-    scaled: NDArray[np.float32] = vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(min=1e-9)
-    return scaled

@@ -83,12 +83,6 @@ def texts_of(entry: Entry) -> list[str]:
     return list(dict.fromkeys([*own, *([agent] if agent else []), *examples]))
 
 
-def max_vectors(agent: Agent) -> int:
-    """At least the number of an agent's own texts, found without reading its schemas."""
-    counts = (4 + bool(one.input_schema) + len(one.examples) for one in agent.capabilities)
-    return sum(counts) + bool(agent.description)
-
-
 def _describe_parameters(parameters: Parameters) -> str:
     listed = islice(parameters.properties.items(), _MAX_PARAMETERS)
     return "; ".join(_describe_parameter(*parameter) for parameter in listed)[:_MAX_CONTEXT_CHARACTERS]

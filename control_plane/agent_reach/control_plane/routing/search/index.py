@@ -9,11 +9,11 @@ import numpy as np
 import threadpoolctl
 from numpy.typing import NDArray
 
-from agent_reach.control_plane.routing.encoder import Encoder
+from agent_reach.control_plane.routing.embedding.interface import Encoder
 from agent_reach.control_plane.routing.search import feedback_overrides, scoring
 from agent_reach.control_plane.routing.search.agent_topics import AgentTopics
 from agent_reach.control_plane.routing.search.background import MeaningSpace
-from agent_reach.control_plane.routing.search.entry import Entry, texts_of
+from agent_reach.control_plane.routing.search.entry import Entry
 from agent_reach.control_plane.routing.search.feedback_overrides import NOWHERE, FeedbackOverrides
 from agent_reach.control_plane.routing.search.lexical import LexicalIndex, Terms, mentions, terms_of
 from agent_reach.control_plane.routing.search.opposites import actions_in, directions
@@ -22,8 +22,6 @@ from agent_reach.control_plane.routing.search.rows import Rows
 from agent_reach.control_plane.routing.search.sketch import sketch_of
 from agent_reach.control_plane.routing.search.values import count_values
 from agent_reach.control_plane.routing.text import readings
-
-__all__ = ["Entry", "Index", "Match", "Matches", "texts_of"]
 
 _RIVALS = 20  # capabilities that are weighed against each other, whatever `k` is
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from agent_reach.control_plane.routing.search.background import REQUESTS, unit
+from agent_reach.control_plane.routing.embedding.interface import unit
+from agent_reach.control_plane.routing.search.background import REQUESTS
 from agent_reach.control_plane.routing.text import in_words, tidy
 
 _CJK = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"

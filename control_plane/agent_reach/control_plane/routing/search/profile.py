@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from agent_reach.control_plane.routing.search.background import MeaningSpace, unit
+from agent_reach.control_plane.routing.embedding.interface import unit
+from agent_reach.control_plane.routing.search.background import MeaningSpace
 from agent_reach.control_plane.routing.search.entry import Descriptions
 from agent_reach.control_plane.routing.search.lexical import terms_of
 from agent_reach.control_plane.routing.search.opposites import actions_in

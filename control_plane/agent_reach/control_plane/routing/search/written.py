@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from agent_reach.control_plane.routing.search.background import unit
+from agent_reach.control_plane.routing.embedding.interface import unit
 from agent_reach.control_plane.routing.search.entry import Entry
 from agent_reach.control_plane.routing.text import in_words
 

@@ -1,4 +1,4 @@
-"""The Reports service: the streams on which this replica asks its own sidecars."""
+"""The streams on which this replica asks its own sidecars for their traffic."""
 
 from __future__ import annotations
 
@@ -6,10 +6,9 @@ import asyncio
 import itertools
 
 from agent_reach._servers.model.identity import SidecarIdentity
-from agent_reach.control_plane.identity.callers import Context, calling_sidecar, typed_errors
+from agent_reach.control_plane.identity.callers import Context
 from agent_reach.model.names import within
 from agent_reach.v1.insight_pb2 import Answer, Cursor, Question
-from agent_reach.v1.insight_pb2_grpc import ReportsServicer
 
 ANSWER_SECONDS = 1.5
 
@@ -19,60 +18,58 @@ def may_know_of(sidecar_scope: str, scope: str) -> bool:
     return within(sidecar_scope, scope) or within(scope, sidecar_scope)
 
 
-class _Line:
+class _ReportStream:
     def __init__(self) -> None:
         self.questions: asyncio.Queue[Question] = asyncio.Queue()
-        self.awaited: dict[int, asyncio.Future[Answer]] = {}
+        self.pending: dict[int, asyncio.Future[Answer]] = {}
         self.overdue = False  # it is asked nothing more until it speaks, so it delays only one answer
 
 
-class Sidecars(ReportsServicer):
+class ReportStreams:
     def __init__(self) -> None:
-        self._lines: dict[SidecarIdentity, _Line] = {}
+        self._streams: dict[SidecarIdentity, _ReportStream] = {}
         self._ids = itertools.count(1)
 
-    @typed_errors
-    async def Attend(self, request_iterator: object, context: Context) -> None:  # type: ignore[override]
-        sidecar = calling_sidecar(context)
-        line = self._lines[sidecar] = _Line()
-        sending = asyncio.create_task(_send(line, context))
+    async def serve(self, sidecar: SidecarIdentity, context: Context) -> None:
+        stream = self._streams[sidecar] = _ReportStream()
+        sending = asyncio.create_task(_send(stream, context))
         try:
             while isinstance(answer := await context.read(), Answer):
-                line.overdue = False
-                if awaited := line.awaited.pop(answer.id, None):
-                    awaited.set_result(answer)
+                stream.overdue = False
+                if pending := stream.pending.pop(answer.id, None):
+                    pending.set_result(answer)
         finally:
-            if self._lines.get(sidecar) is line:
-                del self._lines[sidecar]
+            if self._streams.get(sidecar) is stream:
+                del self._streams[sidecar]
             if not sending.cancel() and not sending.cancelled():
                 sending.exception()  # a write fails when the stream breaks
 
     async def ask(self, question: Question) -> dict[str, Answer]:
         """The answers that come in time, by the SPIFFE id of the sidecar."""
         id_, loop = next(self._ids), asyncio.get_running_loop()
-        asked = {s: line for s, line in self._lines.items() if may_know_of(s.scope, question.scope)}
+        asked = {s: stream for s, stream in self._streams.items() if may_know_of(s.scope, question.scope)}
         answers: dict[SidecarIdentity, asyncio.Future[Answer]] = {}
-        for sidecar, line in asked.items():
-            if not line.overdue:
-                answers[sidecar] = line.awaited[id_] = loop.create_future()
-                line.questions.put_nowait(_put_to(sidecar, question, id_))
+        for sidecar, stream in asked.items():
+            if not stream.overdue:
+                answers[sidecar] = stream.pending[id_] = loop.create_future()
+                stream.questions.put_nowait(_question_for(sidecar, question, id_))
         try:
             if answers:
                 await asyncio.wait(answers.values(), timeout=ANSWER_SECONDS)
             for sidecar, answer in answers.items():
                 asked[sidecar].overdue |= not answer.done()
         finally:
-            for line in asked.values():
-                line.awaited.pop(id_, None)
+            for stream in asked.values():
+                stream.pending.pop(id_, None)
         return {sidecar.spiffe_id: answer.result() for sidecar, answer in answers.items() if answer.done()}
 
 
-async def _send(line: _Line, context: Context) -> None:
+async def _send(stream: _ReportStream, context: Context) -> None:
     while True:
-        await context.write(await line.questions.get())
+        await context.write(await stream.questions.get())
 
 
-def _put_to(sidecar: SidecarIdentity, question: Question, id_: int) -> Question:
+def _question_for(sidecar: SidecarIdentity, question: Question, id_: int) -> Question:
     """A sidecar is told only its own place."""
     if question.HasField("window"):
         return Question(id=id_, window=question.window)

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from agent_reach._servers.model.policy import Policy
+from agent_reach.control_plane.routing.indexing.sources import Reach
+from agent_reach.control_plane.routing.search.entry import Entry
 from agent_reach.model.names import within
-
-if TYPE_CHECKING:
-    from agent_reach.control_plane.routing.indexing.sources import Reach
-    from agent_reach.control_plane.routing.search.index import Entry
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -25,7 +25,7 @@ from agent_reach.control_plane.store.layout import (
     PolicyRecord,
     SidecarRecord,
 )
-from agent_reach.control_plane.store.upkeep import persist
+from agent_reach.control_plane.store.loops import persist
 from agent_reach.errors import InvalidRequest
 
 T = TypeVar("T")

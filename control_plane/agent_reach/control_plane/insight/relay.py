@@ -1,4 +1,4 @@
-"""The Replicas service, and its client: reaches the sidecars whose streams other replicas hold."""
+"""Asks every sidecar of the mesh, through the replica that holds its stream."""
 
 from __future__ import annotations
 
@@ -11,31 +11,26 @@ import grpc
 
 from agent_reach._servers.daemon.address import Address, is_loopback
 from agent_reach._servers.rpc.channel import CHANNEL_OPTIONS
-from agent_reach.control_plane.identity.callers import Context
 from agent_reach.control_plane.identity.own_certificate import OwnCertificate
 from agent_reach.control_plane.identity.replica_status import ReplicaStatus
-from agent_reach.control_plane.insight.sidecars import ANSWER_SECONDS, Sidecars
+from agent_reach.control_plane.insight.report_streams import ANSWER_SECONDS, ReportStreams
 from agent_reach.control_plane.store.interface import StoreUnavailable
 from agent_reach.control_plane.store.layout import ReplicaRecord
 from agent_reach.v1.insight_pb2 import Answer, Answers, Question
-from agent_reach.v1.insight_pb2_grpc import ReplicasServicer, ReplicasStub
+from agent_reach.v1.insight_pb2_grpc import ReplicasStub
 
 _RELAY_SECONDS = ANSWER_SECONDS + 0.5
 _STORE_SECONDS = 0.5
 
 
-class Replicas(ReplicasServicer):
-    def __init__(self, sidecars: Sidecars, roll_call: ReplicaStatus, certificate: OwnCertificate) -> None:
-        self._sidecars, self._roll_call, self._certificate = sidecars, roll_call, certificate
+class Relay:
+    def __init__(self, streams: ReportStreams, roll_call: ReplicaStatus, certificate: OwnCertificate) -> None:
+        self._streams, self._roll_call, self._certificate = streams, roll_call, certificate
         self._others: list[ReplicaRecord] = []
-
-    async def Relay(self, request: Question, context: Context) -> Answers:
-        """The gate lets only replicas in here."""
-        return Answers(by_sidecar=await self._sidecars.ask(request))
 
     async def ask(self, question: Question) -> tuple[dict[str, Answer], int]:
         """Every sidecar's answer by its SPIFFE id, and how many replicas were silent."""
-        own, relayed = await asyncio.gather(self._sidecars.ask(question), self._ask_others(question))
+        own, relayed = await asyncio.gather(self._streams.ask(question), self._ask_others(question))
         heard = {name: answer for one in relayed if one for name, answer in one.by_sidecar.items()}
         return heard | own, sum(one is None for one in relayed)
 
