@@ -1,4 +1,4 @@
-# A whole mesh on one machine: `docker compose up -d`. See docs/operations/compose.md.
+# A whole mesh on one machine: `docker compose up -d`. See docs/guides/run-with-compose.md.
 name: agent-reach
 
 x-locked-down: &locked-down

@@ -1,4 +1,4 @@
-"""The figures that routing is held to, for the public sets that docs/routing.md names."""
+"""The figures that routing is held to, for the public sets that docs/reference/accuracy.md names."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import mean

@@ -26,3 +26,9 @@ def test_every_link_between_pages_leads_somewhere():
             broken.append(f"{page.relative_to(ROOT)}: {path}#{anchor}")
     assert links
     assert broken == []
+
+
+def test_the_readme_links_to_every_page():
+    readme = (ROOT / "README.md").read_text("utf-8")
+    pages = [str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md")]
+    assert [page for page in pages if f"]({page}" not in readme] == []

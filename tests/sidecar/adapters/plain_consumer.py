@@ -1,4 +1,4 @@
-"""A queue consumer without the SDK, written from docs/protocols/queues.md, for any broker's client."""
+"""A queue consumer without the SDK, written from docs/reference/queues.md, for any broker's client."""
 
 import asyncio
 import contextlib

@@ -3,7 +3,7 @@ import socketserver
 import threading
 from pathlib import Path
 
-PAGE = Path(__file__).parents[3] / "docs/protocols/adapters.md"
+PAGE = Path(__file__).parents[3] / "docs/guides/write-an-adapter.md"
 
 
 class Shouts(socketserver.StreamRequestHandler):

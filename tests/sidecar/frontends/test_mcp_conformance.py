@@ -47,7 +47,7 @@ SCHEMA = {
     "additionalProperties": False,
 }
 
-# Every scenario for a server that declares only tools. docs/protocols/mcp.md says why the rest do not apply.
+# Every scenario for a server that declares only tools. docs/status.md says why the rest do not apply.
 IN_BOTH = [
     "tools-list",
     "tools-call-simple-text",

@@ -26,6 +26,7 @@ class Note(NamedTuple):
     fill: dict[str, str] = {}  # the placeholders in it, and their values as the shell expands them
     says: str = ""  # a pattern
     after: tuple[str, ...] = ()
+    exits: int = 0  # for a command that the page shows failing
 
 
 def is_run(command):
@@ -63,37 +64,67 @@ NOTES = {
         Note("billing_assistant", says="The mesh says:.*150.5"),
         Note("policy apply", says=r"\+ retry_policy.max_attempts: 2"),
     ],
-    "docs/words.md": [Note("OrderId", before=(UP,), says=r"has shipped\n.*cancel_order.*\n.*is cancelled")],
-    "docs/close-calls.md": [Note("reachctl feedback", before=(UP, cast("order_agent")))],
-    "docs/concepts.md": [
+    "docs/tutorial.md": [
+        Note("activate", before=("ln -s $ROOT/.venv",)),
+        Note("reachctl routes", says="cancel_order +1/1.*get_order +1/1"),
+        Note("call orders", says="A-1001 has shipped"),
+        Note("curl", says="A-1001 has shipped"),
+        Note('-q "where is order', says="A-1001 has shipped.*Arguments taken from the words"),
+        Note("订单", says="A-1001 has shipped.*Arguments taken from the words"),
+        Note('route "', says="get_order +chosen"),
+        Note("my order", exits=2, says="order_id.*invalid_payload"),
+        Note("Mona Lisa", exits=3, says="no_route"),
+        Note("don't cancel", exits=7, says="read as orders/cancel_order.*Nothing has run"),
+        Note("--yes", says="A-1002 is cancelled"),
+        Note("call support", says="Sorry for the wait. A-1001 has shipped"),
+        Note(
+            "TRACE_ID",
+            fill={"TRACE_ID": "$(awk 'END {print $NF}' printed)"},
+            says="default/support draft_reply +ok.*default/orders get_order +ok",
+        ),
+        Note("dashboard", says="/#/sign-in"),
+    ],
+    "docs/guides/write-an-agent.md": [
+        Note("Refusal", before=(UP,), says="'total': 120"),
+        Note("one two three", says='"words": ?3'),
+        Note("register_capability", before=(cast("9011"),)),
+    ],
+    "docs/guides/call-agents.md": [
+        Note("client.stream", before=(UP, cast("invoice_agent", "writer")), says="All about tea"),
+        Note("curl", says='"got":{"invoice": ?"INV-7"}'),
+        Note("invoce_agent", says="not_found not_started .*invoice_agent"),
+    ],
+    "docs/guides/call-in-words.md": [
+        Note("OrderId", before=(UP,), says=r"has shipped\n.*cancel_order.*\n.*is cancelled")
+    ],
+    "docs/guides/run-long-tasks.md": [
+        Note("--detach", before=(UP, cast("reports", "report_agent"), "echo '[2025]' > year.json")),
+        Note("--wait", says="2025"),
+        Note("start_task", says="2025"),
+        Note("?wait=", before=("cp printed task.json",), says="succeeded.*2026"),
+        Note("/ID", fill={"ID": last_field("id", "cat task.json")}),
+    ],
+    "docs/guides/change-the-policy.md": [
+        Note("policy get", before=(UP,)),
+        Note("policy diff", before=("sed -i 's/process: .*/process: 10s/' policy.yaml",), says="10s"),
+        Note("--based-on", fill={"-on 3": "-on $(head -1 policy.yaml | grep -oP '\\d+')"}),
+    ],
+    "docs/guides/connect-a2a.md": [Note("curl", before=(UP, cast("invoice_agent")), says="refund_invoice")],
+    "docs/guides/connect-mcp.md": [Note("curl", before=(UP,), says='"find".*"describe".*"call"')],
+    "docs/guides/watch-calls.md": [Note("dashboard", before=(UP,), says="/#/sign-in")],
+    "docs/guides/export-telemetry.md": [Note("/metrics", says="reach_routes")],
+    "docs/guides/run-on-several-hosts.md": [
         Note("/var/lib", fill=VAR_LIB),
         Note("reach-sidecar", fill={"control-host": "127.0.0.1"}, after=("curl localhost:8899/readyz",)),
     ],
-    "docs/reachctl.md": [
-        Note(
-            "--detach",
-            before=(UP, cast("reports", "invoice_agent", "weather_agent"), "echo '[2025]' > year.json"),
-        ),
-        Note("--wait", says="2025"),
+    "docs/reference/reachctl.md": [
+        Note("money back", before=(UP, cast("invoice_agent", "weather_agent"))),
         Note("feedback -f", before=("cp 1.csv labels.csv",)),
         Note("feedback list", says="money back"),
         Note("feedback undo", fill={"eac6a16a6e9d2cb5": last_field("id", "reachctl feedback list -o json")}),
         Note("reachctl eval", before=("cp 1.csv queries.csv",)),
-        Note("policy diff", before=("sed -i 's/process: .*/process: 10s/' policy.yaml",), says="10s"),
-        Note("--based-on", fill={"-on 3": "-on $(head -1 policy.yaml | grep -oP '\\d+')"}),
     ],
-    "docs/sdk.md": [
-        Note("Refusal", before=(UP,), says="'total': 120"),
-        Note("register_capability", before=(cast("9011", "invoice_agent", "writer"),)),
-        Note("client.stream", says="All about tea"),
-        Note("start_task", fill={"task =": "import agent_reach; client = agent_reach.ReachClient(); task ="}),
-    ],
-    "docs/tasks.md": [
-        Note("report_agent", before=(UP, cast("report_agent"))),
-        Note("?wait=", before=("cp printed task.json",), says="succeeded.*2026"),
-        Note("/ID", fill={"ID": last_field("id", "cat task.json")}),
-    ],
-    "docs/writing-capabilities.md": [
+    "docs/guides/improve-routing.md": [
         Note(
             "lint -f",
             before=(
@@ -104,15 +135,13 @@ NOTES = {
         ),
         Note("reachctl route", says="refund_invoice"),
         Note("reachctl eval", before=("echo 'query,capability\nrefund INV-9,refund_invoice' > queries.csv",)),
+        Note("where is my parcel", before=(cast("order_agent"),)),
     ],
-    "docs/operations/audit.md": [
-        Note("newest", before=(*CONTROL, "reachctl token create --namespace finance"), says="token")
-    ],
-    "docs/operations/backup.md": [
+    "docs/guides/back-up-and-restore.md": [
         Note("reachctl backup", before=CONTROL),
         Note("export REACH_CONTROL", before=("cp reach/admin.token . && rm mesh.backup",)),
     ],
-    "docs/operations/doctor.md": [
+    "docs/guides/troubleshoot.md": [
         Note("reachctl doctor", before=(UP,)),
         Note(
             "--token-file",
@@ -122,7 +151,7 @@ NOTES = {
             },
         ),
     ],
-    "docs/operations/identity.md": [
+    "docs/guides/manage-credentials.md": [
         Note("join.token", before=CONTROL, after=(SIDECAR.format("join.token", "first"),)),
         Note("token revoke", fill={"ID": "$(reachctl token list | awk '/finance.eu/ {print $1}')"}),
         Note(
@@ -139,7 +168,7 @@ NOTES = {
             says="ends the rotation",
         ),
     ],
-    "docs/operations/store.md": [
+    "docs/guides/use-etcd.md": [
         Note(
             "role add",
             before=("etcd &",),
@@ -154,10 +183,11 @@ NOTES = {
             ),
         ),
     ],
-    "docs/operations/tenancy.md": [
+    "docs/guides/share-between-teams.md": [
         Note("finance.token", before=CONTROL, after=(SIDECAR.format("finance.token", "sidecar"),)),
+        Note("newest", says="token"),
     ],
-    "docs/protocols/grpc.md": [
+    "docs/guides/connect-grpc.md": [
         Note(
             "protoc",
             before=("cp $ROOT/tests/harness/billing.proto .", "grep -v health_check 1.yaml > agent.yaml"),
@@ -170,14 +200,14 @@ NOTES = {
             says=r'number\\":\s?\\"7',
         ),
     ],
-    "docs/protocols/queues.md": [
+    "docs/guides/connect-a-queue.md": [
         Note(
             "nats://",
             before=(UP, "nats-server --addr 127.0.0.1 --jetstream --store_dir . &"),
             after=("""reachctl call invoice_agent -d '{"invoice": "INV-7"}'""",),
         ),
     ],
-    "docs/protocols/rest.md": [
+    "docs/guides/connect-rest.md": [
         Note("openapi.json", before=(UP, cast("8000"), "cp $ROOT/tests/system/docs/openapi.json .")),
         Note("api.yaml", before=("cp openapi.json api.yaml",), after=("grep get_invoice billing.yaml",)),
         Note(

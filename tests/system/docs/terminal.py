@@ -32,8 +32,8 @@ class Terminal(OneProcess, RunsInBlock):
         self.run("set -o pipefail; ip link set lo up")
         return self
 
-    def run(self, command):
-        """Returns what it printed, once it has succeeded or, if it is a server, says that it is ready."""
+    def run(self, command, exits=0):
+        """Returns what it printed, once it exits as expected or, if it is a server, says it is ready."""
         output = self.folder / f".output{len(self.outputs)}"
         output.touch()
         self.outputs[output] = command
@@ -41,7 +41,8 @@ class Terminal(OneProcess, RunsInBlock):
             self._type(f"{{ {command}\nwait; echo It ended.; }} </dev/null >>{output} 2>&1 &")
             wait_for(lambda: _is_ready(ready, output.read_text(errors="replace")), 90, command)
         else:
-            assert self._type(f"{{ {command}\n}} </dev/null >>{output} 2>&1") == 0, f"This failed: {command}"
+            status = self._type(f"{{ {command}\n}} </dev/null >>{output} 2>&1")
+            assert status == exits, f"This exited with {status}: {command}"
         return output.read_text(errors="replace")
 
     def _type(self, line):

@@ -51,7 +51,7 @@ def test_a_reader_can_follow(page, environment, tmp_path):
                 terminal.run(line)
             for placeholder, value in (pair for note in notes for pair in note.fill.items()):
                 command = command.replace(placeholder, terminal.run(f'echo -n "{value}"'))
-            printed = terminal.run(command)
+            printed = terminal.run(command, max((note.exits for note in notes), default=0))
             (tmp_path / "printed").write_text(printed, "utf-8")
             assert all(re.search(note.says, printed, re.DOTALL) for note in notes), f"{command}\n{printed}"
             for line in (line for note in new for line in note.after):

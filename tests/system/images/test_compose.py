@@ -47,7 +47,7 @@ def come_up(stack):
 
 def example(heading):
     """The first Python block under that heading of the docs."""
-    page = (CHECKOUT / "docs/operations/compose.md").read_text().partition(f"## {heading}\n")[2]
+    page = (CHECKOUT / "docs/guides/run-with-compose.md").read_text().partition(f"## {heading}\n")[2]
     return re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
 
 

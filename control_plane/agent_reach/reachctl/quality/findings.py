@@ -19,7 +19,7 @@ from agent_reach.model.agent import Agent
 from agent_reach.reachctl.output import with_progress
 from agent_reach.reachctl.quality.vagueness import specific_words
 
-# Calibrated on public sets; see docs/writing-capabilities.md.
+# Calibrated on public sets; see docs/status.md.
 _ENOUGH_WORDS = 2
 _ENOUGH_EXAMPLES = 3  # from here on they, more than the description, define a capability
 _ALIKE = 0.36  # of the points that two descriptions give themselves, the share that they give each other

@@ -1,4 +1,4 @@
-# Prometheus rules, for the chart and for compose.yaml. See docs/observability/metrics.md.
+# Prometheus rules, for the chart and for compose.yaml. See docs/reference/metrics.md.
 groups:
   - name: agent-reach
     rules:

@@ -35,7 +35,7 @@ class Match:
     similarity: float
     """From 0 to 1. It rises with the sum of `parts`, and is at the threshold where that is 0."""
     parts: Mapping[str, float]
-    """Points for each kind of evidence, less the `bar`. docs/routing.md lists them."""
+    """Points for each kind of evidence, less the `bar`. docs/reference/routing.md lists them."""
 
 
 @dataclass(frozen=True)

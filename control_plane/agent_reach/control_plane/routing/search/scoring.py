@@ -1,7 +1,7 @@
 """Scores a request against the recalled capabilities, and sets the bar that a score must clear.
 
 Scores are in points: one point more makes a capability about e times as likely to be the right one.
-The weights were fitted once, over public sets with and without examples; see docs/routing.md.
+The weights were fitted once, over public sets with and without examples; see docs/reference/accuracy.md.
 """
 
 import math
