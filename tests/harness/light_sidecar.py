@@ -33,7 +33,7 @@ class LightSidecar:
 
     def host(self, document):
         agent = AGENT.from_builtins(document)
-        self._publisher.want(agent.key, Listing(agent, healthy=True))
+        self._publisher.set_desired(agent.key, Listing(agent, healthy=True))
 
     async def run(self):
         await self.control.join()

@@ -223,7 +223,7 @@ class App:
         for count in itertools.count(1):
             await asyncio.sleep(_CHORE_SECONDS)
             self._ledger.expire(time.monotonic())
-            self._credentials.peer_auth.review()
+            self._credentials.peer_auth.check_links()
             if self._control.session:
                 self.routes.drop_orphans(time.monotonic())
             if count % 60 == 0:

@@ -36,7 +36,7 @@ class _SavedInstance(msgspec.Struct):
 
 class _SavedRoutes(State):
     spiffe_id: str
-    policy: bytes  # a PolicyRevision as it was sent, seal included
+    policy: bytes  # a PolicyRevision as it was sent, with its signature
     own_address: str
     store: tuple[str, int]
     instances: list[_SavedInstance]
@@ -57,7 +57,7 @@ class RouteSync:
         self._registrations, self._publisher = registrations, publisher
         self._own: set[str] = set()
         self._documents: dict[str, RouteDocument] = {}  # by key
-        self._offered: dict[bytes, RouteDocument] = {}  # by digest
+        self._announced: dict[bytes, RouteDocument] = {}  # by digest
         self._unsaved = asyncio.Event()
         self._store = "", 0  # the epoch and revision of the store that the table reflects
         self._orphans: set[str] = set()
@@ -73,16 +73,16 @@ class RouteSync:
 
     def held_digests(self) -> list[bytes]:
         """For a new stream's hello. Their documents are kept for its snapshot, whatever comes meanwhile."""
-        self._offered = {document.digest: document for document in self._documents.values()}
-        return list(self._offered)
+        self._announced = {document.digest: document for document in self._documents.values()}
+        return list(self._announced)
 
     def apply(self, update: registry_pb2.RouteUpdate) -> None:
         removed, listed = set(update.removed_keys), {pushed.key for pushed in update.instances}
-        behind = update.snapshot and not self._is_continued_by(update)
+        behind = update.snapshot and not self._is_up_to_date(update)
         if update.snapshot:
             self._publisher.observe_nothing()
             self._table.own_address = update.own_address or self._table.own_address
-            # A wiped or restored store lacks instances that live, until their sidecars register them again.
+            # A wiped or restored store lacks running instances until their sidecars register again.
             self._orphans = self._table.pushed.keys() - listed if behind else set()
             self._orphans_expire = time.monotonic() + ORPHAN_SECONDS
             removed = {*self._table.pushed, *self._own} - listed - self._orphans
@@ -103,7 +103,7 @@ class RouteSync:
                     "Cannot route to `%s`; this sidecar may need an upgrade. %s", pushed.key, error.detail
                 )
         if update.version == 1:
-            self._offered = {}
+            self._announced = {}
         self.has_routes.set()
         self._unsaved.set()
 
@@ -141,17 +141,17 @@ class RouteSync:
     def _start_from(self, saved: _SavedRoutes) -> None:
         documents = [RouteDocument(one.digest, bytes(one.agent)) for one in saved.instances]
         # All are read before any is used, so that a damaged file leaves no part of a table.
-        self._documents = {document.for_calling.key: document for document in documents}
+        self._documents = {document.for_routing.key: document for document in documents}
         self._apply_policy(registry_pb2.PolicyRevision.FromString(saved.policy))
         self._store, self._table.own_address = saved.store, saved.own_address
         for one, document in zip(saved.instances, documents, strict=True):
             instance = Instance(
-                document.for_calling, one.sidecar_id, one.address, healthy=one.healthy, suspect=one.suspect
+                document.for_routing, one.sidecar_id, one.address, healthy=one.healthy, suspect=one.suspect
             )
             self._table.put(instance.key, instance, own=False)
         self.has_routes.set()
 
-    def _is_continued_by(self, snapshot: registry_pb2.RouteUpdate) -> bool:
+    def _is_up_to_date(self, snapshot: registry_pb2.RouteUpdate) -> bool:
         """Whether the snapshot's store has every write that the table reflects."""
         epoch, revision = self._store
         current, *earlier = snapshot.store_id.split(" ")
@@ -166,16 +166,15 @@ class RouteSync:
             return
         if policy != self._table.policy:
             self._table.set_policy(policy)
-        self.policy = registry_pb2.PolicyRevision.FromString(
-            pushed.SerializeToString()
-        )  # not the whole update
+        # A copy, since a reference would keep the whole update in memory.
+        self.policy = registry_pb2.PolicyRevision.FromString(pushed.SerializeToString())
 
     def _apply_instance(self, pushed: registry_pb2.Instance, *, outdated: bool) -> None:
-        key, table = pushed.key, self._table
+        key, address, table = pushed.key, pushed.sidecar_address, self._table
         if not (document := self._document_of(pushed)):
             return
         known, is_own = table.pushed.get(key), pushed.sidecar_id == self._identity.id
-        agent = document.whole if is_own else document.for_calling
+        agent = document.whole if is_own else document.for_routing
         self._documents[key] = document
         if is_own:
             table.put(key, None, own=False)
@@ -187,15 +186,9 @@ class RouteSync:
             self._registrations.yield_to(key, pushed.sidecar_id)
         self._forget_own(key)
         if known and known.agent is agent and known.sidecar_id == pushed.sidecar_id:
-            known.set_status(pushed.sidecar_address, healthy=pushed.healthy, suspect=pushed.suspect)
+            known.set_status(address, healthy=pushed.healthy, suspect=pushed.suspect)
         else:
-            new = Instance(
-                agent,
-                pushed.sidecar_id,
-                pushed.sidecar_address,
-                healthy=pushed.healthy,
-                suspect=pushed.suspect,
-            )
+            new = Instance(agent, pushed.sidecar_id, address, healthy=pushed.healthy, suspect=pushed.suspect)
             table.put(key, new, own=False)
 
     def _document_of(self, pushed: registry_pb2.Instance) -> RouteDocument | None:
@@ -204,7 +197,7 @@ class RouteSync:
             return held
         if text := pushed.document:
             return RouteDocument(pushed.digest, text.encode())
-        return self._offered.get(pushed.digest, held)
+        return self._announced.get(pushed.digest, held)
 
     def _remove(self, key: str) -> None:
         self._forget_own(key)

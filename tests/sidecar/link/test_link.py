@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.sidecar.base.timers import Timers
-from agent_reach.sidecar.link.callee import ServerEnd
-from agent_reach.sidecar.link.caller import ClientEnd, LinkLost
-from agent_reach.sidecar.link.messages import Call, Credit, Data, Reply, ToCallee, ToCaller
+from agent_reach.sidecar.link.client import ClientEnd, LinkLost
+from agent_reach.sidecar.link.messages import Call, Credit, Data, Reply, ToClient, ToServer
+from agent_reach.sidecar.link.server import ServerEnd
 from agent_reach.sidecar.link.wire import Wire
 
 seeded = settings(derandomize=True, deadline=None, max_examples=300)
@@ -24,7 +24,7 @@ class UnsafeWork:
 
     async def serve(self, _peer, _call, execution):
         await self.may_start.wait()
-        execution.sent = execution.protected = True
+        execution.sent = execution.outlives_caller = True
         self.runs += 1
         await self.may_finish.wait()
         execution.finish(Reply(body=b"done"))
@@ -147,7 +147,7 @@ class Socket:
 @given(st.lists(st.lists(st.binary(max_size=300), max_size=4), max_size=5), st.integers(1, 400))
 def test_batches_survive_being_cut_anywhere(batches, read_size):
     async def play():
-        sender, receiver = Socket(ToCallee), Socket(ToCaller)
+        sender, receiver = Socket(ToServer), Socket(ToClient)
         for batch in batches:
             for events in batch:
                 sender.wire.send(7, Data(events), len(events))
@@ -163,7 +163,7 @@ def test_batches_survive_being_cut_anywhere(batches, read_size):
 @given(st.binary(max_size=40))
 def test_a_batch_that_cannot_be_read_drops_the_link_and_nothing_more(noise):
     async def play():
-        socket, good = Socket(ToCallee), msgspec.msgpack.encode([(1, Credit(1))])
+        socket, good = Socket(ToServer), msgspec.msgpack.encode([(1, Credit(1))])
         bad = b"\x91\xc1" + noise
         socket.wire.data_received(b"".join(len(batch).to_bytes(4) + batch for batch in (good, bad, good)))
         assert (socket.received, socket.dropped) == ([(1, Credit(1))], True)

@@ -74,7 +74,7 @@ async def ends(tmp_path, authority):
 async def test_either_end_cuts_and_refuses_links_with_a_revoked_peer(ends, honest, suffix):
     caller, callee = ends
     link = await caller.link_to(callee)
-    ends[honest].peer_auth.learn(Revoked(ids=[ends[1 - honest].identity.id + suffix]))
+    ends[honest].peer_auth.update(Revoked(ids=[ends[1 - honest].identity.id + suffix]))
     await until(lambda: not link.usable)
     with pytest.raises(Unavailable):
         await caller.link_to(callee)
@@ -84,7 +84,7 @@ async def test_either_end_cuts_and_refuses_links_with_a_revoked_peer(ends, hones
 async def test_either_end_cuts_a_link_when_its_certificates_expire(ends, authority, judge):
     link = await ends[0].link_to(ends[1])
     ends[judge].ahead = authority.lifetime.total_seconds() + 1
-    ends[judge].peer_auth.review()
+    ends[judge].peer_auth.check_links()
     await until(lambda: not link.usable)
 
 
@@ -98,7 +98,7 @@ async def test_a_dropped_root_opens_no_more_links(ends, authority):
     authority.roots = authority.roots.drop()
     callee.renew(authority)
     callee.ahead = 1
-    callee.peer_auth.review()
+    callee.peer_auth.check_links()
     await until(lambda: not link.usable)
     with pytest.raises(Unavailable):
         await caller.link_to(callee)

@@ -79,7 +79,7 @@ def test_schemas_that_stay_text_read_and_list_as_parsed_ones_do():
     ]
     agent = json.loads(document("one")) | {"capabilities": capabilities, "schemas": {"named": {"title": "é"}}}
     text = json.dumps(agent, indent=1).encode()
-    light, whole = RouteDocument(b"", text).for_calling, AGENT.from_json(text)
+    light, whole = RouteDocument(b"", text).for_routing, AGENT.from_json(text)
 
     def schemas(agent):
         return [(agent.schema(c.input_schema), agent.schema(c.output_schema)) for c in agent.capabilities]

@@ -13,7 +13,7 @@ from agent_reach.model.agent import Agent
 from agent_reach.model.limits import check_json_depth
 from agent_reach.sidecar.base.ttl_store import TtlStore
 from agent_reach.sidecar.context.ledger import Ledger
-from agent_reach.sidecar.hosting.admission import ConcurrencyLimiter
+from agent_reach.sidecar.hosting.concurrency_limiter import ConcurrencyLimiter
 from agent_reach.sidecar.link.messages import Reply
 from agent_reach.sidecar.payload.redact import paths_for, redact
 from agent_reach.sidecar.routing import balancer

@@ -11,8 +11,8 @@ from agent_reach._servers.model.policy import Concurrency
 from agent_reach.errors import Overloaded
 from agent_reach.http.client import Pool, ReplyLost
 from agent_reach.sidecar.base.timers import Timers
-from agent_reach.sidecar.hosting.admission import ConcurrencyLimiter
-from agent_reach.sidecar.link.caller import ClientEnd
+from agent_reach.sidecar.hosting.concurrency_limiter import ConcurrencyLimiter
+from agent_reach.sidecar.link.client import ClientEnd
 from agent_reach.sidecar.link.messages import Ping
 from tests.harness.http_agent import HttpAgent
 

@@ -17,8 +17,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from agent_reach._servers.rpc.channel import CHANNEL_OPTIONS
 from agent_reach.sidecar.base.timers import Timers
-from agent_reach.sidecar.link.caller import ClientEnd
-from agent_reach.sidecar.link.messages import Call, ToCaller
+from agent_reach.sidecar.link.client import ClientEnd
+from agent_reach.sidecar.link.messages import Call, ToClient
 from agent_reach.sidecar.link.wire import ALPN, Wire
 
 
@@ -89,7 +89,7 @@ class Link:
 
     def __init__(self):
         self.loads = {}
-        self._wire = Wire(msgspec.msgpack.Decoder(list[tuple[int, ToCaller]]), lambda _: self._caller)
+        self._wire = Wire(msgspec.msgpack.Decoder(list[tuple[int, ToClient]]), lambda _: self._caller)
         self._caller = ClientEnd(self._wire.send, Timers(), self.loads.update)
 
     async def request(self, message):

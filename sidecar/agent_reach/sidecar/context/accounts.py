@@ -11,7 +11,7 @@ import msgspec
 from agent_reach._servers.model.policy import Policy
 from agent_reach.errors import ReachError, Unavailable
 from agent_reach.sidecar.context.ledger import Account, Ledger
-from agent_reach.sidecar.link.caller import LinkLost
+from agent_reach.sidecar.link.client import LinkLost
 from agent_reach.sidecar.link.messages import AccountQuery, AccountRef, Call, Charge, Message, Reply, Settle
 from agent_reach.sidecar.link.peers import Peers
 from agent_reach.sidecar.routing.table import RouteTable

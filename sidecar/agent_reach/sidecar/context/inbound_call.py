@@ -1,4 +1,4 @@
-"""A call while its agent has it. The agent gets only a random handle to this, so it can change none of it."""
+"""A call that is being delivered. Its agent gets only a random handle to it, and so cannot change it."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ _TRANSIT_SECONDS = 0.05
 
 
 @functools.lru_cache(maxsize=4096)
-def _name_lines(capability: str, caller: str, namespace: str) -> str:
-    """Any tenant may give an agent any name, so only the namespace beside it says whose it is."""
+def _name_headers(capability: str, caller: str, namespace: str) -> str:
+    """Any tenant may give an agent any name, so the caller's namespace is sent too."""
     return (
         f"reach-capability: {quote(capability, safe='')}\r\n"
         f"reach-caller: {quote(caller)}\r\n"
@@ -56,11 +56,11 @@ class InboundCall:
         return (*self.call.path, self.capability.qualified_name)
 
     def header_lines(self) -> bytes:
-        """What every agent is told of its call, whatever the protocol."""
+        """The headers that every agent gets with a call, whatever the protocol."""
         call, handle = self.call, self.handle
         span = (call.attempt_id or call.message_id)[:16]
         return (
-            f"{_name_lines(call.capability, self.caller, call.caller_namespace)}"
+            f"{_name_headers(call.capability, self.caller, call.caller_namespace)}"
             f"idempotency-key: {call.idempotency_key or call.message_id}\r\n"
             f"reach-context: {handle}\r\n"
             f"baggage: reach-context={handle}\r\n"
@@ -76,16 +76,16 @@ class InboundCall:
         self.made_nested_call = True
         self._nested_calls += 1
         if self._nested_calls == 1:
-            self.execution.tell(Delegating(True))
+            self.execution.notify(Delegating(True))
 
     def end_nested_call(self, *, failed: bool) -> None:
         self.nested_call_failed |= failed
         self._nested_calls -= 1
         if not (self._nested_calls or self.nested_call_failed):
-            self.execution.tell(Delegating(False))
+            self.execution.notify(Delegating(False))
 
     def time_to_answer(self) -> float:
-        """How long the call may wait, and its caller still hear why before it gives up."""
+        """How long the call may wait and still leave time for an error to reach its caller."""
         return max(self.deadline - time.monotonic() - min(_TRANSIT_SECONDS, self.call.time_left / 4), 0)
 
     def sending(self) -> None:
@@ -94,4 +94,4 @@ class InboundCall:
             # A library swallowed the cancellation, and the caller may have been told "not started".
             raise asyncio.CancelledError
         self.execution.sent = True
-        self.execution.protected = self.capability.unsafe
+        self.execution.outlives_caller = self.capability.unsafe

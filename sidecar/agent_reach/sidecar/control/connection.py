@@ -1,4 +1,4 @@
-"""Keeps one stream open to some replica of the control plane, for ever."""
+"""Keeps a session open to one replica of the control plane, and fails over to the others."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ import logging
 import random
 import time
 from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import grpc
@@ -29,37 +28,24 @@ RPC_SECONDS = 10
 _HEARTBEAT_SECONDS = 5
 _UPKEEP_SECONDS = 0.5
 _FAILOVER_SECONDS = 3
-_MAX_PAUSE = 2.0
-_MAX_PAUSE_WHEN_SWAMPED = 10.0
-_REPEAT_COMPLAINT_EVERY = 30
-_RECONNECT_GRACE = 1.0
-_MAX_CALL = 3600  # on a session that another has replaced
+_MAX_BACKOFF = 2.0
+_MAX_BACKOFF_WHEN_OVERLOADED = 10.0
+_WARN_EVERY_FAILURES = 30
+_RECONNECT_GRACE_SECONDS = 1.0
+_MAX_CALL_SECONDS = 3600  # on a session that another has replaced
 
 
-class _Place(NamedTuple):
+class _Location(NamedTuple):
     replica: Address  # as the operator gave it
     address: Address  # its mutual-TLS port
     roots: bytes
-
-
-class _Follower(NamedTuple):
-    hello: Callable[[], Hello]
-    apply: Callable[[RouteUpdate], None]
-
-
-@dataclass
-class _News:
-    """What a session's streams have said that calls for a new session."""
-
-    roots_differ: bool = False
-    move: Move | None = None
 
 
 class ControlConnection:
     def __init__(self, replicas: list[Address], credentials: Credentials) -> None:
         self.session: Session | None = None
         self.problem = "The sidecar is still connecting."
-        self._credentials = credentials
+        self.credentials = credentials
         # Shuffled, so that sidecars spread over the replicas.
         self._replicas = itertools.cycle(random.sample(replicas, len(replicas)))
         self._replica_count = len(replicas)
@@ -68,14 +54,10 @@ class ControlConnection:
         self._lost_at = asyncio.get_running_loop().time()
         self._closing: set[asyncio.Task[None]] = set()
 
-    @property
-    def credentials(self) -> Credentials:
-        return self._credentials
-
     async def current_session(self) -> Session | None:
         """The session, after a short wait if it has only just been lost."""
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout_at(self._lost_at + _RECONNECT_GRACE):
+            async with asyncio.timeout_at(self._lost_at + _RECONNECT_GRACE_SECONDS):
                 await self._connected.wait()
         return self.session
 
@@ -87,23 +69,24 @@ class ControlConnection:
 
     async def join(self, *, once: bool = False) -> None:
         """Gets a first certificate, or raises a refusal. With `once`, each replica gets one try."""
-        while self._credentials.identity is None and not (once and self._has_tried_all):
+        while self.credentials.identity is None and not (once and self._has_tried_all):
             try:
                 await self._locate(next(self._replicas))
             except Forbidden:
                 raise
             except ReachError as error:
-                await self._pause_after(error)
+                await self._back_off(error)
 
     async def follow(self, hello: Callable[[], Hello], apply: Callable[[RouteUpdate], None]) -> None:
+        self._hello, self._apply = hello, apply
         for replica in self._replicas:
             try:
-                await self._stay_connected(await self._locate(replica), _Follower(hello, apply))
+                await self._stay_connected(await self._locate(replica))
             except ReachError as error:
-                await self._pause_after(error)
+                await self._back_off(error)
 
-    async def _locate(self, replica: Address) -> _Place:
-        if roots := self._credentials.roots:
+    async def _locate(self, replica: Address) -> _Location:
+        if roots := self.credentials.roots:
             try:
                 return await self._locate_under(roots, replica)
             except Unavailable:
@@ -112,9 +95,9 @@ class ControlConnection:
         # The root may have been rotated while this sidecar was away.
         return await self._locate_under(await self._roots_of(replica), replica)
 
-    async def _locate_under(self, roots: bytes, replica: Address) -> _Place:
+    async def _locate_under(self, roots: bytes, replica: Address) -> _Location:
         """Joins first, if there is no valid certificate."""
-        credentials, token = self._credentials, self._credentials.token
+        credentials, token = self.credentials, self.credentials.token
         async with _channel(replica, grpc.ssl_channel_credentials(roots)) as channel:
             identity = identity_pb2_grpc.IdentityStub(channel)
             if not credentials.roots:
@@ -122,13 +105,13 @@ class ControlConnection:
                 credentials.accept(
                     await call(identity.Join(request, metadata=token.metadata(), timeout=RPC_SECONDS))
                 )
-            # With no other replica left to try, giving up would only lose a place in a crowded one's queue.
-            patience = RPC_SECONDS if self._has_tried_all else _FAILOVER_SECONDS
-            location = await call(identity.Locate(identity_pb2.LocateRequest(), timeout=patience))
-        return _Place(replica, Address(location.host or replica.host, location.port), roots)
+            # With no other replica left to try, giving up would only lose its place in a busy one's queue.
+            timeout = RPC_SECONDS if self._has_tried_all else _FAILOVER_SECONDS
+            found = await call(identity.Locate(identity_pb2.LocateRequest(), timeout=timeout))
+        return _Location(replica, Address(found.host or replica.host, found.port), roots)
 
     async def _roots_of(self, replica: Address) -> bytes:
-        credentials = self._credentials
+        credentials = self.credentials
         if not (known := credentials.root_fingerprints):
             if isinstance(credentials.token, Token):
                 return await asyncio.to_thread(fetch_root, replica, credentials.token)
@@ -144,9 +127,9 @@ class ControlConnection:
     def _has_tried_all(self) -> bool:
         return self._failures >= self._replica_count
 
-    async def _stay_connected(self, place: _Place, follower: _Follower) -> None:
+    async def _stay_connected(self, location: _Location) -> None:
         """Ends only by raising, when a session breaks that no other has replaced."""
-        session = self._open(place, follower)
+        session = self._open(location)
         try:
             while True:
                 try:
@@ -161,21 +144,21 @@ class ControlConnection:
                 self.session, self._lost_at = None, asyncio.get_running_loop().time()
                 self._connected.clear()
 
-    def _open(self, place: _Place, follower: _Follower, move: Move | None = None) -> Session:
+    def _open(self, location: _Location, move: Move | None = None) -> Session:
         """The new session takes over once it has its snapshot."""
-        session, news = Session(_channel(place.address, self._credentials.for_grpc(place.roots))), _News()
-        hello = follower.hello()
+        session = Session(_channel(location.address, self.credentials.for_grpc(location.roots)))
+        hello = self._hello()
         hello.MergeFrom(Hello(move=move, returning=self._has_had_session))
         session.depend_on(
-            self._watch(place.replica, session, hello, follower.apply, news),
-            self._follow_trust(session, news),
-            self._replace_when_due(place, session, follower, news),
+            self._watch(location.replica, session, hello),
+            self._follow_trust(session),
+            self._replace_when_due(location, session),
         )
         return session
 
     def _take_over(self, session: Session, replica: Address) -> None:
         if self.session:
-            self._close(self.session, _MAX_CALL)
+            self._close(self.session, _MAX_CALL_SECONDS)
         else:
             log.info("Connected to the control plane at %s", replica)
         self.session, self._failures, self._has_had_session = session, 0, True
@@ -186,14 +169,7 @@ class ControlConnection:
         self._closing.add(closing)
         closing.add_done_callback(self._closing.remove)
 
-    async def _watch(
-        self,
-        replica: Address,
-        session: Session,
-        hello: Hello,
-        apply: Callable[[RouteUpdate], None],
-        news: _News,
-    ) -> None:
+    async def _watch(self, replica: Address, session: Session, hello: Hello) -> None:
         version, applied = 0, asyncio.Event()
 
         async def heartbeats() -> AsyncIterator[WatchRequest]:
@@ -211,45 +187,41 @@ class ControlConnection:
             while isinstance(update := await stream.read(), RouteUpdate):
                 if not version:
                     self._take_over(session, replica)
-                apply(update)
+                self._apply(update)
                 version = update.version
                 applied.set()
                 if update.HasField("move"):
-                    news.move = Move(share=update.move.share, needs_model=update.move.needs_model)
+                    session.move = Move(share=update.move.share, needs_model=update.move.needs_model)
                 del update
             raise Unavailable(f"The control plane at {replica} closed the stream.")
         finally:
             stream.cancel()
 
-    async def _follow_trust(self, session: Session, news: _News) -> None:
-        peer_auth = self._credentials.peer_auth
+    async def _follow_trust(self, session: Session) -> None:
+        peer_auth = self.credentials.peer_auth
         stream = session.identity.FollowTrust(peer_auth.revoked)
         try:
             async for trust in stream:
-                peer_auth.learn(trust.revoked)
-                news.roots_differ |= trust.roots_tag != roots_tag(self._credentials.root_fingerprints)
+                peer_auth.update(trust.revoked)
+                session.roots_differ |= trust.roots_tag != roots_tag(self.credentials.root_fingerprints)
             raise Unavailable("The control plane closed the stream.")
         finally:
             stream.cancel()
 
-    async def _replace_when_due(
-        self, place: _Place, session: Session, follower: _Follower, news: _News
-    ) -> None:
-        """A new certificate needs a new connection. A move that fails costs nothing: this one stays."""
+    async def _replace_when_due(self, location: _Location, session: Session) -> None:
+        """Opens a new session after a renewal, or when asked to move. If a move fails, this one stays."""
         while True:
             await asyncio.sleep(_UPKEEP_SECONDS)
             if self.session is not session:
                 continue
-            if news.roots_differ or time.time() > self._credentials.renew_at:
+            if session.roots_differ or time.time() > self.credentials.renew_at:
                 if await self._renew(session):
-                    renewed = place._replace(roots=self._credentials.roots or place.roots)
-                    await self._hand_over_to(self._open(renewed, follower))
-            elif move := news.move:
-                news.move = None
+                    renewed = location._replace(roots=self.credentials.roots or location.roots)
+                    await self._hand_over_to(self._open(renewed))
+            elif move := session.move:
+                session.move = None
                 with contextlib.suppress(ReachError):
-                    await self._hand_over_to(
-                        self._open(await self._locate(next(self._replicas)), follower, move)
-                    )
+                    await self._hand_over_to(self._open(await self._locate(next(self._replicas)), move))
 
     async def _hand_over_to(self, successor: Session) -> None:
         """Raises if the successor fails. If it takes over, it closes the session that this runs in."""
@@ -262,27 +234,24 @@ class ControlConnection:
     async def _renew(self, session: Session) -> bool:
         try:
             renewal = session.identity.Renew(identity_pb2.RenewRequest(), timeout=RPC_SECONDS)
-            self._credentials.accept(await call(renewal))
+            self.credentials.accept(await call(renewal))
         except ReachError as error:
             log.warning("Cannot renew the certificate yet. %s", error.detail)
             await asyncio.sleep(_HEARTBEAT_SECONDS)
             return False
         return True
 
-    async def _pause_after(self, error: ReachError) -> None:
+    async def _back_off(self, error: ReachError) -> None:
         first_rounds = 2 if isinstance(error, Forbidden) else 1  # a change of root shows only in the second
-        if (
-            self._failures < first_rounds * self._replica_count
-            or self._failures % _REPEAT_COMPLAINT_EVERY == 0
-        ):
+        if self._failures < first_rounds * self._replica_count or self._failures % _WARN_EVERY_FAILURES == 0:
             log.warning("%s The sidecar keeps trying.", error.detail)
         self.problem = error.detail
-        # A refused connection costs the control plane nothing. A crowd that outwaits it must thin out.
-        is_swamped = self._has_tried_all and isinstance(error, DeadlineExceeded)
+        # A refused connection costs the control plane nothing, but timeouts mean that it is overloaded.
+        is_overloaded = self._has_tried_all and isinstance(error, DeadlineExceeded)
         self._failures += 1
         rounds = min(self._failures // self._replica_count, 10)
-        longest = _MAX_PAUSE_WHEN_SWAMPED if is_swamped else _MAX_PAUSE
-        await asyncio.sleep(min(0.05 * 2**rounds, longest) * random.uniform(0.5, 1))
+        max_backoff = _MAX_BACKOFF_WHEN_OVERLOADED if is_overloaded else _MAX_BACKOFF
+        await asyncio.sleep(min(0.05 * 2**rounds, max_backoff) * random.uniform(0.5, 1))
 
 
 def _channel(address: Address, credentials: grpc.ChannelCredentials) -> grpc.aio.Channel:

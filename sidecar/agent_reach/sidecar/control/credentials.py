@@ -36,9 +36,9 @@ class _Issued(State):
 class Credentials:
     def __init__(self, folder: Path, token: Token | ServiceAccountToken) -> None:
         self.token = token
-        # A context cannot forget a root. So each certificate gets new ones, and this only hands over.
+        # A context cannot forget a root. So each certificate gets new ones, and this one switches to them.
         self.server_tls = _context(ssl.PROTOCOL_TLS_SERVER)
-        self.server_tls.sni_callback = self._hand_over
+        self.server_tls.sni_callback = self._use_current_context
         self._current_server_tls, self.client_tls = self.server_tls, _context(ssl.PROTOCOL_TLS_CLIENT)
         self.peer_auth = PeerAuth(folder / "revoked.json")
         self._key_file, self._certificate_file = folder / "key.pem", folder / "certificate.pem"
@@ -68,21 +68,19 @@ class Credentials:
 
     @property
     def renew_at(self) -> float:
-        """Early, so that what is left of its life outlasts a long outage."""
+        """After a third of the certificate's life, so that the rest outlasts a long outage."""
         assert self._issued
         return self._issued.issued_at + (self._issued.expires_at - self._issued.issued_at) / 3
 
     def derive_secret(self, purpose: bytes) -> bytes:
-        """It lasts as long as the sidecar's id."""
+        """A secret that stays the same for as long as the sidecar's id does."""
         key = self._key_file.read_bytes() if self._issued else os.urandom(32)
         return hashlib.sha256(purpose + key).digest()
 
-    def for_grpc(self, roots: bytes | None = None) -> grpc.ChannelCredentials:
+    def for_grpc(self, roots: bytes) -> grpc.ChannelCredentials:
         assert self._issued
         return grpc.ssl_channel_credentials(
-            roots or self._issued.roots.encode(),
-            self._key_file.read_bytes(),
-            self._issued.certificate.encode(),
+            roots, self._key_file.read_bytes(), self._issued.certificate.encode()
         )
 
     async def signing_request(self) -> bytes:
@@ -90,9 +88,9 @@ class Credentials:
         keygen = await asyncio.create_subprocess_exec(
             *command, stdout=asyncio.subprocess.PIPE, stderr=asyncio.subprocess.PIPE
         )
-        request, complaint = await keygen.communicate()
+        request, stderr = await keygen.communicate()
         if keygen.returncode:
-            reason = complaint.decode(errors="replace").strip().rpartition("\n")[2]
+            reason = stderr.decode(errors="replace").strip().rpartition("\n")[2]
             raise Unavailable(f"Cannot use {self._key_file} ({reason}). Delete it to get a new identity.")
         return request
 
@@ -107,7 +105,7 @@ class Credentials:
         )
         save_state(self._issued_file, state)
         self._use(state)
-        self.peer_auth.begin_with(issued.revoked)
+        self.peer_auth.set_initial(issued.revoked)
 
     def _use(self, issued: _Issued) -> None:
         write_private(self._certificate_file, issued.certificate.encode())  # ssl reads it only from a file
@@ -119,7 +117,7 @@ class Credentials:
         self._issued, self._current_server_tls, self.client_tls = issued, server, client
         self.peer_auth.renewed(issued.expires_at, dropped_a_root=dropped_a_root)
 
-    def _hand_over(self, connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
+    def _use_current_context(self, connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
         connection.context = self._current_server_tls
 
 

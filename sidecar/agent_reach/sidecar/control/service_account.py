@@ -11,16 +11,17 @@ import msgspec
 from agent_reach._servers.daemon.address import Address
 from agent_reach._servers.rpc.channel import fetch_roots, fingerprints_in
 from agent_reach.errors import Forbidden, InvalidRequest
+from agent_reach.model.text import without_bom
 
 _JWT = re.compile(r"[\w-]+\.([\w-]+)\.[\w-]+", re.ASCII)
 
 
-class _Claims(msgspec.Struct):
+class _JwtPayload(msgspec.Struct):
     sub: str
 
 
 class ServiceAccountToken:
-    """It says nothing of the mesh's root, so a file of certificates comes with it."""
+    """Unlike a join token it does not name the mesh's root, so a file of certificates comes with it."""
 
     def __init__(self, token_file: Path, root_file: Path) -> None:
         self._token_file, self._root_file = token_file, root_file
@@ -44,7 +45,9 @@ class ServiceAccountToken:
         token = _read(self._token_file).strip()
         try:
             if match := _JWT.fullmatch(token):
-                return token, msgspec.json.decode(base64.urlsafe_b64decode(match[1] + "=="), type=_Claims).sub
+                return token, msgspec.json.decode(
+                    base64.urlsafe_b64decode(match[1] + "=="), type=_JwtPayload
+                ).sub
         except ValueError:
             pass
         raise InvalidRequest(
@@ -62,6 +65,6 @@ class ServiceAccountToken:
 
 def _read(path: Path) -> str:
     try:
-        return path.read_text("utf-8-sig", "replace")
+        return without_bom(path.read_bytes()).decode(errors="replace")
     except OSError as error:
         raise InvalidRequest(f"Cannot read {path}: {error.strerror}. Check the pod's volumes.") from None

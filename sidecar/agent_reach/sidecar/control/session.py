@@ -12,10 +12,11 @@ import grpc
 from agent_reach._servers.rpc.status import from_rpc_error
 from agent_reach.errors import Unavailable
 from agent_reach.v1 import claims_pb2_grpc, identity_pb2_grpc, registry_pb2_grpc, routing_pb2_grpc
+from agent_reach.v1.registry_pb2 import Move
 
 T = TypeVar("T")
 
-_BROKE = "The connection to the control plane broke."
+_CONNECTION_BROKE = "The connection to the control plane broke."
 
 
 async def call(rpc: Awaitable[T]) -> T:
@@ -29,7 +30,7 @@ async def call(rpc: Awaitable[T]) -> T:
         if task and task.cancelling():
             raise
         # grpc reports a call whose channel or stream went away under it as cancelled.
-        raise Unavailable(_BROKE) from None
+        raise Unavailable(_CONNECTION_BROKE) from None
 
 
 class _ClosableChannel:
@@ -48,7 +49,7 @@ class _ClosableChannel:
             try:
                 return rpc(request, **options)
             except grpc.aio.UsageError:
-                raise Unavailable(_BROKE) from None
+                raise Unavailable(_CONNECTION_BROKE) from None
 
         return start
 
@@ -60,17 +61,20 @@ class Session:
         self.claims = claims_pb2_grpc.ClaimsStub(channel)
         self.routing = routing_pb2_grpc.RoutingStub(channel)
         self.identity = identity_pb2_grpc.IdentityStub(channel)
+        # Reasons to replace this session, which its streams report.
+        self.roots_differ = False
+        self.move: Move | None = None
         self._tasks: set[asyncio.Task[None]] = set()
-        self._vital: list[asyncio.Task[None]] = []
+        self._required: list[asyncio.Task[None]] = []
 
     def depend_on(self, *works: Coroutine[Any, Any, None]) -> None:
-        """Starts work that ends only by raising."""
-        self._vital += map(self.start, works)
+        """Starts work that the session needs. It ends only by raising, which breaks the session."""
+        self._required += map(self.start, works)
 
     async def broken(self) -> None:
         """Raises once work that it depends on has failed, or the session is closed."""
-        await asyncio.wait(self._vital, return_when=asyncio.FIRST_COMPLETED)
-        await call(next(task for task in self._vital if task.done()))
+        await asyncio.wait(self._required, return_when=asyncio.FIRST_COMPLETED)
+        await call(next(task for task in self._required if task.done()))
 
     def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Runs `work` until the session is closed. Await the task through `call`."""

@@ -1,1 +1,1 @@
-"""Finds the broken leg of a call. Imported only when asked for."""
+"""Finds which part of a call's path is broken. Imported only when asked for."""

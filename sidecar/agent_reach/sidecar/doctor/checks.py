@@ -1,4 +1,4 @@
-"""Checks each leg as this sidecar sees it."""
+"""Checks this sidecar, its agents, its peers and the control plane."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from agent_reach.sidecar.app import App
 from agent_reach.sidecar.control.connection import ControlConnection
 from agent_reach.sidecar.control.session import call
 from agent_reach.sidecar.doctor.peers import check_peers
-from agent_reach.sidecar.hosting.hosted import HostedAgent
+from agent_reach.sidecar.hosting.hosted_agent import HostedAgent
 from agent_reach.v1.doctor_pb2 import CheckRequest
 from agent_reach.v1.doctor_pb2_grpc import DoctorStub
 
 _AGENT_SECONDS = 6
-_REVIVE_AGENT = "Start the agent, or correct `endpoint` and `health_check` in its document. Read its log."
-_REACH_CONTROL = (
+_AGENT_ADVICE = "Start the agent, or correct `endpoint` and `health_check` in its document. Read its log."
+_CONTROL_ADVICE = (
     "Check --control, that a replica is up, and that both its ports are open to this sidecar. "
     "A replica does not listen until its store answers. If a certificate is refused, check the clocks."
 )
@@ -40,10 +40,10 @@ async def examine(core: App | None, control: ControlConnection) -> Checkup:
         _control_plane(control),
     )
     failing = [failing_agent(one.key, one.sidecar_id) for one in remote if not (one.healthy or one.suspect)]
-    return Checkup.of([*agents, *failing, _itself(core), *peers, *plane], own_id)
+    return Checkup.of([*agents, *failing, _sidecar(core), *peers, *plane], own_id)
 
 
-def _itself(core: App) -> Finding:
+def _sidecar(core: App) -> Finding:
     own_id = core.identity.id
     if core.inbound.draining:
         return Finding("sidecar", "warning", f"Sidecar {own_id} is draining, and takes no new calls.")
@@ -55,21 +55,21 @@ async def _agents(core: App) -> list[Finding]:
     hosted = dict(core.registrations.hosted)
     problems = dict(zip(hosted, await asyncio.gather(*map(_problem_of, hosted.values())), strict=True))
     findings = [
-        Finding("agent", "broken", f"`{key}` is not registered yet. {problem}", _REVIVE_AGENT, key)
+        Finding("agent", "broken", f"`{key}` is not registered yet. {problem}", _AGENT_ADVICE, key)
         for key, problem in core.registrations.awaited.items()
     ]
-    findings += [Finding("agent", "broken", why, _REVIVE_AGENT, key) for key, why in problems.items() if why]
+    findings += [Finding("agent", "broken", why, _AGENT_ADVICE, key) for key, why in problems.items() if why]
     if not hosted:
         return findings or [Finding("agent", "ok", "This sidecar hosts no agent.")]
-    if well := sum(not problem for problem in problems.values()):
-        findings.append(Finding("agent", "ok", f"This sidecar's agents answer: {well} of {len(hosted)}."))
+    if healthy := sum(not problem for problem in problems.values()):
+        findings.append(Finding("agent", "ok", f"This sidecar's agents answer: {healthy} of {len(hosted)}."))
     return findings
 
 
 async def _problem_of(hosted: HostedAgent) -> str | None:
     try:
         async with asyncio.timeout(_AGENT_SECONDS):
-            await hosted.health.look(everything=True)
+            await hosted.health.probe(full=True)
     except TimeoutError:
         return f"`{hosted.agent.name}` did not answer its health check within {_AGENT_SECONDS} s."
     return hosted.health.problem
@@ -77,12 +77,12 @@ async def _problem_of(hosted: HostedAgent) -> str | None:
 
 async def _control_plane(control: ControlConnection) -> list[Finding]:
     if (session := await control.current_session()) is None:
-        return unreached_replica(f"The sidecar is not connected. {control.problem}", _REACH_CONTROL)
+        return unreached_replica(f"The sidecar is not connected. {control.problem}", _CONTROL_ADVICE)
     asked_at = time.time()
     try:
         reply = await call(DoctorStub(session.channel).Check(CheckRequest(), timeout=CHECK_SECONDS))
     except ReachError as error:
-        advice = "Join again with a new token." if isinstance(error, Forbidden) else _REACH_CONTROL
+        advice = "Join again with a new token." if isinstance(error, Forbidden) else _CONTROL_ADVICE
         return unreached_replica(error.detail, advice)
     return [
         Finding("control_plane", "ok", "The sidecar is connected to the control plane."),

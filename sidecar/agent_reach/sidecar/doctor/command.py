@@ -14,7 +14,7 @@ from agent_reach._servers.daemon.logs import printable
 from agent_reach._servers.model.checkup import LEGS, Checkup, Finding, unchecked
 from agent_reach.errors import InvalidRequest, ReachError
 
-_PATIENCE_SECONDS = 12  # the sidecar's checks run side by side, and the slowest gives up before this
+_TIMEOUT_SECONDS = 12  # the sidecar's checks run side by side, and the slowest gives up before this
 
 
 def ask_sidecar(url: str | None) -> Checkup:
@@ -22,7 +22,7 @@ def ask_sidecar(url: str | None) -> Checkup:
     gateway = SidecarEndpoint(url)
     decode = msgspec.json.Decoder(Checkup).decode
     try:
-        return BlockingPool(gateway).perform(Operation(b"GET /v1/doctor", decode, timeout=_PATIENCE_SECONDS))
+        return BlockingPool(gateway).perform(Operation(b"GET /v1/doctor", decode, timeout=_TIMEOUT_SECONDS))
     except ReachError as error:
         down = Finding(
             "sidecar",
@@ -37,14 +37,14 @@ def ask_sidecar(url: str | None) -> Checkup:
 def print_checkup(checkup: Checkup) -> None:
     for finding in checkup.findings:
         status = "BROKEN" if finding.status == "broken" else finding.status
-        print(printable(f"{status:<11}{_spoken(finding.leg):<15}{finding.detail}"))
+        print(printable(f"{status:<11}{_label(finding.leg):<15}{finding.detail}"))
         if finding.advice:
             print(printable(f"{'':<26}Try: {finding.advice}"))
-    broken = ", ".join(map(_spoken, checkup.broken))
+    broken = ", ".join(map(_label, checkup.broken))
     print(f"\nBroken: {broken}." if broken else "\nNothing that was checked is broken.")
 
 
-def _spoken(leg: str) -> str:
+def _label(leg: str) -> str:
     return leg.replace("_", " ")
 
 

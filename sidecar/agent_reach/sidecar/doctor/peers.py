@@ -21,8 +21,8 @@ _MAX_DIALLED = 200
 class Peer(NamedTuple):
     id: str
     address: Address
-    agent: str  # one that it hosts, to know it by
-    heard: bool | None  # by the control plane; None while this sidecar cannot know
+    agent: str  # one that it hosts, to name it in messages
+    heard: bool | None  # whether the control plane hears from it; None while that is unknown
 
     def __str__(self) -> str:
         return f"The sidecar of `{self.agent}` at {self.address}"

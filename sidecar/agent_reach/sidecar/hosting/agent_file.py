@@ -12,9 +12,7 @@ from agent_reach.sidecar.payload.agent_schemas import check_schemas
 
 
 def read_agents(file: Path) -> list[Agent]:
-    from agent_reach._servers.model.yaml_file import (
-        read_documents,  # only a sidecar with --agent pays for YAML
-    )
+    from agent_reach._servers.model.yaml_file import read_documents  # only --agent needs YAML
 
     agents = read_documents(file, AGENT)
     if not agents:

@@ -13,7 +13,7 @@ from agent_reach.model.agent import HealthCheck
 from agent_reach.sidecar.adapters import Adapter
 
 _PORT_SECONDS = 2.0
-# An agent that has just gone down is probably restarting, so it is looked for more often at first.
+# An agent that has just gone down is probably restarting, so it is probed more often at first.
 _FIRST_RECHECK_SECONDS = 0.1
 
 
@@ -22,12 +22,12 @@ class Health:
         self.port_problem: str | None = None
         self.check_problem: str | None = None
         self.load = 0.0
-        self.answered = False  # a call got through since the last look, which proves the port
+        self.answered = False  # a call got through since the last probe, which proves the port
         self.has_been_down = False
         self.check = check
         self._adapter = adapter
         self._check_due = 0.0
-        self._doubt = asyncio.Event()
+        self._probe_now = asyncio.Event()
         self._watching: asyncio.Task[None] | None = None
 
     @property
@@ -42,13 +42,13 @@ class Health:
             self.port_problem, self._check_due, self.has_been_down = error.detail, 0, True
         return not self.port_problem
 
-    async def look(self, *, everything: bool = False) -> None:
-        proven, self.answered = self.answered and not (everything or self.port_problem), False
+    async def probe(self, *, full: bool = False) -> None:
+        proven, self.answered = self.answered and not (full or self.port_problem), False
         if not proven and not await self.port_answers():
             return
         if self.check is None:
             self.check_problem, self.load = None, 0
-        elif everything or time.monotonic() >= self._check_due:
+        elif full or time.monotonic() >= self._check_due:
             interval = self.check.interval_seconds
             try:
                 self.load, self.check_problem = await self._adapter.check_health(self.check), None
@@ -56,21 +56,21 @@ class Health:
                 self.check_problem, interval = error.detail, min(interval, _PORT_SECONDS)
             self._check_due = time.monotonic() + interval
 
-    def doubt(self) -> None:
-        """A call could not get through, so look now."""
+    def probe_soon(self) -> None:
+        """A call could not get through, so the next probe should not wait."""
         self.answered = False
-        self._doubt.set()
+        self._probe_now.set()
 
     def watch(self, report: Callable[[], None]) -> None:
-        """Keeps looking, and calls `report` after each look."""
+        """Keeps probing, and calls `report` after each probe."""
         self.stop()
-        self._watching = asyncio.create_task(self._keep_looking(report))
+        self._watching = asyncio.create_task(self._keep_probing(report))
 
     def stop(self) -> None:
         if self._watching:
             self._watching.cancel()
 
-    async def _keep_looking(self, report: Callable[[], None]) -> None:
+    async def _keep_probing(self, report: Callable[[], None]) -> None:
         recheck = _FIRST_RECHECK_SECONDS
         while True:
             pause = _PORT_SECONDS * random.uniform(0.8, 1)
@@ -79,11 +79,11 @@ class Health:
                 recheck = min(recheck * 1.5, _PORT_SECONDS)
             else:
                 recheck = _FIRST_RECHECK_SECONDS
+                if self.check:
+                    pause = min(pause, self._check_due - time.monotonic())
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(
-                        min(pause, self._check_due - time.monotonic()) if self.check else pause
-                    ):
-                        await self._doubt.wait()
-            self._doubt.clear()
-            await self.look()
+                    async with asyncio.timeout(pause):
+                        await self._probe_now.wait()
+            self._probe_now.clear()
+            await self.probe()
             report()

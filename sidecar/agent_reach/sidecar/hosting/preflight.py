@@ -29,7 +29,7 @@ _DESCRIBE_SECONDS = 2
 
 
 class Backend(NamedTuple):
-    """The way to one agent. `agent` is `adapter.agent`, plus what was discovered."""
+    """One agent's adapter and health. `agent` is `adapter.agent`, plus what was discovered."""
 
     agent: Agent
     adapter: Adapter
@@ -56,8 +56,8 @@ class Backend(NamedTuple):
                 return description_from(await self.adapter.describe())
         return self.agent.description
 
-    async def next_offer(self) -> Backend:
-        """Returns once the agent says that it can do something else."""
+    async def next_change(self) -> Backend:
+        """Returns once the agent's capabilities or description have changed."""
         problem = ""
         while True:
             with contextlib.suppress(TimeoutError):
@@ -105,14 +105,14 @@ class Preflight:
         adapter = adapter_class(scheme)(given, self._config)
         return Backend(given, adapter, Health(adapter, given.health_check))
 
-    async def preflight(self, given: Agent, current: Backend | None) -> Backend:
-        """A backend that answers. It is `current` if that was made from the same document."""
+    async def verify(self, given: Agent, current: Backend | None) -> Backend:
+        """Returns a backend that answers. It is `current` if that was made from the same document."""
         backend = current
         if backend is None or backend.adapter.agent != given:
             check_schemas(given)
             backend = self.backend(given)
         try:
-            await backend.health.look(everything=True)
+            await backend.health.probe(full=True)
             if problem := backend.health.problem:
                 raise Unreachable(problem)
             return await backend.discovered()

@@ -1,4 +1,4 @@
-"""The agents that this sidecar hosts: admits them, keeps them on disk, and follows their health."""
+"""The agents that this sidecar hosts: registers them, keeps them on disk, and follows their health."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from agent_reach.model.names import near_names, suggestion, within
 from agent_reach.sidecar.base.ids import digest
 from agent_reach.sidecar.base.state_file import State, load_state, save_state
 from agent_reach.sidecar.control.publisher import Listing, Publisher
-from agent_reach.sidecar.hosting.hosted import HostedAgent
+from agent_reach.sidecar.hosting.hosted_agent import HostedAgent
 from agent_reach.sidecar.hosting.preflight import Backend, Preflight
 from agent_reach.sidecar.routing.instance import Instance
 from agent_reach.sidecar.routing.table import RouteTable
@@ -40,14 +40,14 @@ class Registrations:
         self,
         folder: Path,
         identity: SidecarIdentity,
-        enrolment: Preflight,
+        preflight: Preflight,
         table: RouteTable,
         publisher: Publisher,
     ) -> None:
         self.hosted: dict[str, HostedAgent] = {}
         self.awaited: dict[str, str] = {}  # why each --agent that is not hosted yet is not, by key
         self.on_load: Callable[[str, float], None] = lambda _key, _load: None
-        self._folder, self._identity, self._enrolment = folder, identity, enrolment
+        self._folder, self._identity, self._preflight = folder, identity, preflight
         self._table, self._publisher = table, publisher
         self._policy = table.policy
         self._writing = asyncio.Lock()
@@ -61,7 +61,7 @@ class Registrations:
         for file in self._folder.glob("*.json"):
             try:
                 if saved := load_state(file, _Saved):
-                    backend = self._enrolment.backend(self._enrolment.complete(saved.agent))
+                    backend = self._preflight.backend(self._preflight.complete(saved.agent))
                     agent = replace(
                         backend.agent,
                         capabilities=saved.discovered or saved.agent.capabilities,
@@ -69,16 +69,16 @@ class Registrations:
                     )
                     self._install(backend._replace(agent=agent), keep=True)
                     self._confirmed.add(saved.agent.key)
-                    backend.health.doubt()
+                    backend.health.probe_soon()
             except ReachError as error:
                 log.error("Not hosting the agent in %s. %s", file, error.detail)
 
     async def register(self, agent: Agent, *, keep: bool = True) -> Agent:
         """Returns once the agent can be called here. With `keep`, it is hosted after a restart too."""
-        agent = self._enrolment.complete(agent)
+        agent = self._preflight.complete(agent)
         current = self.hosted.get(agent.key)
-        backend = await self._enrolment.preflight(agent, current.backend if current else None)
-        # A client that leaves now must not part the file on disk from the agent in the table.
+        backend = await self._preflight.verify(agent, current.backend if current else None)
+        # A client that leaves now must not leave the file on disk and the table in disagreement.
         if refusal := await asyncio.shield(self._commit(backend, keep)):
             raise refusal
         return backend.agent
@@ -87,7 +87,7 @@ class Registrations:
         """A route that the operator gave. It is called directly, and the mesh is not told of it."""
         agent_id = f"bypass-{digest(agent.name, agent.endpoint)[:10]}"
         agent = replace(agent, namespace=agent.namespace or self._identity.home, agent_id=agent_id)
-        self.hosted[agent.key] = HostedAgent(self._enrolment.backend(agent), self._policy)
+        self.hosted[agent.key] = HostedAgent(self._preflight.backend(agent), self._policy)
         instance = Instance(agent.public, self._identity.id, "", healthy=True)
         instance.static = True
         self._table.put(agent.key, instance, own=True)
@@ -121,7 +121,7 @@ class Registrations:
             self._confirmed.add(key)
 
     def yield_to(self, key: str, sidecar_id: str) -> None:
-        """The later registration of an id wins. Until this one is confirmed, the news may be the older."""
+        """The later registration of an id wins. Until this one is confirmed, the other may be the earlier."""
         if key in self._confirmed:
             self._remove(key, f"sidecar {sidecar_id} registered the same agent_id")
 
@@ -132,7 +132,7 @@ class Registrations:
             hosted.stop_watching()
             if instance := self._table.instances.get(key):  # none if it came after an earlier drain
                 instance.healthy = False  # the last resort of the chains that are finishing
-            self._publisher.want(key, None)
+            self._publisher.set_desired(key, None)
         await self._publisher.caught_up()
 
     async def close(self) -> None:
@@ -160,7 +160,7 @@ class Registrations:
             self._remove(agent.key, "the control plane refused it")
         elif refusal and previous and changed:
             await self._commit(
-                self._enrolment.backend(previous.adapter.agent)._replace(agent=previous.agent), keep
+                self._preflight.backend(previous.adapter.agent)._replace(agent=previous.agent), keep
             )
         return refusal
 
@@ -178,15 +178,15 @@ class Registrations:
             return
         if changed:
             self._table.put(agent.key, Instance(agent.public, self._identity.id, "", healthy=True), own=True)
-            self._publisher.want(agent.key, Listing(agent.public, True))
+            self._publisher.set_desired(agent.key, Listing(agent.public, True))
         hosted.stop_watching()
         hosted.health.watch(functools.partial(self._report_health, hosted))
         if backend.discovers:
-            hosted.discovering = asyncio.create_task(self._follow_offer(backend, keep))
+            hosted.discovering = asyncio.create_task(self._follow_capabilities(backend, keep))
         self._report_health(hosted)
 
-    async def _follow_offer(self, backend: Backend, keep: bool) -> None:
-        fresh = await backend.next_offer()
+    async def _follow_capabilities(self, backend: Backend, keep: bool) -> None:
+        fresh = await backend.next_change()
         self._in_background(self._commit(fresh, keep))
 
     def _in_background(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
@@ -202,18 +202,17 @@ class Registrations:
             return
         instance, healthy = self._table.instances[agent.key], not health.problem
         if healthy != instance.healthy:
-            log.log(
-                logging.INFO if healthy else logging.WARNING,
-                "%s",
-                health.problem or f"`{agent.name}` is healthy again",
-            )
+            if healthy:
+                log.info("`%s` is healthy again", agent.name)
+            else:
+                log.warning("%s", health.problem)
             instance.set_status("", healthy=healthy, suspect=False)
-            self._publisher.want(agent.key, Listing(agent.public, healthy))
+            self._publisher.set_desired(agent.key, Listing(agent.public, healthy))
         if health.load != instance.load:
             self.on_load(agent.key, health.load)
 
     async def _remove_predecessors(self, agent: Agent) -> None:
-        """An agent that restarts may come back under another id, and its old self must not linger."""
+        """An agent that restarts may come back under another id, and the old id must be removed."""
         for hosted in list(self.hosted.values()):
             old = hosted.agent
             if (old.namespace, old.name) != (agent.namespace, agent.name) or old.key == agent.key:
@@ -231,13 +230,13 @@ class Registrations:
     def _remove(self, key: str, reason: str) -> asyncio.Task[None] | None:
         if key not in self.hosted:
             return None
-        self.on_load(key, 0)  # first, while it can still be told who may hear of it
+        self.on_load(key, 0)  # before the removal, since who may see the load depends on the agent
         hosted = self.hosted.pop(key)
         log.info("Removed `%s`: %s", key, reason)
         self._file(key).unlink(missing_ok=True)
         self._confirmed.discard(key)
         self._table.put(key, None, own=True)
-        self._publisher.want(key, None)
+        self._publisher.set_desired(key, None)
         hosted.stop_watching()
         return self._in_background(hosted.drain())
 

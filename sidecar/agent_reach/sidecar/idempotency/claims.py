@@ -15,9 +15,9 @@ from agent_reach.sidecar.control.session import call
 from agent_reach.v1.claims_pb2 import AcquireRequest, Claim, ClaimId
 
 _RPC_SECONDS = 2
-_DOUBT_SECONDS = 5
-_TRUST_SECONDS = 1
-_MAX_UNUSED = 10_000
+_ASSUME_DOWN_SECONDS = 5
+_ASSUME_UP_SECONDS = 1
+_MAX_ABANDONED = 10_000
 
 
 def claim_id(namespace: str, agent: str, *scope: str) -> ClaimId:
@@ -31,27 +31,27 @@ class Claims:
         # Keys that this sidecar has just made up, which therefore have no earlier target to keep to.
         self.made_up: set[str] = set()
         # Nonces under which nothing ran. A release can fail, or overtake its own claim, so they are kept.
-        self._unused: OrderedDict[str, None] = OrderedDict()
+        self._abandoned: OrderedDict[str, None] = OrderedDict()
         self._unreleased: OrderedDict[str, ClaimId] = OrderedDict()
         self._to_release = asyncio.Event()
 
     @property
     def seem_available(self) -> bool:
-        return bool(self._control.session) and time.monotonic() > self._failed_at + _DOUBT_SECONDS
+        return bool(self._control.session) and time.monotonic() > self._failed_at + _ASSUME_DOWN_SECONDS
 
     async def are_available(self, namespace: str, agent: str) -> bool:
-        """Asks the store, for a claim in that scope, unless it has just answered or failed to."""
-        if self.seem_available and time.monotonic() > self._answered_at + _TRUST_SECONDS:
+        """Probes the store with a claim in that scope, unless it has just answered or failed."""
+        if self.seem_available and time.monotonic() > self._answered_at + _ASSUME_UP_SECONDS:
             with contextlib.suppress(ReachError):
                 await self.subject_of(claim_id(namespace, agent))
         return self.seem_available
 
     async def acquire(self, claim: ClaimId, subject: str, *, replaces: str = "") -> Claim:
-        """The claim that holds. Raises a `not_started` error if the store cannot say."""
+        """The key's claim, perhaps an earlier call's. Raises a `not_started` error without the store."""
         return await self._ask(AcquireRequest(id=claim, subject=subject, replaces=replaces))
 
     async def subject_of(self, claim: ClaimId) -> str:
-        """Empty if nobody holds it."""
+        """The claim's subject, or empty if nobody holds it."""
         return (await self._ask(AcquireRequest(id=claim, only_look=True))).subject
 
     async def finish(self, claim: ClaimId) -> None:
@@ -62,17 +62,17 @@ class Claims:
 
     def abandon(self, claim: ClaimId) -> None:
         """Notes that nothing ran under `claim`, and never will."""
-        self._unused[claim.nonce], self._unreleased[claim.nonce] = None, claim
-        for kept in (self._unused, self._unreleased):
-            if len(kept) > _MAX_UNUSED:
+        self._abandoned[claim.nonce], self._unreleased[claim.nonce] = None, claim
+        for kept in (self._abandoned, self._unreleased):
+            if len(kept) > _MAX_ABANDONED:
                 kept.popitem(last=False)
         self._to_release.set()
 
     def was_abandoned(self, nonce: str) -> bool:
-        return nonce in self._unused
+        return nonce in self._abandoned
 
     async def keep_releasing(self) -> None:
-        """So that the keys are free even if this sidecar is lost later."""
+        """Releases abandoned claims, so that their keys are free even if this sidecar is lost later."""
         while await self._to_release.wait():
             self._to_release.clear()
             while not await self.release_all():  # noqa: ASYNC110

@@ -27,7 +27,7 @@ from agent_reach.sidecar.base.worker_pool import parse_with
 from agent_reach.sidecar.context.chain import context_of
 from agent_reach.sidecar.context.inbound_call import InboundCall
 from agent_reach.sidecar.idempotency.claims import Claims, claim_id
-from agent_reach.sidecar.link.caller import LinkLost
+from agent_reach.sidecar.link.client import LinkLost
 from agent_reach.sidecar.link.messages import Fetch, Proxied, Reply
 from agent_reach.sidecar.link.peers import Peers
 from agent_reach.v1.claims_pb2 import Claim

@@ -10,8 +10,8 @@ from agent_reach.errors import (
 )
 from agent_reach.sidecar.context.deadline import timed_out
 from agent_reach.sidecar.context.inbound_call import InboundCall
-from agent_reach.sidecar.hosting.admission import ConcurrencyLimiter
-from agent_reach.sidecar.hosting.hosted import HostedAgent
+from agent_reach.sidecar.hosting.concurrency_limiter import ConcurrencyLimiter
+from agent_reach.sidecar.hosting.hosted_agent import HostedAgent
 
 
 def admit(hosted: HostedAgent, inbound: InboundCall) -> ConcurrencyLimiter | None:

@@ -11,7 +11,7 @@ from agent_reach.errors import (
 )
 from agent_reach.model.names import within
 from agent_reach.sidecar.context.hosted_capability import HostedCapability
-from agent_reach.sidecar.hosting.hosted import HostedAgent
+from agent_reach.sidecar.hosting.hosted_agent import HostedAgent
 from agent_reach.sidecar.link.messages import Call
 
 

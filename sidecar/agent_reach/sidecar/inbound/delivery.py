@@ -6,7 +6,7 @@ from agent_reach.errors import (
     ReachError,
 )
 from agent_reach.sidecar.context.inbound_call import InboundCall
-from agent_reach.sidecar.hosting.hosted import HostedAgent
+from agent_reach.sidecar.hosting.hosted_agent import HostedAgent
 from agent_reach.sidecar.inbound.replies import assign_blame, check_output, read_reply
 from agent_reach.sidecar.inbound.streams import relay_stream
 from agent_reach.sidecar.link.messages import Reply
@@ -27,7 +27,7 @@ async def deliver(hosted: HostedAgent, inbound: InboundCall, active: dict[str, I
             return await check_output(inbound, reply, output)
         return reply
     except ReachError as error:
-        hosted.health.doubt()
+        hosted.health.probe_soon()
         reply = Reply.of(error, faulty=error.status >= 500)
         assign_blame(inbound, reply)
         return reply

@@ -10,7 +10,7 @@ from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.sidecar.context.chain import check_path
 from agent_reach.sidecar.context.conversation import Signatures
 from agent_reach.sidecar.context.inbound_call import InboundCall
-from agent_reach.sidecar.hosting.hosted import HostedAgent
+from agent_reach.sidecar.hosting.hosted_agent import HostedAgent
 from agent_reach.sidecar.idempotency.deduplicator import Deduplicator, KeyedCall
 from agent_reach.sidecar.inbound.admission import admit, wait_for_slot
 from agent_reach.sidecar.inbound.authorisation import authorise

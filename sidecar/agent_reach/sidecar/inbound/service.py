@@ -15,7 +15,7 @@ from agent_reach.sidecar.base.timers import Timers
 from agent_reach.sidecar.context.accounts import answer_for_account
 from agent_reach.sidecar.context.deadline import timed_out
 from agent_reach.sidecar.context.ledger import Ledger
-from agent_reach.sidecar.hosting.hosted import HostedAgent
+from agent_reach.sidecar.hosting.hosted_agent import HostedAgent
 from agent_reach.sidecar.idempotency.deduplicator import Deduplicator
 from agent_reach.sidecar.inbound.pipeline import Inbound
 from agent_reach.sidecar.link.execution import Execution
@@ -64,7 +64,7 @@ class PeerService:
     async def fetch(self, peer: SidecarIdentity, fetch: Fetch, execution: Execution) -> None:
         execution.finish(await self._deduplicator.answer(peer, fetch))
 
-    def shows(self, peer: SidecarIdentity, key: str) -> bool:
+    def is_visible(self, peer: SidecarIdentity, key: str) -> bool:
         """Whether any caller behind that sidecar may use the instance, and so may know of it."""
         agent, policy = self._hosted[key].agent, self._table.policy
         return any(

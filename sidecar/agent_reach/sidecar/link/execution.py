@@ -9,18 +9,18 @@ from agent_reach.model.limits import MAX_BODY, body_too_large
 from agent_reach.sidecar.link.messages import STREAM_WINDOW, Data, Delegating, Reply, Send
 
 # A reply can grow as it is parsed, redacted or translated. One too large for a batch would break the link.
-_LARGEST = MAX_BODY + 2 * STREAM_WINDOW
+_MAX_REPLY = MAX_BODY + 2 * STREAM_WINDOW
 
 
 class Execution:
     __slots__ = (
         "_call_id",
+        "_caller_waits",
         "_credited",
         "_send",
-        "_wanted",
         "_window",
         "expired",
-        "protected",
+        "outlives_caller",
         "reply",
         "sent",
         "task",
@@ -31,9 +31,9 @@ class Execution:
     def __init__(self, send: Send, call_id: int) -> None:
         self.reply: Reply | None = None
         self.sent = False  # the agent may have the request
-        self.protected = False  # the work goes on when its caller leaves
+        self.outlives_caller = False  # set once unsafe work is sent
         self.expired = False
-        self._wanted = True
+        self._caller_waits = True
         self._send: Send | None = send
         self._call_id = call_id
         self._window: int | None = None
@@ -44,21 +44,21 @@ class Execution:
         return self._window is not None
 
     def finish(self, reply: Reply) -> None:
-        if len(reply.body) > _LARGEST:
+        if len(reply.body) > _MAX_REPLY:
             dropped = InvalidResponse(f"The reply was dropped once converted. {body_too_large().detail}")
             reply = reply.replaced_by(dropped)
         self.reply = reply
         if self._send:
             self._send(self._call_id, reply, len(reply.body))
 
-    def tell(self, news: Delegating) -> None:
+    def notify(self, message: Delegating) -> None:
         if self._send and self.reply is None:
-            self._send(self._call_id, news, 0)
+            self._send(self._call_id, message, 0)
 
     def begin_stream(self, head: Reply) -> None:
         """From here on the call ends when its caller leaves, since nobody could be given the events."""
-        self.protected, self._window = False, STREAM_WINDOW
-        if self._send is None or not self._wanted:
+        self.outlives_caller, self._window = False, STREAM_WINDOW
+        if self._send is None or not self._caller_waits:
             self.cancel()
             raise asyncio.CancelledError
         self._send(self._call_id, head, 0)
@@ -66,7 +66,7 @@ class Execution:
     async def relay(self, events: bytes) -> None:
         """Sends events, then waits while the caller is a window behind."""
         assert self._window is not None
-        if len(events) > _LARGEST:
+        if len(events) > _MAX_REPLY:
             raise body_too_large()
         if self._send:
             self._send(self._call_id, Data(events), len(events))
@@ -87,8 +87,8 @@ class Execution:
 
     def cancel(self) -> None:
         """The caller gave up. It still gets a reply, which tells it that the work has ended."""
-        self._wanted = False
-        if self.reply is None and not self.protected:
+        self._caller_waits = False
+        if self.reply is None and not self.outlives_caller:
             self.task.cancel()
             ending = (
                 OutcomeUnknown("The call was cancelled after it reached the agent.")
@@ -97,14 +97,14 @@ class Execution:
             )
             self.finish(Reply.of(ending))
 
-    def leave(self) -> None:
-        """The link broke."""
+    def detach(self) -> None:
+        """Called when the link breaks."""
         self._send = None
         self.cancel()
 
-    def rejoin(self, send: Send, call_id: int) -> None:
+    def reattach(self, send: Send, call_id: int) -> None:
         """Gives the result, now or when it comes, to a caller that came back on another link."""
-        self._send, self._call_id, self._wanted = send, call_id, True
+        self._send, self._call_id, self._caller_waits = send, call_id, True
         if self.streaming:
             self.reply = Reply.of(
                 OutcomeUnknown("The link to the agent's sidecar broke as its stream began.")

@@ -10,14 +10,14 @@ import msgspec
 
 from agent_reach._servers.daemon.address import Address
 from agent_reach._servers.model.identity import SidecarIdentity
-from agent_reach.sidecar.link.callee import ServerEnd, Service
-from agent_reach.sidecar.link.messages import GoAway, Loads, Send, ToCallee
+from agent_reach.sidecar.link.messages import GoAway, Loads, Send, ToServer
 from agent_reach.sidecar.link.peer_auth import PeerAuth
+from agent_reach.sidecar.link.server import ServerEnd, Service
 from agent_reach.sidecar.link.wire import End, Wire
 
-_DECODER = msgspec.msgpack.Decoder(list[tuple[int, ToCallee]])
+_DECODER = msgspec.msgpack.Decoder(list[tuple[int, ToServer]])
 # A caller pings while it has calls here, and closes a link that has been idle for half of this.
-_SILENCE_SECONDS = 120
+_MAX_SILENCE_SECONDS = 120
 
 
 class Listener:
@@ -51,7 +51,7 @@ class Listener:
         elif not self._loads.pop(key, None):
             return
         for link in self._links.values():
-            if link.open and self._service.shows(link.peer, key):
+            if link.open and self._service.is_visible(link.peer, key):
                 link.send(0, Loads({key: load}), 0)
 
     async def close(self, grace: float) -> None:
@@ -78,15 +78,17 @@ class Listener:
         if not self._peer_auth.admit(wire, peer.id, lambda: wire.send(0, GoAway(), 0)):
             return None
         self._wires[wire] = link = ServerEnd(peer, wire.send, wire.abort, self._service, self._links)
-        wire.heard = True
-        wire.send(0, Loads({k: load for k, load in self._loads.items() if self._service.shows(peer, k)}), 0)
+        wire.received_data = True
+        wire.send(
+            0, Loads({k: load for k, load in self._loads.items() if self._service.is_visible(peer, k)}), 0
+        )
         return link
 
     def _sweep(self) -> None:
         for wire, link in list(self._wires.items()):
-            if not wire.heard or not link.open:
+            if not wire.received_data or not link.open:
                 wire.abort()
                 del self._wires[wire]
                 self._peer_auth.forget(wire)
-            wire.heard = False
-        self._loop.call_later(_SILENCE_SECONDS, self._sweep)
+            wire.received_data = False
+        self._loop.call_later(_MAX_SILENCE_SECONDS, self._sweep)

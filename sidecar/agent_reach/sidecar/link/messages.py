@@ -1,4 +1,4 @@
-"""What crosses a link. Fields are positional on the wire: add new ones last, with a default."""
+"""The messages of a link. Fields are positional on the wire: add new ones last, with a default."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ class Message(msgspec.Struct, array_like=True, gc=False):
 
 
 class AccountRef(Message):
-    """Where a chain's budget is kept."""
+    """The sidecar and the account that hold a chain's budget."""
 
     sidecar_id: str
     address: str
@@ -24,7 +24,7 @@ class AccountRef(Message):
 
 
 class Proxied(Message):
-    """The rest of a request that came through HTTP_PROXY."""
+    """The method, target and headers of a request that came through HTTP_PROXY."""
 
     method: bytes
     target: bytes
@@ -53,7 +53,7 @@ class Call(Message, tag=1):
     untouched: bool = False  # the reply is not to be parsed or checked
     proxied: Proxied | None = None
     conversation: str = ""  # what the adapter put in an earlier reply
-    only_replay: bool = False  # too late to start: only an earlier call's result will do
+    only_replay: bool = False  # it is too late to start, so only a stored result will do
 
     # These are set for each attempt.
     instance: str = ""
@@ -64,7 +64,7 @@ class Call(Message, tag=1):
 
     native: bytes = b""  # the rest of the caller's request, for an agent that speaks the same protocol
     attempt_id: str = ""  # span ids are cut from it; empty on the first attempt, which uses `message_id`
-    words_digest: str = ""  # of the query that the body was filled from. A key then stands for that
+    words_digest: str = ""  # of the query that filled the body; repeats of a key compare this instead
 
 
 class QueryStatus(Message, tag=2):
@@ -136,7 +136,7 @@ class Reply(Message, tag=20):
     input_tokens: int = 0
     output_tokens: int = 0
     replayed: tuple[str, str] | None = None  # the first call's message id and instance
-    stream: Any = None  # True on the wire when pieces follow; the caller's end puts the stream here
+    stream: Any = None  # True on the wire when `Data` follows; `ClientEnd` puts the stream here
     headers: list[tuple[bytes, bytes]] | None = None  # for a proxied request
     conversation: str = ""  # the adapter's state, which the next call of the conversation brings back
     input_required: bool = False
@@ -173,7 +173,7 @@ class Welcome(Message, tag=22):
 
 
 class Loads(Message, tag=23):
-    """What agents last said of their own load, by instance key."""
+    """The load that each agent last reported, by instance key."""
 
     loads: dict[str, float]
 
@@ -192,11 +192,11 @@ class Delegating(Message, tag=26):
     waiting: bool
 
 
-ToCallee = Call | QueryStatus | Cancel | Credit | Ack | Ping | Charge | Settle | AccountQuery | Fetch
-ToCaller = Reply | Data | Welcome | Loads | Pong | GoAway | Delegating
+ToServer = Call | QueryStatus | Cancel | Credit | Ack | Ping | Charge | Settle | AccountQuery | Fetch
+ToClient = Reply | Data | Welcome | Loads | Pong | GoAway | Delegating
 
 # Takes the id of the call that the message is about (0 for none), the message, and its rough size.
 Send = Callable[[int, Any, int], None]
 
-# How much of a stream may be on its way, unread.
+# The flow-control window: how many bytes of a stream may be sent and not yet read.
 STREAM_WINDOW = 256 * 1024

@@ -1,7 +1,7 @@
 """Refuses links with revoked sidecars, and ends each link with the certificates that opened it.
 
 When this sidecar renews, its links are retired: they finish their calls, and new calls take a new
-link. So cutting one, when either certificate expires, catches only a call that has run for most of a
+link. So closing one when either certificate expires breaks only a call that has run for most of a
 certificate's life.
 """
 
@@ -23,15 +23,15 @@ from agent_reach.v1.identity_pb2 import Revoked
 log = logging.getLogger(__name__)
 
 AFTER_DROPPED_ROOT_SECONDS = 120
-_YOUNG_SECONDS = 0.5  # a link is not retired before the call that asked for it is on it
+_MIN_LINK_SECONDS = 0.5  # a link is not retired before the call that asked for it is on it
 
 
 class _Saved(State):
-    revoked: bytes  # as it was sent, seal included
+    revoked: bytes  # as it was sent, with its signature
 
 
 @dataclass(slots=True)
-class _Vetted:
+class _PeerLink:
     ids: set[str]  # the peer's, and its token's
     opened_at: float
     ends_at: float
@@ -45,7 +45,7 @@ class PeerAuth:
         saved = load_state(file, _Saved)
         self.revoked = Revoked.FromString(saved.revoked) if saved else Revoked()
         self._revoked_ids = set(self.revoked.ids)
-        self._links: dict[Wire, _Vetted] = {}
+        self._links: dict[Wire, _PeerLink] = {}
         self._own_expiry = math.inf
 
     def admit(self, wire: Wire, sidecar_id: str, retire: Callable[[], None]) -> bool:
@@ -55,22 +55,22 @@ class PeerAuth:
         if not ids.isdisjoint(self._revoked_ids):
             return False
         ends_at = min(self._own_expiry, ssl.cert_time_to_seconds(certificate["notAfter"]))
-        self._links[wire] = _Vetted(ids, self._clock(), ends_at, retire)
+        self._links[wire] = _PeerLink(ids, self._clock(), ends_at, retire)
         return True
 
     def forget(self, wire: Wire) -> None:
         self._links.pop(wire, None)
 
-    def begin_with(self, revoked: Revoked) -> None:
-        """A list that is already held stays: it may know what the control plane has lost."""
+    def set_initial(self, revoked: Revoked) -> None:
+        """A list that is already held stays, since it may have entries that the control plane has lost."""
         if not self.revoked.seal:
-            self.learn(revoked)
+            self.update(revoked)
 
-    def learn(self, revoked: Revoked) -> None:
+    def update(self, revoked: Revoked) -> None:
         if revoked == self.revoked:
             return
         self.revoked, self._revoked_ids = revoked, set(revoked.ids)
-        self.review()
+        self.check_links()
         try:
             save_state(self._file, _Saved(revoked.SerializeToString()))
         except ReachError as error:
@@ -83,13 +83,13 @@ class PeerAuth:
             if dropped_a_root:
                 link.ends_at = min(link.ends_at, self._clock() + AFTER_DROPPED_ROOT_SECONDS)
 
-    def review(self) -> None:
+    def check_links(self) -> None:
         """To be called about once a second."""
         now = self._clock()
         for wire, link in list(self._links.items()):
             if now >= link.ends_at or not link.ids.isdisjoint(self._revoked_ids):
                 self.forget(wire)
                 wire.abort()
-            elif link.is_outdated and now >= link.opened_at + _YOUNG_SECONDS:
+            elif link.is_outdated and now >= link.opened_at + _MIN_LINK_SECONDS:
                 link.is_outdated = False
                 link.retire()

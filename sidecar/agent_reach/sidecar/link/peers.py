@@ -14,13 +14,13 @@ from agent_reach._servers.daemon.address import Address
 from agent_reach._servers.model.identity import SidecarIdentity, sidecar_dns_name
 from agent_reach.errors import DeadlineExceeded, Unavailable
 from agent_reach.sidecar.base.timers import Timers
-from agent_reach.sidecar.link.caller import ClientEnd
+from agent_reach.sidecar.link.client import ClientEnd
 from agent_reach.sidecar.link.listener import Listener
-from agent_reach.sidecar.link.messages import Message, Ping, Reply, ToCaller
+from agent_reach.sidecar.link.messages import Message, Ping, Reply, ToClient
 from agent_reach.sidecar.link.peer_auth import PeerAuth
 from agent_reach.sidecar.link.wire import Wire
 
-_DECODER = msgspec.msgpack.Decoder(list[tuple[int, ToCaller]])
+_DECODER = msgspec.msgpack.Decoder(list[tuple[int, ToClient]])
 _TICK_SECONDS = 0.25
 _PING_TICKS = 4
 _DEAD_TICKS = 24
@@ -28,7 +28,7 @@ _KEEP_ALIVE_TICKS = 60
 _IDLE_TICKS = 240
 
 
-class _Watched:
+class _MonitoredLink:
     def __init__(self, wire: Wire, link: ClientEnd) -> None:
         self.wire, self.link = wire, link
         self._silent = self._idle = self._last_id = 0
@@ -40,9 +40,9 @@ class _Watched:
         """Returns whether the link is still worth keeping."""
         link, wire = self.link, self.wire
         self._idle = 0 if link.pending or link.last_id != self._last_id else self._idle + 1
-        # Silence is counted on from call to call, or short timeouts would keep a dead link for ever.
-        self._silent = 0 if wire.heard else self._silent + bool(self._silent or not self._idle)
-        self._last_id, wire.heard = link.last_id, False
+        # Silence adds up across calls, or short timeouts would keep a dead link for ever.
+        self._silent = 0 if wire.received_data else self._silent + bool(self._silent or not self._idle)
+        self._last_id, wire.received_data = link.last_id, False
         if self._silent > _DEAD_TICKS or self._idle > _IDLE_TICKS or not (link.usable or link.pending):
             wire.abort()
             return False
@@ -67,19 +67,19 @@ class Peers:
         self._timers, self._on_loads = timers, on_loads
         self._loop = asyncio.get_running_loop()
         self._dialing: dict[tuple[str, str], asyncio.Task[None]] = {}
-        self._watched: list[_Watched] = []
+        self._monitored: list[_MonitoredLink] = []
 
         self._local = ClientEnd(lambda *_: None, timers, functools.partial(on_loads, identity.id))
-        callee = listener.accept_local(
+        server = listener.accept_local(
             identity, lambda call_id, message, _: self._local.receive(call_id, message)
         )
-        self._local.send = lambda call_id, message, _: callee.receive(call_id, message)
+        self._local.send = lambda call_id, message, _: server.receive(call_id, message)
         self._links = {identity.id: self._local}
         self._tick()
 
     @property
     def pending(self) -> int:
-        return self._local.pending + sum(watched.link.pending for watched in self._watched)
+        return self._local.pending + sum(monitored.link.pending for monitored in self._monitored)
 
     def ready(self, sidecar_id: str) -> ClientEnd | None:
         link = self._links.get(sidecar_id)
@@ -128,7 +128,9 @@ class Peers:
         link = ClientEnd(wire.send, self._timers, functools.partial(self._on_loads, sidecar_id))
         task = asyncio.current_task()
         assert task
-        task.add_done_callback(lambda done: done.cancelled() or done.exception())  # all may have left
+        task.add_done_callback(
+            lambda done: done.cancelled() or done.exception()
+        )  # it may have no waiter left
         try:
             async with asyncio.timeout(timeout):
                 host, port = Address.parse(address)
@@ -138,12 +140,12 @@ class Peers:
                 )
                 # TLS 1.3 reports a refused client certificate only after the handshake.
                 if await link.welcomed and link.usable:
-                    watched = _Watched(wire, link)
-                    if not self._peer_auth.admit(wire, sidecar_id, watched.retire):
+                    monitored = _MonitoredLink(wire, link)
+                    if not self._peer_auth.admit(wire, sidecar_id, monitored.retire):
                         wire.abort()
                         raise ConnectionRefusedError("it was revoked")
                     self._links[sidecar_id] = link
-                    self._watched.append(watched)
+                    self._monitored.append(monitored)
                 else:
                     wire.abort()
         except TimeoutError:
@@ -155,10 +157,10 @@ class Peers:
     def _tick(self, count: int = 0) -> None:
         self._local.acknowledge()
         if count % _KEEP_ALIVE_TICKS == 0:
-            for link in (self._local, *(watched.link for watched in self._watched)):
+            for link in (self._local, *(monitored.link for monitored in self._monitored)):
                 link.keep_streams_alive()
-        for ended in [watched for watched in self._watched if not watched.tick()]:
-            self._watched.remove(ended)
+        for ended in [monitored for monitored in self._monitored if not monitored.tick()]:
+            self._monitored.remove(ended)
             self._peer_auth.forget(ended.wire)
         self._links = {sidecar_id: link for sidecar_id, link in self._links.items() if link.usable}
         self._loop.call_later(_TICK_SECONDS, self._tick, count + 1)

@@ -13,14 +13,14 @@ HOP_BY_HOP = frozenset(
     b"transfer-encoding upgrade expect content-length".split()
 )
 # The mesh writes these itself. With no Accept-Encoding, a reply can be read for usage and redaction.
-_OURS = HOP_BY_HOP | frozenset(
+_SET_BY_MESH = HOP_BY_HOP | frozenset(
     b"host content-type accept-encoding idempotency-key traceparent tracestate baggage retry-after".split()
 )
 _REQUEST_LINE = re.compile(rb"(?!CONNECT )[A-Z-]+ /[!-~\x80-\xff]*")
 
 
 def crosses(name: bytes) -> bool:
-    return name.islower() and name not in _OURS and not name.startswith(b"reach-")
+    return name.islower() and name not in _SET_BY_MESH and not name.startswith(b"reach-")
 
 
 def end_to_end(headers: Headers) -> list[tuple[bytes, bytes]]:
@@ -34,7 +34,7 @@ def end_to_end(headers: Headers) -> list[tuple[bytes, bytes]]:
 
 
 def checked(proxied: Proxied | None) -> tuple[bytes, bytes, list[tuple[bytes, bytes]]]:
-    """The request as another sidecar gave it, which is not trusted to have filtered it."""
+    """Validates and filters a request again, since the caller's sidecar is not trusted to have done so."""
     if not (proxied and _REQUEST_LINE.fullmatch(proxied.method + b" " + proxied.target)):
         raise InvalidRequest("The proxied request has a method or a path that cannot be sent on.")
     return proxied.method, proxied.target, [header for header in proxied.headers if crosses(header[0])]

@@ -19,8 +19,8 @@ log = logging.getLogger(__name__)
 
 ALPN = "reach-link/1"
 
-_MAX_TURNS = 3
-_LONE_BATCHES = 8  # after this many in a row of one message each, polling for more is a waste
+_MAX_POLLS = 3
+_MAX_SINGLE_BATCHES = 8  # after this many in a row of one message each, polling for more is a waste
 _FLUSH_AT = 128 * 1024
 _MAX_BATCH = MAX_BODY + 8 * _FLUSH_AT
 _encode_into = msgspec.msgpack.Encoder().encode_into
@@ -35,14 +35,14 @@ class Wire(asyncio.Protocol):
     end: End
 
     def __init__(self, decoder: msgspec.msgpack.Decoder[Any], attach: Callable[[Wire], End | None]) -> None:
-        """`attach` is called once connected. It returns who gets the messages, or None to hang up."""
-        self.heard = False
+        """`attach` is called once connected. It returns the receiving end, or None to hang up."""
+        self.received_data = False
         self._decode, self._attach = decoder.decode, attach
         self._call_soon = asyncio.get_running_loop().call_soon
         self._outgoing: list[tuple[int, Any]] = []
         self._outgoing_size = 0
         self._incoming: list[bytes] = []
-        self._missing = self._lone = 0
+        self._missing = self._single_batches = 0
         self._open = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -70,30 +70,32 @@ class Wire(asyncio.Protocol):
 
     def send(self, call_id: int, message: Any, size: int) -> None:
         if not self._outgoing:
-            self._call_soon(self._flush_when_quiet, 0, _MAX_TURNS if self._lone < _LONE_BATCHES else 0)
+            self._call_soon(
+                self._flush_when_quiet, 0, _MAX_POLLS if self._single_batches < _MAX_SINGLE_BATCHES else 0
+            )
         self._outgoing.append((call_id, message))
         self._outgoing_size += size + 64
         if self._outgoing_size > _FLUSH_AT:
             self.flush()
 
-    def _flush_when_quiet(self, before: int, turns_left: int) -> None:
+    def _flush_when_quiet(self, before: int, polls_left: int) -> None:
         """Lets the loop poll again while that brings more to send. It never sleeps for more."""
-        if turns_left and len(self._outgoing) > before:
-            self._call_soon(self._flush_when_quiet, len(self._outgoing), turns_left - 1)
+        if polls_left and len(self._outgoing) > before:
+            self._call_soon(self._flush_when_quiet, len(self._outgoing), polls_left - 1)
         else:
             self.flush()
 
     def flush(self) -> None:
         batch, self._outgoing, self._outgoing_size = self._outgoing, [], 0
         if batch and self._open and not self.transport.is_closing():
-            self._lone = self._lone + 1 if len(batch) == 1 else 0
+            self._single_batches = self._single_batches + 1 if len(batch) == 1 else 0
             buffer = bytearray(4)
             _encode_into(batch, buffer, 4)
             buffer[:4] = (len(buffer) - 4).to_bytes(4)
             self.transport.write(buffer)
 
     def data_received(self, data: bytes) -> None:
-        self.heard = True
+        self.received_data = True
         if self._incoming:
             self._incoming.append(data)
             self._missing -= len(data)

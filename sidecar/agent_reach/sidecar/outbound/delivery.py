@@ -15,7 +15,7 @@ from agent_reach.model.call import Usage
 from agent_reach.sidecar.base.ids import new_id
 from agent_reach.sidecar.context.accounts import Accounts
 from agent_reach.sidecar.context.deadline import Deadline, timed_out
-from agent_reach.sidecar.link.caller import LinkLost, TimedOutDelegating
+from agent_reach.sidecar.link.client import LinkLost, TimedOutDelegating
 from agent_reach.sidecar.link.messages import Call, QueryStatus, Reply
 from agent_reach.sidecar.link.peers import Peers
 from agent_reach.sidecar.routing import balancer

@@ -36,7 +36,7 @@ def _preferred(pool: list[Instance], tried: Collection[Instance], now: float) ->
     if tried:
         pool = [instance for instance in pool if instance not in tried] or pool
     live = [instance for instance in pool if not instance.suspect]
-    if 2 * len(live) >= len(pool):  # with most of them silent, the fault is more likely the control plane's
+    if 2 * len(live) >= len(pool):  # with most of them suspect, the fault is more likely the control plane's
         pool = live
     pool = [instance for instance in pool if instance.agent.weight] or pool
     for instance in pool:

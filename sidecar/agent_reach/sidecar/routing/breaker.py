@@ -1,4 +1,4 @@
-"""Stops calling an instance that keeps failing, then lets it back by degrees."""
+"""A circuit breaker: stops calls to an instance that keeps failing, then restores them gradually."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Breaker:
         if probe:
             self._probing = False
         if failed is None or (self.open_until and not probe):
-            return  # what was sent before it opened has no say
+            return  # calls that were sent before it opened do not count
         if not failed:
             if probe:
                 self.open_until, self._ramp = 0.0, 1

@@ -1,4 +1,4 @@
-"""A target that was chosen for a request, and what the choosing found out."""
+"""The target that was chosen for a request, and the evidence for it."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from agent_reach.v1.routing_pb2 import Verdict
 class Choice(NamedTuple):
     target: Target
     decision: Decision | None = None
-    score: float | None = None  # set if words chose it
-    sketch: int | None = None  # of those words
+    score: float | None = None  # set if it was matched to a query
+    sketch: int | None = None  # 64 bits of the query's vector, for `TrackRecord`
     fits: bool = True
-    labelled: bool = False  # feedback names it for this very query
+    labelled: bool = False  # feedback names it for this exact query
     verdict: Verdict | None = None  # what `routing.llm` said of it, or that nothing fits

@@ -6,8 +6,8 @@ from collections import deque
 
 WINDOW_MINUTES = 15
 
-_FAILING_BELOW = 0.8
-_ENOUGH_CALLS = 5
+_MIN_SUCCESS_RATE = 0.8
+_MIN_CALLS = 5
 _PRIOR_CALLS = 2
 
 
@@ -36,18 +36,16 @@ class History:
             _, calls, failures, seconds = (
                 self._minutes[0] if self._minutes else (0, self.calls, self.failures, self.seconds)
             )
-            self.calls, self.failures, self.seconds = (
-                self.calls - calls,
-                self.failures - failures,
-                self.seconds - seconds,
-            )
+            self.calls -= calls
+            self.failures -= failures
+            self.seconds -= seconds
             self._minutes = deque(
                 (ends, c - calls, f - failures, s - seconds) for ends, c, f, s in self._minutes
             )
 
     @property
     def failing(self) -> bool:
-        return self.calls >= _ENOUGH_CALLS and self.calls - self.failures < _FAILING_BELOW * self.calls
+        return self.calls >= _MIN_CALLS and self.calls - self.failures < _MIN_SUCCESS_RATE * self.calls
 
     @property
     def mean_seconds(self) -> float:

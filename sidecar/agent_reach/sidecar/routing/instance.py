@@ -29,13 +29,13 @@ class Instance:
         self.breaker = Breaker()
 
     def set_status(self, address: str, *, healthy: bool, suspect: bool) -> None:
-        # A restart is the usual cure, so one that is back does not sit out the rest of its recovery time.
+        # A restart usually fixes an instance, so one that is back need not wait for its breaker.
         if (healthy and not self.healthy) or (self.suspect and not suspect) or address != self.address:
             self.breaker = Breaker()
         self.address, self.healthy, self.suspect = address, healthy, suspect
 
     def inherit(self, old: Instance) -> None:
-        """Keeps the record of an instance that only changed its capabilities."""
+        """Keeps the history and load of an instance that only changed its capabilities."""
         was, now = old.agent, self.agent
         if (was.version, was.endpoint, old.sidecar_id) == (now.version, now.endpoint, self.sidecar_id):
             self.history, self.load = old.history, old.load

@@ -16,7 +16,7 @@ _MAX_NAMED = 20
 
 
 class Lookup:
-    """What a caller may not see does not exist for it, not even as a near name."""
+    """What a caller may not see is never found, and never suggested."""
 
     def __init__(self, table: RouteTable, home: str) -> None:
         self._table, self._home = table, home
@@ -28,7 +28,7 @@ class Lookup:
         table.on_change += [self._agent_names.cache_clear, self._capability_names.cache_clear]
 
     def own_spelling(self, caller: str, name: str) -> str:
-        """For a name that has lost its case, so that no other tenant's spelling comes before the caller's."""
+        """Restores a name's case from the caller's own namespace, so that no other tenant's name wins."""
         own, by_name = caller or self._home, self._table.by_name
         if own in by_name.get(name, ()):
             return name
@@ -48,7 +48,7 @@ class Lookup:
             if agent:
                 found = self._of_agent(caller, namespace, agent, capability)
             else:
-                found = self._offering(caller, namespace, capability or "")
+                found = self._with_capability(caller, namespace, capability or "")
             self._found[key] = found
         return found
 
@@ -81,7 +81,7 @@ class Lookup:
             raise _not_found(missing, capability, offered, None, f"`reachctl describe {agent}`")
         return [table.target(replicas, name) for name in offered or [""]]
 
-    def _offering(self, caller: str, namespace: str | None, capability: str) -> list[Target]:
+    def _with_capability(self, caller: str, namespace: str | None, capability: str) -> list[Target]:
         by_capability = self._table.by_capability
         offering = self._visible(caller, namespace, by_capability.get(capability, ()), capability)
         if not offering:

@@ -20,10 +20,10 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_FRESH_SECONDS = 300
+_CACHE_SECONDS = 300
 _MAX_CACHED = 1024
 # The model reads far less than this, and also from both ends.
-_KEPT_AT_EACH_END = 8192
+_MAX_CHARS_AT_EACH_END = 8192
 
 
 class Matcher:
@@ -46,8 +46,8 @@ class Matcher:
             return answer
 
         query = question.query
-        if len(query) > 2 * _KEPT_AT_EACH_END:
-            question.query = f"{query[:_KEPT_AT_EACH_END]} {query[-_KEPT_AT_EACH_END:]}"
+        if len(query) > 2 * _MAX_CHARS_AT_EACH_END:
+            question.query = f"{query[:_MAX_CHARS_AT_EACH_END]} {query[-_MAX_CHARS_AT_EACH_END:]}"
             question.fill = False  # arguments from a part of the words would drop the rest
         try:
             answer = await self.ask(lambda routing: routing.Match(question, timeout=timeout))
@@ -55,7 +55,7 @@ class Matcher:
             raise DeadlineExceeded(error.detail, outcome="not_started", limit="timeout") from None
         # Arguments are not kept, since "today" and "in an hour" go out of date.
         if answer.complete and not answer.verdict.HasField("arguments"):
-            cache[key] = time.monotonic() + _FRESH_SECONDS, answer.SerializeToString()
+            cache[key] = time.monotonic() + _CACHE_SECONDS, answer.SerializeToString()
             if len(cache) > _MAX_CACHED:
                 cache.popitem(last=False)
         return answer

@@ -8,8 +8,8 @@ from agent_reach._servers.model.policy import RetryPolicy
 from agent_reach.sidecar.link.messages import Reply
 
 _SHARE_OF_CALLS = 0.2
-_FLOOR_A_SECOND = 3
-_MAX_SAVED = 30
+_MIN_PER_SECOND = 3
+_MAX_BALANCE = 30
 
 
 def may_retry(reply: Reply, *, repeatable: bool, settings: RetryPolicy) -> bool:
@@ -23,11 +23,13 @@ def may_retry(reply: Reply, *, repeatable: bool, settings: RetryPolicy) -> bool:
 
 def backoff(attempts: int, reply: Reply, settings: RetryPolicy) -> float | None:
     """Seconds before an instance that already failed is tried again; None if it should not be."""
-    longest = settings.max_backoff_ms / 1000
+    max_backoff = settings.max_backoff_ms / 1000
     # A full queue will not empty in time, and the caller is better served by a quick refusal.
-    if reply.code == "overloaded" or (reply.retry_after or 0) > longest:
+    if reply.code == "overloaded" or (reply.retry_after or 0) > max_backoff:
         return None
-    ceiling = min(settings.backoff_base_ms / 1000 * settings.backoff_multiplier ** (attempts - 1), longest)
+    ceiling = min(
+        settings.backoff_base_ms / 1000 * settings.backoff_multiplier ** (attempts - 1), max_backoff
+    )
     return max(random.uniform(ceiling / 2, ceiling), reply.retry_after or 0)
 
 
@@ -38,12 +40,12 @@ class RetryBudget:
 
     def __init__(self) -> None:
         self.calls = 0  # since the last withdrawal
-        self._balance = float(_MAX_SAVED)
+        self._balance = float(_MAX_BALANCE)
         self._updated = 0.0
 
     def withdraw(self, now: float) -> bool:
-        earned = self.calls * _SHARE_OF_CALLS + (now - self._updated) * _FLOOR_A_SECOND
-        self._balance, self._updated, self.calls = min(self._balance + earned, _MAX_SAVED), now, 0
+        earned = self.calls * _SHARE_OF_CALLS + (now - self._updated) * _MIN_PER_SECOND
+        self._balance, self._updated, self.calls = min(self._balance + earned, _MAX_BALANCE), now, 0
         if self._balance < 1:
             return False
         self._balance -= 1

@@ -18,7 +18,7 @@ from agent_reach.model.codec import Reader
 _NULL = Raw(b"null")
 
 
-class _Capability(AgentCapability, kw_only=True, frozen=True, forbid_unknown_fields=False):
+class _RawSchemaCapability(AgentCapability, kw_only=True, frozen=True, forbid_unknown_fields=False):
     input_schema: Raw = _NULL  # type: ignore[assignment]
     output_schema: Raw = _NULL  # type: ignore[assignment]
 
@@ -29,8 +29,8 @@ class _Capability(AgentCapability, kw_only=True, frozen=True, forbid_unknown_fie
                 force_setattr(self, field, json.decode(text))  # a schema's name, or None
 
 
-class _Agent(Agent, kw_only=True, frozen=True, forbid_unknown_fields=False):
-    capabilities: list[_Capability] = []  # type: ignore[assignment]
+class _RawSchemaAgent(Agent, kw_only=True, frozen=True, forbid_unknown_fields=False):
+    capabilities: list[_RawSchemaCapability] = []  # type: ignore[assignment]
     schemas: dict[str, Raw] = {}  # type: ignore[assignment]
 
     def schema(self, declared: Schema | str | None) -> Schema | None:
@@ -38,7 +38,7 @@ class _Agent(Agent, kw_only=True, frozen=True, forbid_unknown_fields=False):
         return json.decode(found, type=Schema) if isinstance(found, Raw) else None
 
 
-_ROUTED = Reader(_Agent, "agent document")
+_ROUTED = Reader(_RawSchemaAgent, "agent document")
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +49,7 @@ class RouteDocument:
     text: bytes
 
     @cached_property
-    def for_calling(self) -> Agent:
+    def for_routing(self) -> Agent:
         return _ROUTED.from_json(self.text)
 
     @cached_property

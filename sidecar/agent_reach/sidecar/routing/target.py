@@ -20,8 +20,8 @@ from agent_reach.sidecar.routing.track_record import TrackRecord
 Payload = tuple[bytes, bytes]  # a body and its content type
 
 
-class _Contract(msgspec.Struct):
-    """What some replicas ask of a payload."""
+class _PayloadRules(msgspec.Struct):
+    """How a payload is checked, mapped and redacted for a group of replicas."""
 
     validator: Validator | None
     mapping: PayloadMapping | None
@@ -56,7 +56,7 @@ class Target:
         self.process_timeout = float(declared_timeout or self.policy.timeout.process)
         self.has_own_timeout = self.process_timeout != policy.timeout.process
 
-        contracts: dict[object, _Contract] = {}
+        by_schema: dict[object, _PayloadRules] = {}
         for instance in instances:
             validator = mapping = None
             if capability:
@@ -64,15 +64,15 @@ class Target:
                 validator = validator_for(instance.agent.schema(declared.input_schema), checks_dates=True)
                 mapping = declared.mapping
             key = validator, msgspec.json.encode(mapping)
-            contract = contracts.setdefault(key, _Contract(validator, mapping, self.payload_redactions, []))
-            contract.instances.append(instance)
-        self._contracts = list(contracts.values())
+            rules = by_schema.setdefault(key, _PayloadRules(validator, mapping, self.payload_redactions, []))
+            rules.instances.append(instance)
+        self._rules = list(by_schema.values())
         if self.payload_redactions:
             self._redact_under_both_names()
 
     @cached_property
     def parameters(self) -> Parameters:
-        """Where replicas differ, those of the one that can do least with words."""
+        """Where replicas differ, these are from the one that is least able to take a plain query."""
         each = (Parameters.of(i.agent, c) for i, c in zip(self.instances, self.declared, strict=False))
         return min(each, key=lambda one: (one.takes_words, not one.needs_arguments), default=Parameters(None))
 
@@ -93,8 +93,8 @@ class Target:
         """
         accepted: list[Instance] = []
         changed: dict[Instance, Payload] = {}
-        for contract in self._contracts:
-            validator, mapping, redactions = contract.validator, contract.mapping, contract.redactions
+        for rules in self._rules:
+            validator, mapping, redactions = rules.validator, rules.mapping, rules.redactions
             mismatch = await parse_with(find_mismatch, body, validator) if validator and not mapping else None
             if mapping or mismatch:
                 from agent_reach.sidecar.payload.mapping.fit import fit
@@ -105,11 +105,11 @@ class Target:
                 if isinstance(fitted, Mismatch):
                     mismatch = fitted
                     continue
-                changed |= dict.fromkeys(contract.instances, fitted)
+                changed |= dict.fromkeys(rules.instances, fitted)
             elif redactions:
                 redacted = await parse_with(redact_body, body, content_type, redactions)
-                changed |= dict.fromkeys(contract.instances, redacted)
-            accepted += contract.instances
+                changed |= dict.fromkeys(rules.instances, redacted)
+            accepted += rules.instances
         if not accepted:
             assert mismatch
             raise InvalidPayload(
@@ -122,16 +122,16 @@ class Target:
         return accepted, changed
 
     def _redact_under_both_names(self) -> None:
-        """A replica follows its own renames. It must know the others' too, as must a proxied query."""
+        """Adds the names that other replicas' mappings give to redacted fields, for proxied queries too."""
         named = self.payload_redactions
-        for mapping in filter(None, (contract.mapping for contract in self._contracts)):
+        for mapping in filter(None, (rules.mapping for rules in self._rules)):
             from agent_reach.sidecar.payload.mapping.declared import after_renames, before_renames
 
             both = (*after_renames(named, mapping), *before_renames(named, mapping))
             self.payload_redactions += both
-            for contract in self._contracts:
-                if not contract.mapping or contract.mapping.rename != mapping.rename:
-                    contract.redactions += both
+            for rules in self._rules:
+                if not rules.mapping or rules.mapping.rename != mapping.rename:
+                    rules.redactions += both
 
     def __str__(self) -> str:
         return f"{self.agent}/{self.capability}" if self.capability else self.agent

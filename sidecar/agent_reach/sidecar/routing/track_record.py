@@ -1,9 +1,9 @@
-"""How a capability did with requests like a new one. A request is kept only as 64 bits of its vector."""
+"""A capability's recent outcomes, by query. A query is kept only as 64 bits of its vector."""
 
 from __future__ import annotations
 
-_SIMILAR_BITS = 20
-_KEPT_CALLS = 32
+_MAX_DIFFERENT_BITS = 20
+_MAX_CALLS = 32
 
 
 class TrackRecord:
@@ -13,9 +13,9 @@ class TrackRecord:
         self._calls: list[tuple[int, bool]] = []
 
     def add(self, sketch: int, *, succeeded: bool) -> None:
-        self._calls = [*self._calls[1 - _KEPT_CALLS :], (sketch, succeeded)]
+        self._calls = [*self._calls[1 - _MAX_CALLS :], (sketch, succeeded)]
 
     def with_similar(self, sketch: int) -> float:
-        """From -1 for always failing to 1 for always succeeding, and near 0 with little to go on."""
-        similar = [ok for other, ok in self._calls if (other ^ sketch).bit_count() <= _SIMILAR_BITS]
+        """From -1 if similar queries always failed to 1 if they always succeeded; near 0 with few."""
+        similar = [ok for other, ok in self._calls if (other ^ sketch).bit_count() <= _MAX_DIFFERENT_BITS]
         return (2 * sum(similar) - len(similar)) / (len(similar) + 2)

@@ -15,7 +15,7 @@ AGEING_SECONDS = 1.0
 
 
 class ConcurrencyLimiter:
-    """Take a slot with `enter`, or else `wait`; then `with limiter:` gives it back, however the call ends."""
+    """Take a slot with `enter`, or else `wait`; `with limiter:` then gives it back."""
 
     def __init__(
         self, name: str, limits: Concurrency, *, clock: Callable[[], float] = time.monotonic
@@ -39,14 +39,14 @@ class ConcurrencyLimiter:
             return True
         return False
 
-    async def wait(self, priority: int, longest: float) -> bool:
-        """Queues for a slot. False if none came in `longest` seconds. A full queue raises `Overloaded`."""
+    async def wait(self, priority: int, timeout: float) -> bool:
+        """Queues for a slot. False if none came in `timeout` seconds. A full queue raises `Overloaded`."""
         if self.queued >= self._limits.max_queued and not self._displace_below(priority):
             raise self._full()
         loop = asyncio.get_running_loop()
         waiter: asyncio.Future[bool] = loop.create_future()
         self._queues.setdefault(priority, OrderedDict())[waiter] = self._clock()
-        timer = loop.call_later(longest, _give_up, waiter)
+        timer = loop.call_later(timeout, _give_up, waiter)
         try:
             return await waiter
         except asyncio.CancelledError:

@@ -24,12 +24,12 @@ from agent_reach.sidecar.link.messages import (
     QueryStatus,
     Reply,
     Send,
-    ToCaller,
+    ToClient,
     Welcome,
 )
 
-_FORGET_AFTER_CALLS = 64
-_FORGET_AFTER_BYTES = 256 * 1024
+_ACK_AFTER_CALLS = 64
+_ACK_AFTER_BYTES = 256 * 1024
 
 
 class LinkLost(Exception):
@@ -118,7 +118,7 @@ class ClientEnd:
             stream.end(Reply(499, outcome="unknown", code="cancelled"))
         self.send(call_id, Cancel(), 0)
 
-    def receive(self, call_id: int, message: ToCaller) -> None:
+    def receive(self, call_id: int, message: ToClient) -> None:
         if isinstance(message, Reply):
             self._on_reply(call_id, message)
         elif isinstance(message, Data):
@@ -153,7 +153,7 @@ class ClientEnd:
         """Shows both the readers and the other end that a quiet stream is still wanted."""
         if self._streams:
             self.send(0, Ping(), 0)
-        # Pieces are whole events, so a comment can go between any two.
+        # `Data` holds whole events, so a comment can go between any two.
         for stream in self._streams.values():
             if not stream.buffered:
                 stream.feed(KEEP_ALIVE)
@@ -174,7 +174,7 @@ class ClientEnd:
         elif stream := self._streams.pop(call_id, None):
             stream.end(reply)
         elif waiter:
-            # Its task has given up, and has yet to run and say what is to be done with a late reply.
+            # Its task has timed out or been cancelled, but has not run yet to register `late`.
             self._loop.call_soon(self._on_reply, call_id, reply)
             return
         elif not reply.stream and (late := self._abandoned.pop(call_id, None)):
@@ -182,7 +182,7 @@ class ClientEnd:
         if not reply.stream:
             self._received.append(call_id)
             self._received_size += len(reply.body)
-            if len(self._received) >= _FORGET_AFTER_CALLS or self._received_size >= _FORGET_AFTER_BYTES:
+            if len(self._received) >= _ACK_AFTER_CALLS or self._received_size >= _ACK_AFTER_BYTES:
                 self.acknowledge()
 
 

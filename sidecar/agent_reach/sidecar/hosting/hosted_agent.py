@@ -6,7 +6,7 @@ import asyncio
 
 from agent_reach._servers.model.policy import Policy
 from agent_reach.sidecar.context.hosted_capability import HostedCapability
-from agent_reach.sidecar.hosting.admission import ConcurrencyLimiter
+from agent_reach.sidecar.hosting.concurrency_limiter import ConcurrencyLimiter
 from agent_reach.sidecar.hosting.preflight import Backend
 
 

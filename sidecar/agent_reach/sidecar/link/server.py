@@ -29,7 +29,7 @@ from agent_reach.sidecar.link.messages import (
     Reply,
     Send,
     Settle,
-    ToCallee,
+    ToServer,
     Welcome,
 )
 
@@ -37,13 +37,13 @@ _REMEMBER_LOST_LINK_SECONDS = 120
 
 
 class Service(Protocol):
-    """What a sidecar offers its peers."""
+    """Handles the messages that peers send. `inbound.service` implements it."""
 
     def serve(self, peer: SidecarIdentity, call: Call, execution: Execution) -> Coroutine[Any, Any, None]: ...
     def fetch(
         self, peer: SidecarIdentity, fetch: Fetch, execution: Execution
     ) -> Coroutine[Any, Any, None]: ...
-    def shows(self, peer: SidecarIdentity, key: str) -> bool: ...
+    def is_visible(self, peer: SidecarIdentity, key: str) -> bool: ...
     def answer(self, message: Charge | Settle | AccountQuery) -> Reply | None: ...
 
 
@@ -56,7 +56,7 @@ class ServerEnd:
         service: Service,
         links: dict[str, ServerEnd],
     ) -> None:
-        """`links` holds this process's open and lately lost links, by id."""
+        """`links` holds this process's open and recently lost links, by id."""
         self.peer, self.send, self.close = peer, send, close
         self.open = True
         self.executions: dict[int, Execution] = {}
@@ -67,7 +67,7 @@ class ServerEnd:
         links[self._link_id] = self
         send(0, Welcome(self._link_id), 0)
 
-    def receive(self, call_id: int, message: ToCallee) -> None:
+    def receive(self, call_id: int, message: ToServer) -> None:
         if isinstance(message, Call):
             self._highest_id = call_id
             self.executions[call_id] = execution = Execution(self.send, call_id)
@@ -84,7 +84,8 @@ class ServerEnd:
         elif isinstance(message, Ping):
             self.send(0, Pong(), 0)
         elif isinstance(message, QueryStatus):
-            self._ask_again(call_id, message)
+            if status := self._status_of(call_id, message):
+                self.send(call_id, status, 0)
         elif isinstance(message, Fetch):
             self.executions[call_id] = execution = Execution(self.send, call_id)
             execution.task = self._loop.create_task(self._service.fetch(self.peer, message, execution))
@@ -94,32 +95,30 @@ class ServerEnd:
     def lost(self) -> None:
         self.open = False
         for execution in self.executions.values():
-            execution.leave()
+            execution.detach()
         self._loop.call_later(_REMEMBER_LOST_LINK_SECONDS, self._links.pop, self._link_id)
 
-    def _ask_again(self, call_id: int, again: QueryStatus) -> None:
-        old = self._links.get(again.link_id)
+    def _status_of(self, call_id: int, query: QueryStatus) -> Reply | None:
+        """None if the call is here, in which case its execution sends the reply."""
+        old = self._links.get(query.link_id)
         if old and old is not self and old.peer.id == self.peer.id:
             old.close()
-            if again.call_id > old._highest_id:
-                never = Unavailable(
-                    "The link to the agent's sidecar broke before the call arrived. Try again."
-                )
-                self.send(call_id, Reply.of(never), 0)
-                return
-            if execution := old.executions.get(again.call_id):
+            if query.call_id > old._highest_id:
+                detail = "The link to the agent's sidecar broke before the call arrived. Try again."
+                return Reply.of(Unavailable(detail))
+            if execution := old.executions.get(query.call_id):
                 self._close_links_holding(execution)
                 self.executions[call_id] = execution
-                execution.rejoin(self.send, call_id)
-                return
+                execution.reattach(self.send, call_id)
+                return None
         forgotten = OutcomeUnknown(
             "The agent's sidecar restarted while it had the call. "
             "Check whether the work was done before sending again."
         )
-        self.send(call_id, Reply.of(forgotten, faulty=True), 0)
+        return Reply.of(forgotten, faulty=True)
 
     def _close_links_holding(self, execution: Execution) -> None:
-        # An earlier question may have come on a link that only the caller knows to be dead.
+        # An earlier `QueryStatus` may have come on a link that only the caller knows to be dead.
         # Left open, its closing would later take the reply away from this one.
         for link in list(self._links.values()):
             if (
