@@ -1,4 +1,4 @@
-"""The call that a handler is serving: what it may know of it, and what it may say besides a result."""
+"""The call that a handler is serving: its metadata, its token usage, and refusing it."""
 
 from __future__ import annotations
 
@@ -33,12 +33,12 @@ class Call:
 
     @property
     def caller(self) -> str:
-        """Who called, as the sidecar vouches."""
+        """The caller's name, as verified by the sidecar."""
         return unquote(self._header(b"reach-caller"))
 
     @property
     def caller_namespace(self) -> str:
-        """The caller's namespace, which says whose `caller` it is; `/` for the whole mesh."""
+        """The namespace that `caller` belongs to; `/` for the whole mesh."""
         return unquote(self._header(b"reach-caller-namespace"))
 
     @property
@@ -48,7 +48,7 @@ class Call:
 
     @property
     def handle(self) -> str:
-        """Stands for this call's place in its chain. A client's `context()` reads what is behind it."""
+        """Identifies this call within its chain. Pass it to a client's `context()` for the details."""
         return self._header(b"reach-context")
 
     @property
@@ -122,7 +122,7 @@ def continue_call(headers: Mapping[str, str]) -> Iterator[Call]:
 
 
 def inherited_header_lines() -> bytes:
-    """What makes an outgoing call a child of the one being served, and of the current span."""
+    """The headers that make an outgoing call a child of the current call and span."""
     headers = call._headers if (call := CURRENT.get()) else {}
     lines = b"reach-context: %b\r\n" % headers[b"reach-context"] if b"reach-context" in headers else b""
     if traceparent := _current_span() or headers.get(b"traceparent"):
@@ -131,7 +131,7 @@ def inherited_header_lines() -> bytes:
 
 
 def _current_span() -> bytes | None:
-    """Only a program that has imported OpenTelemetry itself can have one."""
+    """The current span's traceparent. There is none unless the program has imported OpenTelemetry."""
     if (trace := sys.modules.get("opentelemetry.trace")) is None:
         return None
     span = trace.get_current_span().get_span_context()

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 from msgspec.structs import replace
 
-from agent_reach._client import operations as operations
+from agent_reach._client import operations
 from agent_reach._client.blocking import BlockingPool
 from agent_reach._client.bypass import Bypass
 from agent_reach._client.nonblocking import LoopPools
@@ -107,8 +107,8 @@ class ReachClient:
     def send(self, request: ReachRequest, *, idempotency_key: str | None = None) -> ReachReply:
         try:
             return self._pool.perform(operations.send(request, idempotency_key))
-        except operations.SidecarUnavailable as away:
-            agent, operation = self._bypass.around(away, request, idempotency_key)
+        except operations.SidecarUnavailable as unavailable:
+            agent, operation = self._bypass.direct_call(unavailable, request, idempotency_key)
         with closing(BlockingPool(agent)) as pool:
             return pool.perform(operation)
 
@@ -139,19 +139,19 @@ class ReachClient:
         return self._pool.perform(operations.start_task(request, idempotency_key))
 
     def get_task(self, task: Task | str) -> Task:
-        """How a task stands now."""
+        """Returns a task's current state."""
         return self._pool.perform(operations.get_task(task))
 
     def wait_for_task(self, task: Task | str, *, timeout: float | str | None = None) -> ReachReply:
-        """What `call` would return or raise. It rides out the sidecar's restart, and never cancels."""
+        """Returns or raises as `call` would. It survives a sidecar restart, and never cancels the task."""
         wait = TaskWait(task, timeout, time.monotonic())
         while True:
             try:
-                state = self._pool.perform(wait.question(time.monotonic()))
+                state = self._pool.perform(wait.next_poll(time.monotonic()))
             except (Unavailable, OutcomeUnknown) as error:
-                time.sleep(wait.pause_after(error, time.monotonic()))
+                time.sleep(wait.retry_delay(error, time.monotonic()))
             else:
-                if reply := wait.answered(state, time.monotonic()):
+                if reply := wait.on_poll(state, time.monotonic()):
                     return reply
 
     def cancel_task(self, task: Task | str) -> Task:
@@ -160,7 +160,7 @@ class ReachClient:
 
     def route(self, query: str | ReachRequest, **options: Unpack[RouteOptions]) -> Decision:
         """Where a request would go, and why, without calling anyone."""
-        return self._pool.perform(operations.route(_question(query, options)))
+        return self._pool.perform(operations.route(_route_request(query, options)))
 
     def feedback(
         self, query: str, capability: str | None, *, agent: str | None = None, namespace: str | None = None
@@ -222,8 +222,8 @@ class AsyncReachClient:
     async def send(self, request: ReachRequest, *, idempotency_key: str | None = None) -> ReachReply:
         try:
             return await self._pool.perform(operations.send(request, idempotency_key))
-        except operations.SidecarUnavailable as away:
-            agent, operation = self._bypass.around(away, request, idempotency_key)
+        except operations.SidecarUnavailable as unavailable:
+            agent, operation = self._bypass.direct_call(unavailable, request, idempotency_key)
         with closing(LoopPools(agent)) as pool:
             return await pool.perform(operation)
 
@@ -258,18 +258,18 @@ class AsyncReachClient:
         wait = TaskWait(task, timeout, time.monotonic())
         while True:
             try:
-                state = await self._pool.perform(wait.question(time.monotonic()))
+                state = await self._pool.perform(wait.next_poll(time.monotonic()))
             except (Unavailable, OutcomeUnknown) as error:
-                await asyncio.sleep(wait.pause_after(error, time.monotonic()))
+                await asyncio.sleep(wait.retry_delay(error, time.monotonic()))
             else:
-                if reply := wait.answered(state, time.monotonic()):
+                if reply := wait.on_poll(state, time.monotonic()):
                     return reply
 
     async def cancel_task(self, task: Task | str) -> Task:
         return await self._pool.perform(operations.cancel_task(task))
 
     async def route(self, query: str | ReachRequest, **options: Unpack[RouteOptions]) -> Decision:
-        return await self._pool.perform(operations.route(_question(query, options)))
+        return await self._pool.perform(operations.route(_route_request(query, options)))
 
     async def feedback(
         self, query: str, capability: str | None, *, agent: str | None = None, namespace: str | None = None
@@ -312,5 +312,5 @@ def _call(
     return ReachRequest(agent=agent, capability=capability, payload=payload, **options)
 
 
-def _question(query: str | ReachRequest, options: Mapping[str, Any]) -> ReachRequest:
+def _route_request(query: str | ReachRequest, options: Mapping[str, Any]) -> ReachRequest:
     return replace(query if isinstance(query, ReachRequest) else ReachRequest(query=query), **options)

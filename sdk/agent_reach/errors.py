@@ -46,7 +46,7 @@ class ReachError(Exception):
         return self.extra.get("retry_after", 1 if self.status == 503 and self.code != "agent_error" else None)
 
     def once_started(self) -> ReachError:
-        """This error, passed on by work that had begun, of which `not_started` would be untrue."""
+        """Marks this error as raised by work that had begun, so that it cannot say `not_started`."""
         if self.outcome == "not_started":
             self.outcome = "finished"
         return self

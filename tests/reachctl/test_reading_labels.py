@@ -60,7 +60,7 @@ def test_another_encoding_is_named_and_never_guessed(tmp_path):
         ('{"query": "a", "capability": "b"}\n{"query": "a", "cap', "line 2: not valid JSON"),
     ],
 )
-def test_a_slip_is_refused_with_its_line(tmp_path, content, said):
+def test_a_mistake_is_refused_with_its_line(tmp_path, content, said):
     with pytest.raises(InvalidRequest, match=said):
         read(tmp_path, content)
 

@@ -54,7 +54,7 @@ def test_a_revoked_token_shuts_its_sidecar_out_even_after_every_copy_but_a_peers
             assert "Traceback" not in server.log(), server.log()
 
 
-def test_a_slip_in_an_id_or_a_duration_revokes_and_makes_nothing(reachctl, control_flags):
+def test_a_mistake_in_an_id_or_a_duration_revokes_and_makes_nothing(reachctl, control_flags):
     for command in ("token", "sidecars"):
         assert "--unlisted" in reachctl(*control_flags, command, "revoke", "0" * 16).err
         assert "is not an id" in reachctl(*control_flags, command, "revoke", "../root").err

@@ -27,11 +27,11 @@ _REVIEW = Reader(_Review, "AdmissionReview")
 
 def answer_review(body: bytes, settings: Settings) -> bytes:
     request = _REVIEW.from_json(body).request
-    response = {"uid": request.uid} | _verdict(request.object, settings)
+    response = {"uid": request.uid} | _response(request.object, settings)
     return to_json({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
 
 
-def _verdict(pod: Json, settings: Settings) -> Json:
+def _response(pod: Json, settings: Settings) -> Json:
     try:
         injected = inject(pod, settings)
     except ReachError as error:

@@ -13,7 +13,7 @@ from agent_reach.injector.pod_config import INJECT, read_pod_config
 from agent_reach.injector.settings import Settings
 
 _TEMPLATE = ("spec", "template")
-_WAY_TO_POD: dict[str, tuple[str, ...]] = {
+_POD_PATHS: dict[str, tuple[str, ...]] = {
     "Pod": (),
     "CronJob": ("spec", "jobTemplate", *_TEMPLATE),
     **dict.fromkeys(("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job"), _TEMPLATE),
@@ -22,7 +22,7 @@ _AS_TYPED = "!as-typed"
 
 
 class _AsTyped(str):
-    """An unquoted scalar such as `0440`, `1e3` or `on`. YAML readers differ on these, so it is not read."""
+    """An unquoted scalar such as `0440`, `1e3` or `on`. YAML readers differ on these, so it stays text."""
 
 
 class _Loader(yaml.CSafeLoader):
@@ -52,26 +52,28 @@ _Dumper.add_representer(
 def inject_into_manifests(text: bytes, source: str, settings: Settings) -> str:
     labelled = 0
 
-    def visit(value: Any, way: tuple[str, ...]) -> Any:
+    def visit(value: Any, path: tuple[str, ...]) -> Any:
         nonlocal labelled
         if not isinstance(value, dict):
-            raise InvalidRequest(f"It has no `{'.'.join(way) or 'spec'}` where Kubernetes expects one.")
-        if way:
-            return value | {way[0]: visit(value.get(way[0]), way[1:])}
+            raise InvalidRequest(f"It has no `{'.'.join(path) or 'spec'}` where Kubernetes expects one.")
+        if path:
+            return value | {path[0]: visit(value.get(path[0]), path[1:])}
         labelled += read_pod_config(value) is not None
         return inject(value, settings)
 
-    def visit_object(value: Any, place: str) -> Any:
+    def visit_object(value: Any, location: str) -> Any:
         kind = str(value.get("kind")) if isinstance(value, dict) else ""
         if kind == "List" and isinstance(items := value.get("items"), list):
-            return value | {"items": [visit_object(v, f"{place}, item {n}") for n, v in enumerate(items, 1)]}
+            return value | {
+                "items": [visit_object(v, f"{location}, item {n}") for n, v in enumerate(items, 1)]
+            }
         # Other groups have kinds of the same names, with other shapes.
-        if kind not in _WAY_TO_POD or "." in str(value.get("apiVersion")):
+        if kind not in _POD_PATHS or "." in str(value.get("apiVersion")):
             return value
         try:
-            return visit(value, _WAY_TO_POD[kind])
+            return visit(value, _POD_PATHS[kind])
         except ReachError as error:
-            raise InvalidRequest(f"{place} (a {kind}): {error.detail}") from None
+            raise InvalidRequest(f"{location} (a {kind}): {error.detail}") from None
 
     try:
         documents = [document for document in yaml.load_all(text, _Loader) if document is not None]

@@ -31,7 +31,7 @@ def inject(pod: Json, settings: Settings) -> Json:
     added = {
         # An init container that restarts: it is up before the app, stops after it, and lets a Job finish.
         "initContainers": [_sidecar(config, settings), *(_with_url(one, config) for one in init_containers)],
-        "containers": [_held_back(_with_url(one, config), config) for one in spec["containers"]],
+        "containers": [_with_pre_stop(_with_url(one, config), config) for one in spec["containers"]],
         "volumes": [*(spec.get("volumes") or []), *_volumes(config, settings)],
         "terminationGracePeriodSeconds": config.grace_seconds and config.grace_seconds + _EXIT_SECONDS,
     }
@@ -51,7 +51,7 @@ def _with_url(container: Json, config: PodConfig) -> Json:
     }
 
 
-def _held_back(container: Json, config: PodConfig) -> Json:
+def _with_pre_stop(container: Json, config: PodConfig) -> Json:
     """Keeps SIGTERM from the app until the sidecar has withdrawn its agents and their calls have ended."""
     lifecycle = container.get("lifecycle") or {}
     if lifecycle.get("preStop"):

@@ -1,4 +1,4 @@
-"""What a pod asks of its sidecar, read from its labels, annotations and ports."""
+"""A pod's sidecar configuration, read from its labels, annotations and ports."""
 
 from __future__ import annotations
 
@@ -129,7 +129,7 @@ def read_pod_config(given: Json) -> PodConfig | None:
 
 
 def port_choices(usual: int) -> tuple[int, ...]:
-    """No two ports share a spare, so a NetworkPolicy can open one by number and not the others."""
+    """A port and its fallbacks. None is shared, so a NetworkPolicy can open just one by number."""
     return usual, usual + 10_000, usual + 20_000
 
 
@@ -142,7 +142,7 @@ def _free_port(usual: int, taken: set[int | str]) -> int:
 
 
 class _AgentAnnotation(NamedTuple):
-    """Stands for the file that the annotation becomes, so that it is read just as the sidecar will."""
+    """Presents the annotation as a file, so that it is read exactly as the sidecar will read it."""
 
     text: str
     suffix: str = ".yaml"

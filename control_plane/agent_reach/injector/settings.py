@@ -1,4 +1,4 @@
-"""What is the same for every pod of one mesh. The chart writes it to a ConfigMap."""
+"""The injection settings that all pods of a mesh share. The chart writes them to a ConfigMap."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Prints tables, documents and errors. Whatever an agent wrote stays text."""
+"""Prints tables, documents and errors. Text from agents is never treated as markup."""
 
 import contextlib
 import re
@@ -28,7 +28,7 @@ _LEFT_RAW_BY_JSON = re.compile("[\x7f-\x9f]")
 
 
 def plain(value: object, style: str = "") -> Text:
-    """One line of text that is neither markup nor a terminal's command."""
+    """One line of text, with markup ignored and terminal control codes escaped."""
     return Text(_one_line(value), style)
 
 
@@ -90,7 +90,7 @@ def _width(cell: Text | str) -> int:
 
 
 def _drawn(console: Console, cell: Text | str) -> str:
-    """With a terminal's codes for its style. rich is slow, so it sees only the cells that need it."""
+    """The cell with its style's terminal codes. rich is slow, so it sees only the cells that need it."""
     if isinstance(cell, str) or not (console.is_terminal and (cell.style or cell.spans)):
         return str(cell)
     with console.capture() as capture:
@@ -99,7 +99,7 @@ def _drawn(console: Console, cell: Text | str) -> str:
 
 
 def print_note(text: str) -> None:
-    """Tells the person something, without getting into a pipe."""
+    """Prints to standard error, so that the text stays out of a pipe."""
     print(printable(text), file=sys.stderr)
 
 

@@ -24,7 +24,7 @@ T = TypeVar("T")
 _IDLE_SECONDS = 60
 _MAX_IDLE = 64
 _FRAMING = {b"content-length", b"transfer-encoding"}
-_LOST = (OSError, ReplyLost, TooLarge, httptools.HttpParserError, httptools.HttpParserUpgrade)
+_REPLY_ERRORS = (OSError, ReplyLost, TooLarge, httptools.HttpParserError, httptools.HttpParserUpgrade)
 
 
 class BlockingPool:
@@ -38,8 +38,8 @@ class BlockingPool:
             reply = connection.begin(self._sidecar.head(operation), operation)
             while not connection.complete:
                 connection.receive()
-        except _LOST as error:
-            raise self._sidecar.lost(error) from None
+        except _REPLY_ERRORS as error:
+            raise self._sidecar.reply_error(error) from None
         finally:
             self._release(connection)
         return operation.read(reply)
@@ -48,16 +48,16 @@ class BlockingPool:
         connection = self._take()
         try:
             reply = connection.begin(self._sidecar.head(operation), operation, streaming=True)
-            while connection.pieces is None and not connection.complete:
+            while connection.chunks is None and not connection.complete:
                 connection.receive()
-            reader.begin(operation, reply, streaming=connection.pieces is not None)
-            while connection.pieces or not connection.complete:
-                if connection.pieces:
-                    yield from reader.values(connection.pieces.popleft())
+            reader.begin(operation, reply, streaming=connection.chunks is not None)
+            while connection.chunks or not connection.complete:
+                if connection.chunks:
+                    yield from reader.values(connection.chunks.popleft())
                 else:
                     connection.receive()
-        except _LOST as error:
-            raise self._sidecar.lost(error) from None
+        except _REPLY_ERRORS as error:
+            raise self._sidecar.reply_error(error) from None
         finally:
             self._release(connection)
 
@@ -75,7 +75,7 @@ class BlockingPool:
 
     def _take(self) -> _Connection:
         while connection := self._pop_idle():
-            if connection.is_fresh():
+            if connection.is_usable():
                 return connection
             connection.close()
         try:
@@ -83,7 +83,7 @@ class BlockingPool:
                 socket.create_connection((self._sidecar.host, self._sidecar.port), CONNECT_SECONDS)
             )
         except OSError as error:
-            raise self._sidecar.unreached(error) from None
+            raise self._sidecar.connect_error(error) from None
 
     def _release(self, connection: _Connection) -> None:
         if connection.reusable and len(self._idle) < _MAX_IDLE:
@@ -102,11 +102,11 @@ class _Connection(MessageReader):
         self.parser = httptools.HttpResponseParser(self)
         self.complete = self.reusable = False
         self.expires = 0.0
-        self.pieces: deque[bytes] | None = None  # an event stream's body, as it comes
+        self.chunks: deque[bytes] | None = None  # an event stream's body, as it comes
         self._socket, self._process = connected, os.getpid()
 
-    def is_fresh(self) -> bool:
-        """Whether it is still open and quiet. Learning that before the write keeps a call `not_started`."""
+    def is_usable(self) -> bool:
+        """Whether it is open with nothing unread. Checking before the write keeps a call `not_started`."""
         if self._process != os.getpid() or time.monotonic() > self.expires:
             return False
         self._socket.settimeout(0)
@@ -119,7 +119,7 @@ class _Connection(MessageReader):
     def begin(self, head: bytes, operation: Operation[Any], *, streaming: bool = False) -> Received:
         """Writes the request. `receive` fills in the reply that this returns."""
         self.complete = self.reusable = False
-        self._reply, self._streaming, self.pieces = Received(0, {}), streaming, None
+        self._reply, self._streaming, self.chunks = Received(0, {}), streaming, None
         self._socket.settimeout(operation.timeout)
         self._socket.sendall(b"%bcontent-length: %d\r\n\r\n%b" % (head, len(operation.body), operation.body))
         return self._reply
@@ -139,14 +139,14 @@ class _Connection(MessageReader):
     def on_headers_complete(self) -> None:
         self._reply.status, self._reply.headers = self.parser.get_status_code(), self.take_headers()
         if self._streaming and media_type(self._reply.headers.get(b"content-type", b"")) == EVENT_STREAM:
-            self.pieces = deque()
+            self.chunks = deque()
 
-    def on_body(self, piece: bytes) -> None:
-        if self.pieces is None:
-            super().on_body(piece)
+    def on_body(self, chunk: bytes) -> None:
+        if self.chunks is None:
+            super().on_body(chunk)
         else:
             self.on_wire = 0  # a stream has no limit on its total
-            self.pieces.append(piece)
+            self.chunks.append(chunk)
 
     def on_message_complete(self) -> None:
         self._reply.body = self.take_body()

@@ -1,4 +1,4 @@
-"""Turns a call that the sidecar never got into one straight to the agent. It does no I/O."""
+"""Builds a direct call to an agent when the sidecar is unavailable. It does no I/O."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _DEFAULT_SECONDS = 60.0
 
 
 class DirectAgent(SidecarEndpoint):
-    """An agent's endpoint, in the sidecar's place."""
+    """An agent's endpoint, used instead of the sidecar's."""
 
     def __init__(self, name: str, url: str) -> None:
         try:
@@ -47,7 +47,7 @@ class DirectAgent(SidecarEndpoint):
             ) from None
         self.name, self.target = name, Pool(url).target
 
-    def unreached(self, error: Exception) -> Unavailable:
+    def connect_error(self, error: Exception) -> Unavailable:
         return Unavailable(
             f"Neither the sidecar nor `{self.name}` at {self.url} answers. Start one of them, "
             f"or correct `direct` or {VARIABLE}."
@@ -63,10 +63,10 @@ class Bypass:
             direct = {name.strip(): url.strip() for name, _, url in entries}
         self._agents = {name: DirectAgent(name, url) for name, url in direct.items()}
 
-    def around(
-        self, away: SidecarUnavailable, request: ReachRequest, idempotency_key: str | None
+    def direct_call(
+        self, unavailable: SidecarUnavailable, request: ReachRequest, idempotency_key: str | None
     ) -> tuple[DirectAgent, Operation[ReachReply]]:
-        """Where to send the call instead, and what to send. Raises `away` if only the mesh can make it."""
+        """Returns the agent and the request to send it. Raises `unavailable` if the call needs the mesh."""
         name = f"{request.namespace}/{request.agent}" if request.namespace else request.agent
         agent = self._agents.get(name or "")
         capability = request.capability or request.target_capability or ""
@@ -74,7 +74,7 @@ class Bypass:
             idempotency_key is not None or request.conversation or (request.query and not capability)
         )
         if not (agent and request.agent) or needs_the_mesh:
-            raise away
+            raise unavailable
         log.warning(
             "No sidecar answers, so %r is called at %s with none of the mesh's checks.", name, agent.url
         )
@@ -82,13 +82,13 @@ class Bypass:
         parent = CURRENT.get()
         seconds = _DEFAULT_SECONDS if request.timeout is None else Duration.parse(request.timeout)
         if parent and (left := parent.time_left) is not None:
-            seconds = min(seconds, left)  # all that ends a loop of direct calls
+            seconds = min(seconds, left)  # only the deadline ends a loop of direct calls
         if seconds < 0.001:
             raise DeadlineExceeded("No time is left for this call. Raise `timeout`.", outcome="not_started")
         message_id, trace_id = secrets.token_hex(16), (parent and parent.trace_id) or secrets.token_hex(16)
         lines = (
             f"reach-capability: {quote(capability, safe='')}\r\n"
-            "reach-caller: \r\n"  # nobody vouches for one
+            "reach-caller: \r\n"  # no sidecar has verified the caller
             f"idempotency-key: {message_id}\r\n"
             f"reach-timeout-ms: {seconds * 1000:.0f}\r\n"
             f"traceparent: 00-{trace_id}-{message_id[:16]}-01\r\n"
@@ -112,7 +112,7 @@ class Bypass:
 
 
 class _DirectCall(Operation[ReachReply]):
-    """`decode` gives all of the reply but its result."""
+    """A call straight to an agent. `decode` returns the reply without its result."""
 
     def read(self, received: Received) -> ReachReply:
         reply, status = self.decode(received.body), received.status

@@ -15,7 +15,7 @@ from agent_reach.http.message import Received
 
 T = TypeVar("T")
 
-_LOST = (ReplyLost, TooLarge, asyncio.TimeoutError)
+_REPLY_ERRORS = (ReplyLost, TooLarge, asyncio.TimeoutError)
 
 
 class LoopPools:
@@ -35,13 +35,13 @@ class LoopPools:
         reply = await self._exchange(operation)
         reader.begin(operation, reply, streaming=reply.stream is not None)
         assert reply.stream
-        async with contextlib.aclosing(reply.stream) as pieces:
+        async with contextlib.aclosing(reply.stream) as chunks:
             try:
-                while piece := await _within(operation.timeout, anext(pieces, b"")):
-                    for value in reader.values(piece):
+                while chunk := await _within(operation.timeout, anext(chunks, b"")):
+                    for value in reader.values(chunk):
                         yield value
-            except _LOST as error:
-                raise self._sidecar.lost(error) from None
+            except _REPLY_ERRORS as error:
+                raise self._sidecar.reply_error(error) from None
 
     def close(self) -> None:
         pools, self._pools = self._pools, {}
@@ -59,13 +59,13 @@ class LoopPools:
         try:
             connection = pool.take_idle() or await pool.connect(CONNECT_SECONDS)
         except (OSError, asyncio.TimeoutError) as error:
-            raise self._sidecar.unreached(error) from None
+            raise self._sidecar.connect_error(error) from None
         # A timer costs a fraction of the task that `wait_for` makes.
         timer = loop.call_later(operation.timeout, connection.give_up) if operation.timeout else None
         try:
             return await connection.exchange(self._sidecar.head(operation), operation.body)
-        except _LOST as error:
-            raise self._sidecar.lost(error) from None
+        except _REPLY_ERRORS as error:
+            raise self._sidecar.reply_error(error) from None
         finally:
             if timer:
                 timer.cancel()

@@ -42,7 +42,7 @@ DEFAULT_URL = "http://127.0.0.1:8899"
 CONNECT_SECONDS = 3.0
 
 _LOOKUP_SECONDS = 30.0
-# The sidecar keeps a call's deadline and says which limit fired. The client's own is for a frozen sidecar.
+# The sidecar enforces a call's deadline. The client waits this much longer, in case the sidecar has hung.
 _GRACE_SECONDS = 3.0
 _HEADER_VALUE = re.compile(r"(?! )[^\x00-\x1f\x7f\ud800-\udfff]+(?<! )")
 
@@ -52,7 +52,7 @@ class SidecarUnavailable(Unavailable):
 
 
 class SidecarEndpoint:
-    """Where the sidecar is, and the errors for failing to talk to it."""
+    """The sidecar's address, and the errors raised when talking to it fails."""
 
     def __init__(self, url: str | None) -> None:
         self.url = (url or os.environ.get("REACH_URL") or DEFAULT_URL).rstrip("/")
@@ -71,7 +71,7 @@ class SidecarEndpoint:
     def head(self, operation: Operation[Any]) -> bytes:
         return b"%b HTTP/1.1\r\n%b%b" % (operation.line, self._host_line, operation.header_lines)
 
-    def unreached(self, error: Exception) -> Unavailable:
+    def connect_error(self, error: Exception) -> Unavailable:
         reason = (
             os.strerror(error.errno) if isinstance(error, ConnectionError) and error.errno else str(error)
         )
@@ -80,7 +80,7 @@ class SidecarEndpoint:
             "Start one with `reachctl up`, or set REACH_URL to where yours listens."
         )
 
-    def lost(self, error: Exception) -> OutcomeUnknown:
+    def reply_error(self, error: Exception) -> OutcomeUnknown:
         return OutcomeUnknown(
             f"The request went to {self.url}, and no whole reply came ({str(error) or 'timed out'}). "
             "The work may have run: check before you send it again, or use an `idempotency_key`."
@@ -88,6 +88,8 @@ class SidecarEndpoint:
 
 
 class Operation(msgspec.Struct, Generic[T]):
+    """One request to the sidecar, and how to decode its reply. `timeout` is in seconds."""
+
     line: bytes  # the method and the target
     decode: Callable[[bytes], T]
     header_lines: bytes = b""
@@ -192,16 +194,19 @@ def agents(filters: Mapping[str, object]) -> Operation[list[ListedAgent]]:
     return Operation(line, lambda body: _LISTING.from_json(body).agents, inherited_header_lines())
 
 
-class _Presence(msgspec.Struct):
+class _InstanceStatus(msgspec.Struct):
     status: str
 
 
-def is_routed_to(agent: Agent) -> Operation[bool]:
-    """Reads no more of the listing than it needs, as a node asks every few seconds."""
+def is_healthy(agent: Agent) -> Operation[bool]:
+    """Whether the sidecar lists the agent as healthy. Nodes poll this, so only the status is decoded."""
     query = urlencode({"agent_id": agent.agent_id, "namespace": agent.namespace})
 
     def read(body: bytes) -> bool:
-        return _Presence("healthy") in msgspec.json.decode(body, type=dict[str, list[_Presence]])["agents"]
+        return (
+            _InstanceStatus("healthy")
+            in msgspec.json.decode(body, type=dict[str, list[_InstanceStatus]])["agents"]
+        )
 
     return Operation(f"GET /v1/agents?{query}".encode(), read)
 

@@ -1,4 +1,4 @@
-"""A streamed call as its caller sees it: the values of its events, and who sends them."""
+"""The caller's side of a streamed call: its values, and the agent that sends them."""
 
 from __future__ import annotations
 
@@ -26,13 +26,13 @@ class StreamReader:
             raise InvalidResponse("The sidecar answered a request for a stream with a plain reply.")
         self.headers = reply.headers
 
-    def values(self, piece: bytes) -> Iterator[Any]:
-        events = parse_events(self._splitter.feed(piece))
+    def values(self, chunk: bytes) -> Iterator[Any]:
+        events = parse_events(self._splitter.feed(chunk))
         return (event.value() for event in events if event.name != USAGE_EVENT)
 
 
-class _Source:
-    """The attributes are empty until the first value has been asked for, which is what sends the call."""
+class _StreamInfo:
+    """A stream's metadata. It is empty until the first value is requested, which sends the call."""
 
     _reader: StreamReader
 
@@ -65,7 +65,7 @@ class _Source:
         return unquote(self._reader.headers.get(name, b""))
 
 
-class Stream(_Source):
+class Stream(_StreamInfo):
     """Iterate for the values. Closing it, or leaving its `with` block, cancels the agent's work."""
 
     def __init__(self, read: Callable[[StreamReader], Generator[Any, None, None]]) -> None:
@@ -88,7 +88,7 @@ class Stream(_Source):
         self.close()
 
 
-class AsyncStream(_Source):
+class AsyncStream(_StreamInfo):
     """`Stream`, for `async for` and `async with`."""
 
     def __init__(self, read: Callable[[StreamReader], AsyncGenerator[Any, None]]) -> None:

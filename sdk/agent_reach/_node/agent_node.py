@@ -1,4 +1,4 @@
-"""An agent: its capabilities, the server for their handlers, and its place in the mesh."""
+"""An agent: its capabilities, the server for their handlers, and its registration."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from agent_reach.errors import InvalidRequest, NotFound, Unavailable
 from agent_reach.model.agent import AGENT, Agent, AgentCapability, Effects, HealthCheck, Schema
 from agent_reach.model.codec import Reader
 from agent_reach.model.names import near_names, suggestion
-from agent_reach.model.values import shape_of
+from agent_reach.model.values import codec_for
 from agent_reach.queues.connection import Login
 
 log = logging.getLogger("agent_reach")
@@ -88,7 +88,7 @@ class AgentNode:
         self._handlers: dict[str, Handler] = {}
         self._listener: Listener | None = None
         self._registration: Registration | None = None
-        self._changing, self._stopping = threading.Lock(), threading.RLock()
+        self._change_lock, self._stop_lock = threading.Lock(), threading.RLock()
         # Reading the document now makes a bad option fail where it was written.
         self._health_path = (self._agent({}).health_check or HealthCheck()).path
 
@@ -124,7 +124,7 @@ class AgentNode:
         if callable(name):
             return self.capability()(name)
 
-        def offer(function: F) -> F:
+        def decorate(function: F) -> F:
             source = getattr(function, "func", function)  # a partial's own docstring describes `partial`
             fields = options | {
                 "name": name or getattr(source, "__name__", ""),
@@ -132,24 +132,24 @@ class AgentNode:
             }
             for key in ("input_schema", "output_schema"):
                 if isinstance(fields.get(key), type):
-                    fields[key] = shape_of(fields[key]).schema
+                    fields[key] = codec_for(fields[key]).schema
             declared = fields.get("input_schema")
             schema = self._document["schemas"].get(declared) if isinstance(declared, str) else declared
             signature = Signature(function, fields["name"], schema if isinstance(schema, dict) else None)
             if declared is None:
                 fields["input_schema"] = signature.schema
-            self._offer(_CAPABILITY.from_builtins(fields), Handler(function, signature))
+            self._add(_CAPABILITY.from_builtins(fields), Handler(function, signature))
             return function
 
-        return offer
+        return decorate
 
     def register_capability(self, capability: AgentCapability) -> None:
         """Declares a capability of an agent that serves `endpoint` itself."""
-        self._offer(_CAPABILITY.from_builtins(capability), None)
+        self._add(_CAPABILITY.from_builtins(capability), None)
 
     def remove_capability(self, name: str) -> None:
         """After `start()`, it returns once the sidecar no longer routes to it. Running calls finish."""
-        with self._changing:
+        with self._change_lock:
             if name not in self._capabilities:
                 near = near_names(name, self._capabilities)
                 raise NotFound(f"`{self.name}` has no capability `{name}`.{suggestion(near)}", near=near)
@@ -160,10 +160,10 @@ class AgentNode:
     def start(self) -> AgentNode:
         """Serves and registers, and returns once the agent can be called.
 
-        It waits for as long as the sidecar is away, and raises a permanent refusal. The process then stays
+        It waits for as long as the sidecar is down, and raises a permanent refusal. The process then stays
         alive until `stop()`, Ctrl-C or SIGTERM.
         """
-        with self._changing:
+        with self._change_lock:
             if self._registration:
                 return self
             if self._capabilities and not self._handlers and self._any_port:
@@ -199,7 +199,7 @@ class AgentNode:
         self.stop()
 
     def _shut_down(self) -> None:
-        with self._stopping:
+        with self._stop_lock:
             if self._registration is None:
                 return
             deadline = time.monotonic() + self._drain_seconds
@@ -209,9 +209,9 @@ class AgentNode:
             self._listener, self._registration, self.endpoint = None, None, self._given_endpoint
             LIFETIME.release(self.stop)
 
-    def _offer(self, capability: AgentCapability, handler: Handler | None) -> None:
+    def _add(self, capability: AgentCapability, handler: Handler | None) -> None:
         name = capability.name
-        with self._changing:
+        with self._change_lock:
             previous = self._handlers.get(name)
             if handler:
                 self._handlers[name] = handler  # first, as calls may come before the sidecar's answer does

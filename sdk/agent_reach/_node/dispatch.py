@@ -1,4 +1,4 @@
-"""Turns a sidecar's request into a handler's call, and what the handler does into a reply."""
+"""Calls the handler for a sidecar's request, and turns its result or error into a response."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Dispatcher:
     def __init__(self, handlers: Mapping[str, Handler], workers: Workers, health_path: str) -> None:
         self._handlers, self._workers, self._health_path = handlers, workers, health_path.encode()
 
-    async def answer(self, request: Request) -> Response:
+    async def handle(self, request: Request) -> Response:
         headers = request.headers
         # A browser names the page in `Origin` on every POST, also when the page's name points at this host.
         if b"origin" in headers:
@@ -60,7 +60,7 @@ class Dispatcher:
         try:
             response = await self._run(handler, partial(handler.function, *args, **kwargs), call)
         except (Exception, SystemExit) as error:
-            status, reply = _explain(error, call)
+            status, reply = _error_reply(error, call)
             # No Retry-After, even on a 503: it would say that the handler had not begun.
             response = Response(status, encode(reply))
             if isinstance(error, ReachError):
@@ -106,7 +106,7 @@ async def _stream(events: AsyncGenerator[bytes, None], call: Call) -> Response:
 
 
 class _Events:
-    """A generator's events, and then those that tell of its tokens and its failure."""
+    """A generator's events, followed by a usage event and an error event where they apply."""
 
     def __init__(self, first: bytes, rest: AsyncGenerator[bytes, None], call: Call) -> None:
         self._first, self._rest, self._call = first, rest, call
@@ -123,12 +123,12 @@ class _Events:
             if event := first or await anext(self._rest, b""):
                 return event
         except (Exception, SystemExit) as error:
-            status, reply = _explain(error, self._call)
+            status, reply = _error_reply(error, self._call)
             detail = f"The stream failed: {reply.get('error') or reply.get('detail')}"
             problem = AgentError(detail, status=status, reply=reply).to_problem()
             last = Event(encode(problem), ERROR_EVENT).encode()
         self._ended = True
-        # The headers are long gone when a stream's tokens are known.
+        # Usage goes in an event, because the headers were sent before it was known.
         usage = self._call.usage
         return Event(encode({"usage": usage}), USAGE_EVENT).encode() + last if usage else last
 
@@ -142,8 +142,8 @@ def _within_limit(body: bytes) -> bytes:
     return body
 
 
-def _explain(error: BaseException, call: Call) -> tuple[int, dict[str, Any]]:
-    """The status and body that tell the caller of `error`."""
+def _error_reply(error: BaseException, call: Call) -> tuple[int, dict[str, Any]]:
+    """The response status and body for `error`."""
     if isinstance(error, Refusal):
         return error.status, error.reply
     if isinstance(error, ReachError):

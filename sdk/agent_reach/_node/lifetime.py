@@ -26,13 +26,13 @@ class _Lifetime:
         self._stops: list[Callable[[], None]] = []
         self._terminated = self._watching = False
         self._open()
-        threading._register_atexit(self._outlast_main)  # type: ignore[attr-defined]
+        threading._register_atexit(self._wait_at_exit)  # type: ignore[attr-defined]
         if sys.platform != "win32":
-            os.register_at_fork(after_in_child=self._forget_parent)
+            os.register_at_fork(after_in_child=self._reset_after_fork)
 
     def hold(self, stop: Callable[[], None]) -> None:
         if not self._stops:
-            self._signalled(wait=False)  # what came while no node ran is not for this one
+            self._signalled(wait=False)  # discard signals that arrived while no node was running
         self._stops.append(stop)
         self._watch_signals()
 
@@ -51,22 +51,22 @@ class _Lifetime:
     def _watch_signals(self) -> None:
         if threading.current_thread() is threading.main_thread():
             self._watching = True
-            if (theirs := signal.set_wakeup_fd(self._wake.fileno(), warn_on_full_buffer=False)) != -1:
-                signal.set_wakeup_fd(theirs, warn_on_full_buffer=False)
+            if (previous := signal.set_wakeup_fd(self._wake.fileno(), warn_on_full_buffer=False)) != -1:
+                signal.set_wakeup_fd(previous, warn_on_full_buffer=False)
             if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
                 signal.signal(signal.SIGTERM, self._on_sigterm)
 
     def _unwatch_signals(self) -> None:
         if threading.current_thread() is threading.main_thread():
             self._watching = False
-            if (theirs := signal.set_wakeup_fd(-1)) != self._wake.fileno():
-                signal.set_wakeup_fd(theirs, warn_on_full_buffer=False)
+            if (previous := signal.set_wakeup_fd(-1)) != self._wake.fileno():
+                signal.set_wakeup_fd(previous, warn_on_full_buffer=False)
             if signal.getsignal(signal.SIGTERM) == self._on_sigterm:
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
     def _on_sigterm(self, *_: object) -> None:
         if not self._stops:
-            _die_of(signal.SIGTERM)
+            _exit_by_signal(signal.SIGTERM)
         if not self._terminated:  # a second one must not cut the drain short
             self._terminated = True
             raise SystemExit(0)
@@ -78,10 +78,10 @@ class _Lifetime:
         except BlockingIOError:
             return False
 
-    def _outlast_main(self) -> None:
+    def _wait_at_exit(self) -> None:
         # The interpreter sets these after an uncaught exception, Ctrl-C included, and at a prompt.
         ending = self._terminated or hasattr(sys, "last_value") or hasattr(sys, "ps1")
-        # An event loop that handled SIGTERM hid it from us, and left the default. Its end is the program's.
+        # An event loop that handled SIGTERM hid it from us and restored the default handler, so exit too.
         ending |= self._watching and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
         with contextlib.suppress(KeyboardInterrupt, SystemExit):
             if self._stops:
@@ -93,12 +93,12 @@ class _Lifetime:
             for stop in self._stops[::-1]:
                 stop()
         except KeyboardInterrupt:  # a second Ctrl-C gives up on the drain
-            _die_of(signal.SIGINT)
+            _exit_by_signal(signal.SIGINT)
         others = (t for t in threading.enumerate() if t is not threading.main_thread() and not t.daemon)
         if terminated and any(others):
-            _die_of(signal.SIGTERM)  # they would keep alive a process that SIGTERM should have ended
+            _exit_by_signal(signal.SIGTERM)  # they would keep alive a process that SIGTERM should have ended
 
-    def _forget_parent(self) -> None:
+    def _reset_after_fork(self) -> None:
         self._stops.clear()
         self._unwatch_signals()
         self._signals.close()
@@ -106,7 +106,7 @@ class _Lifetime:
         self._open()
 
 
-def _die_of(number: int) -> NoReturn:
+def _exit_by_signal(number: int) -> NoReturn:
     sys.stdout.flush()
     signal.signal(number, signal.SIG_DFL)
     signal.raise_signal(number)

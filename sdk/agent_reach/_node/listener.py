@@ -30,7 +30,7 @@ _CANCEL_SECONDS = 1
 
 
 class Listener:
-    """Listens from the moment that it is made. `endpoint` holds the real port where 0 was asked for."""
+    """Starts listening when created. If port 0 was requested, `endpoint` has the real one."""
 
     def __init__(
         self, endpoint: str, handlers: Mapping[str, Handler], health_path: str, login: Login
@@ -42,9 +42,9 @@ class Listener:
                 "Change `endpoint`, or leave it out."
             )
         self._workers = Workers()
-        answer = Dispatcher(handlers, self._workers, health_path).answer
+        handle = Dispatcher(handlers, self._workers, health_path).handle
         self._server = server = (
-            HttpServer(answer) if url.scheme == "http" else Consumer(endpoint, login, answer)
+            HttpServer(handle) if url.scheme == "http" else Consumer(endpoint, login, handle)
         )
         self._loop = new_event_loop()
         self._loop.set_default_executor(self._workers)

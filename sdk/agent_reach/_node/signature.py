@@ -17,13 +17,13 @@ from agent_reach.http.message import is_json
 from agent_reach.model.agent import Schema
 from agent_reach.model.limits import check_json_depth
 from agent_reach.model.text import without_bom
-from agent_reach.model.values import is_record, shape_of
+from agent_reach.model.values import codec_for, is_record
 
 _read_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 class Signature:
-    """Each parameter is a member of the payload, unless there is only one and it stands for the whole."""
+    """Each parameter is a member of the payload, unless a lone parameter takes the whole payload."""
 
     def __init__(self, function: Callable[..., Any], name: str, declared: Schema | None) -> None:
         try:
@@ -50,16 +50,16 @@ class Signature:
             name, hint = named[0].name, hints.get(named[0].name, Any)
             if _takes_whole_payload(name, hint, declared):
                 self._whole, self._wants_bytes = name, hint is bytes
-                schema, self._read = shape_of(hint)
+                schema, self._read = codec_for(hint)
                 self.schema = None if hint is bytes else schema or None
                 return
 
         fields = [(p.name, hints.get(p.name, Any), _field(p)) for p in named]
-        self.schema, self._read = shape_of(dataclasses.make_dataclass("Arguments", fields, kw_only=True))
+        self.schema, self._read = codec_for(dataclasses.make_dataclass("Arguments", fields, kw_only=True))
         del self.schema["title"]
         self._members = set(self.schema["properties"])
         if not self._takes_others:
-            # A misspelt option must not pass for one left out.
+            # Otherwise a misspelt option would be silently ignored.
             self.schema["additionalProperties"] = False
         if self._takes_others and not self._members:
             self.schema = {"type": "object"}

@@ -19,16 +19,16 @@ from typing import Any
 
 from agent_reach.http.chunks import Chunks
 
-Outcome = tuple[Any, BaseException | None]
-Job = tuple[Callable[[], Any], Callable[[Outcome], None]]  # the work, and who is told of its outcome
+JobResult = tuple[Any, BaseException | None]
+Job = tuple[Callable[[], Any], Callable[[JobResult], None]]  # the work, and a callback for its result
 
 _MAX_THREADS = 1024
 _MAX_IDLE = 64
-_MAX_AHEAD = 64 * 1024
+_MAX_BUFFERED = 64 * 1024
 
 
 class Workers(ThreadPoolExecutor):
-    """Also the node's default executor, so `asyncio.to_thread` has as much room. asyncio wants this base."""
+    """A thread pool that grows on demand. It is also the loop's default executor, which needs this base."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -56,21 +56,21 @@ class Workers(ThreadPoolExecutor):
         chunks = Chunks(on_taken=taken.put, on_abandoned=partial(taken.put, None))
 
         def produce() -> None:
-            ahead = 0
+            buffered = 0
             with contextlib.closing(pieces):
-                for piece in pieces:
-                    loop.call_soon_threadsafe(chunks.feed, piece)
-                    ahead += len(piece)
-                    while ahead > _MAX_AHEAD or not taken.empty():
+                for chunk in pieces:
+                    loop.call_soon_threadsafe(chunks.feed, chunk)
+                    buffered += len(chunk)
+                    while buffered > _MAX_BUFFERED or not taken.empty():
                         if (size := taken.get()) is None:
                             return
-                        ahead -= size
+                        buffered -= size
 
         produced = self._begin(produce)
         produced.add_done_callback(lambda _: chunks.finish())
         async with contextlib.aclosing(chunks):
-            async for piece in chunks:
-                yield piece
+            async for chunk in chunks:
+                yield chunk
         _unwrap(produced.result())
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
@@ -79,8 +79,8 @@ class Workers(ThreadPoolExecutor):
         def work() -> Any:
             return function(*args, **kwargs) if future.set_running_or_notify_cancel() else None
 
-        def report(outcome: Outcome) -> None:
-            value, error = outcome
+        def report(result: JobResult) -> None:
+            value, error = result
             if error is not None:
                 future.set_exception(error)
             elif not future.cancelled():
@@ -97,16 +97,16 @@ class Workers(ThreadPoolExecutor):
             for _ in range(self._started):
                 self._jobs.put(None)
 
-    def _begin(self, function: Callable[[], Any]) -> asyncio.Future[Outcome]:
-        outcome = asyncio.get_running_loop().create_future()
-        self._put((partial(contextvars.copy_context().run, function), partial(_report_to_loop, outcome)))
-        return outcome
+    def _begin(self, function: Callable[[], Any]) -> asyncio.Future[JobResult]:
+        result = asyncio.get_running_loop().create_future()
+        self._put((partial(contextvars.copy_context().run, function), partial(_report_to_loop, result)))
+        return result
 
     def _put(self, job: Job) -> None:
         with self._lock:
             self._unfinished += 1
             if self._started < min(self._unfinished, _MAX_THREADS):
-                # Where the system gives no more threads, the job waits for one that there is.
+                # If the system refuses another thread, the job waits for an existing one.
                 with contextlib.suppress(RuntimeError):
                     self._add_thread()
         self._jobs.put(job)
@@ -116,42 +116,42 @@ class Workers(ThreadPoolExecutor):
         self._started += 1
 
     def _work(self) -> None:
-        # Each job is a call of its own, or an idle thread would hold its last payload.
+        # Each job runs in its own function call, so that an idle thread does not hold its last payload.
         while self._do(self._jobs.get()):
             pass
 
     def _do(self, job: Job | None) -> bool:
-        """Returns whether this thread is still wanted."""
+        """Runs one job, and returns whether this thread is still needed."""
         if job is None:
             return False
         work, report = job
-        outcome: Outcome
+        result: JobResult
         try:
-            outcome = work(), None
+            result = work(), None
         except BaseException as error:
-            outcome = None, error
+            result = None, error
         with self._lock:
             self._unfinished -= 1
             if self._closing:
                 self._all_done.notify_all()
-            if not (wanted := self._started - self._unfinished <= _MAX_IDLE):
+            if not (needed := self._started - self._unfinished <= _MAX_IDLE):
                 self._started -= 1
-        report(outcome)  # last, or the loop that it wakes would wait for this thread to give up the GIL
-        return wanted
+        report(result)  # last, or the loop that it wakes would wait for this thread to give up the GIL
+        return needed
 
 
-def _report_to_loop(future: asyncio.Future[Outcome], outcome: Outcome) -> None:
+def _report_to_loop(future: asyncio.Future[JobResult], result: JobResult) -> None:
     with contextlib.suppress(RuntimeError):  # the node has stopped, and its loop is closed
-        future.get_loop().call_soon_threadsafe(_deliver, future, outcome)
+        future.get_loop().call_soon_threadsafe(_deliver, future, result)
 
 
-def _deliver(future: asyncio.Future[Outcome], outcome: Outcome) -> None:
+def _deliver(future: asyncio.Future[JobResult], result: JobResult) -> None:
     if not future.cancelled():
-        future.set_result(outcome)
+        future.set_result(result)
 
 
-def _unwrap(outcome: Outcome) -> Any:
-    value, error = outcome
+def _unwrap(result: JobResult) -> Any:
+    value, error = result
     if error is not None:
         raise error
     return value

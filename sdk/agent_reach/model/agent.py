@@ -137,12 +137,12 @@ class Agent(Document, kw_only=True, frozen=True):
 
     @property
     def key(self) -> str:
-        """Names this instance across the mesh."""
+        """The instance's mesh-wide key."""
         return f"{self.namespace}/{self.agent_id}"
 
     @property
     def public(self) -> Agent:
-        """What leaves its sidecar. An endpoint's query may hold a key; NATS's only names a stream."""
+        """A copy without the endpoint's query, which may hold a secret. NATS's only names a stream."""
         bare, asks, _ = self.endpoint.partition("?")
         return structs.replace(self, endpoint=bare) if asks and urlsplit(bare).scheme != "nats" else self
 

@@ -23,7 +23,7 @@ _UNKNOWN_FIELD = re.compile(r"Object contains unknown field `(.*)`", re.DOTALL)
 
 
 class Document(msgspec.Struct, forbid_unknown_fields=True, kw_only=True, frozen=True):
-    """Something that people write, where an unknown key is most likely a slip."""
+    """A document that people write. An unknown key is most likely a typo, so it is refused."""
 
 
 def _encode_custom(value: Any) -> Any:
@@ -42,7 +42,7 @@ to_json: Callable[[Any], bytes] = msgspec.json.Encoder(enc_hook=_encode_custom).
 
 
 def only_if_set(document: D, *names: str) -> D:
-    """A copy to be written, which leaves out those of these keys that have their default.
+    """Returns a copy that omits each of `names` when encoded, if it has its default value.
 
     Readers refuse unknown keys, and pods are upgraded one by one, so a new key is sent only when it is used.
     """

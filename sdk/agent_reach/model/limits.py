@@ -34,8 +34,8 @@ def too_deep() -> TooLarge:
 
 
 def why_unreadable(error: Exception) -> str:
-    """A parser's complaint, in which running out of stack is put as the limit that was passed."""
-    # The second is how the schema validator says it.
+    """A parser's error message, with a stack overflow reported as the depth limit."""
+    # The schema validator reports a stack overflow with this text.
     if isinstance(error, RecursionError) or str(error) == "Recursion limit reached":
         return f"it is nested past the depth limit of {MAX_JSON_DEPTH}"
     return str(error)
@@ -61,7 +61,7 @@ def check_json_depth(text: bytes, *, wrapping: int = 0) -> None:
     unescaped = _ESCAPE.sub(b"", text) if b"\\" in text else text
     structure = unescaped.translate(_ONE_KIND_OF_BRACKET, _NOT_STRUCTURE)
     brackets = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
-    # Most brackets close at once. Taking those out a level at a time leaves few to walk.
+    # Most brackets close at once. Removing those, three levels deep, leaves few to count.
     peeled = brackets.replace(b"[]", b"").replace(b"[]", b"").replace(b"[]", b"")
     if peeled.count(b"[") + 3 <= MAX_JSON_DEPTH:
         return

@@ -35,7 +35,7 @@ def within(namespace: str, ancestor: str) -> bool:
 
 
 def near_names(name: str, known: Iterable[str]) -> list[str]:
-    """Up to three known names that `name` may be a slip for."""
+    """Up to three known names that `name` may be a misspelling of."""
     wanted = name[:MAX_NAME].casefold()
     by_folded = {other.casefold(): other for other in known}
     # difflib is slow, so it only sees the names that share the most letter pairs.

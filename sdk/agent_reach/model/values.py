@@ -1,4 +1,4 @@
-"""Moves users' own types to and from JSON: by msgspec, or by pydantic for types that are pydantic's."""
+"""Converts users' own types to and from JSON, with pydantic for its types and msgspec for the rest."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def _encode_other(value: Any) -> Any:
 encode: Callable[[Any], bytes] = msgspec.json.Encoder(enc_hook=_encode_other).encode
 
 
-class Shape(NamedTuple):
+class TypeCodec(NamedTuple):
     """A type's JSON Schema, and its reader, which raises ValueError for JSON that does not fit."""
 
     schema: Schema
@@ -37,19 +37,19 @@ def is_record(hint: Any) -> bool:
     return any(hasattr(hint, mark) for mark in marks)
 
 
-def shape_of(hint: Any) -> Shape:
+def codec_for(hint: Any) -> TypeCodec:
     """Raises TypeError for a type that JSON cannot carry."""
     if not _mentions_pydantic(hint, set()):
         try:
-            return Shape(_with_root_inline(msgspec.json.schema(hint)), msgspec.json.Decoder(hint).decode)
+            return TypeCodec(_with_root_inline(msgspec.json.schema(hint)), msgspec.json.Decoder(hint).decode)
         except TypeError:
             # A model may hide behind an annotation that is a string.
             if "pydantic" not in sys.modules:
                 raise
-    return _pydantic_shape(hint)
+    return _pydantic_codec(hint)
 
 
-def _pydantic_shape(hint: Any) -> Shape:
+def _pydantic_codec(hint: Any) -> TypeCodec:
     import pydantic
 
     def read(text: bytes) -> Any:
@@ -61,13 +61,13 @@ def _pydantic_shape(hint: Any) -> Shape:
 
     try:
         adapter = pydantic.TypeAdapter(hint)
-        return Shape(_with_root_inline(adapter.json_schema()), read)
+        return TypeCodec(_with_root_inline(adapter.json_schema()), read)
     except pydantic.PydanticUserError as error:
         raise TypeError(error.message.partition(". ")[0]) from None
 
 
 def _mentions_pydantic(hint: Any, seen: set[int]) -> bool:
-    """msgspec would pass over pydantic's constraints and validators in silence."""
+    """msgspec would silently ignore pydantic's constraints and validators."""
     if id(hint) in seen:
         return False
     seen.add(id(hint))

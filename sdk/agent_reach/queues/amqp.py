@@ -22,7 +22,7 @@ from agent_reach.queues.wire import REPLY_TO, Message
 
 _HEARTBEAT_SECONDS = 20
 
-# It both raises and logs each failure to connect, which would flood the log during an outage.
+# aiormq both raises and logs each failure to connect, which would flood the log during an outage.
 logging.getLogger("aiormq.connection").addFilter(lambda record: "creating transport" not in str(record.msg))
 
 
@@ -99,7 +99,7 @@ class AmqpConnection(Connection):
         async def receive(raw: AbstractIncomingMessage) -> None:
             on_call(Delivery(_from_amqp(raw), None, raw.ack, self))
 
-        # One that exists is taken as it is, so that it can be a quorum queue or have limits.
+        # An existing queue is used as it is, so that it can be a quorum queue or have limits.
         exists = await self._count_consumers() is not None
         queue = await self._channel.declare_queue(self.endpoint.name, durable=True, passive=exists)
         self._consuming = queue, await queue.consume(receive)
@@ -113,7 +113,7 @@ class AmqpConnection(Connection):
         await raw.ack()
 
     async def _count_consumers(self) -> int | None:
-        """None if there is no such queue. Asking then closes the channel, so it has its own."""
+        """None if there is no such queue. The broker then closes the channel, so this uses a new one."""
         assert self._connection
         try:
             async with self._connection.channel(publisher_confirms=False) as channel:

@@ -1,4 +1,4 @@
-"""One connection to a broker. It is never reopened, so nothing is buffered and sent again unseen."""
+"""One connection to a broker. It is never reopened, so no message is silently buffered and resent."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class Delivery(NamedTuple):
 
 
 class Connection(ABC):
-    """Await its coroutines through `do`, which bounds them and gives their failures one type."""
+    """A broker connection. Await its methods through `do`, which adds a timeout and raises `BrokerError`."""
 
     failures: ClassVar[tuple[type[Exception], ...]] = (OSError, asyncio.TimeoutError)
     max_body = MAX_BODY
@@ -68,11 +68,11 @@ class Connection(ABC):
 
     @abstractmethod
     async def listen(self) -> None:
-        """Gives `on_message` what comes to a mailbox that ends with this connection."""
+        """Subscribes `on_message` to a mailbox that lasts as long as this connection."""
 
     @abstractmethod
     async def listen_durably(self, mailbox: str) -> None:
-        """The same, for a mailbox that the broker keeps."""
+        """Subscribes `on_message` to a mailbox that the broker keeps."""
 
     @abstractmethod
     async def remove_mailbox(self) -> None:
@@ -80,7 +80,7 @@ class Connection(ABC):
 
     @abstractmethod
     def address_for(self, call_id: str) -> str:
-        """Where letters about a call reach this connection's mailbox."""
+        """The address in this connection's mailbox for messages about a call."""
 
     @abstractmethod
     async def publish_call(self, call: Message, seconds: float) -> None:

@@ -1,6 +1,6 @@
 """NATS: request-reply, or JetStream where the endpoint names a stream.
 
-A letter's id is the last token of its reply subject, so a plain responder need not know of ids.
+A message's id is the last token of its reply subject, so a plain responder need not know of ids.
 """
 
 from __future__ import annotations
@@ -48,14 +48,14 @@ class NatsConnection(Connection):
         return self._client.is_connected
 
     async def open(self) -> None:
-        complaint: Exception | None = None
+        last_error: Exception | None = None
 
-        async def closed() -> None:
+        async def on_closed() -> None:
             self.mark_lost()
 
-        async def complained(error: Exception) -> None:
-            nonlocal complaint
-            complaint = error
+        async def on_error(error: Exception) -> None:
+            nonlocal last_error
+            last_error = error
 
         try:
             await self._client.connect(
@@ -67,11 +67,11 @@ class NatsConnection(Connection):
                 max_reconnect_attempts=1,  # these two also govern the first connection
                 reconnect_time_wait=0,
                 ping_interval=BROKER_SECONDS,
-                closed_cb=closed,
-                error_cb=complained,
+                closed_cb=on_closed,
+                error_cb=on_error,
             )
         except errors.NoServersError as error:
-            raise complaint or error from None
+            raise last_error or error from None
         self.max_body = self._client.max_payload - _HEADER_ROOM
 
     async def disconnect(self) -> None:
@@ -160,7 +160,7 @@ class NatsConnection(Connection):
 
     async def _receive(self, raw: Msg) -> None:
         headers = _headers(raw)
-        # How the server itself says that nobody subscribes.
+        # This is the server's "no responders" status.
         nobody = headers == {"status": "503"} and not raw.data
         self.on_message(Message(_last_token(raw.subject), {NOBODY: "1"} if nobody else headers, raw.data))
 

@@ -20,7 +20,7 @@ _RETRY_SECONDS = 0.5
 
 
 class Reconnector:
-    """`prepare` is awaited with each new connection, before anyone else gets it."""
+    """Holds the current connection. `prepare` runs on each new one before it is handed out."""
 
     def __init__(
         self,
@@ -33,7 +33,7 @@ class Reconnector:
         self._prepare = prepare
         self._latest: Connection | None = None
         self._opening: asyncio.Task[Connection] | None = None
-        self._keeping: asyncio.Task[None] | None = None
+        self._reconnecting: asyncio.Task[None] | None = None
 
     @property
     def current(self) -> Connection | None:
@@ -50,7 +50,7 @@ class Reconnector:
         return await asyncio.shield(self._opening)
 
     async def close(self) -> None:
-        for task in (self._keeping, self._opening):
+        for task in (self._reconnecting, self._opening):
             if task:
                 task.cancel()
         if self._latest:
@@ -69,10 +69,10 @@ class Reconnector:
             await connection.close()
             raise
         self._latest = connection
-        self._keeping = self._keeping or asyncio.create_task(self._keep())
+        self._reconnecting = self._reconnecting or asyncio.create_task(self._reconnect_forever())
         return connection
 
-    async def _keep(self) -> None:
+    async def _reconnect_forever(self) -> None:
         while True:
             await asyncio.sleep(_RETRY_SECONDS * random.uniform(0.5, 1))
             with contextlib.suppress(BrokerError):

@@ -1,4 +1,4 @@
-"""Where a queue is, and the messages of a call."""
+"""Queue endpoints, and the messages that make up a call."""
 
 from __future__ import annotations
 
@@ -18,11 +18,11 @@ STATUS, PART, MORE = "reach-status", "reach-part", "reach-more"
 # Of a consumer's claim to a call, and of the sidecar's verdict on it.
 CLAIM, INBOX, VERDICT, WINDOW = "reach-claim", "reach-inbox", "reach-verdict", "reach-window"
 
-NOBODY = ":nobody"  # stands for the broker's word that nobody got a call
+NOBODY = ":nobody"  # set when the broker reports that no consumer got a call
 
 CLAIM_SECONDS = 1  # how often a consumer repeats its claim
 
-# Neither side publishes anywhere else on the other's word: a subject can be a command to the broker.
+# Reply addresses must match this, because publishing to any other subject could be a command to the broker.
 _MAILBOX = re.compile(r"reach\.(inbox|replies)(\.[\w-]{1,64}){1,2}", re.ASCII)
 _SUBJECT = re.compile(r"(?!reach\.)[\w-]+(\.[\w-]+)*")
 _JETSTREAM_NAME = re.compile(r"[\w-]+")
@@ -38,7 +38,7 @@ class Message(Struct, frozen=True):
 
 
 class BrokerEndpoint(Struct, frozen=True):
-    """An endpoint, taken apart. `name` is a subject or a queue."""
+    """A parsed queue endpoint. `name` is a subject or a queue."""
 
     scheme: str
     host: str

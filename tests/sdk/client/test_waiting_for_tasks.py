@@ -85,11 +85,11 @@ def test_waiting_rides_out_a_restart_and_the_work_runs_once(do, own_sidecar, hel
     assert len(held.requests) == 1
 
 
-def test_a_wait_with_no_timeout_gives_up_on_a_sidecar_that_stays_away():
+def test_a_wait_with_no_timeout_gives_up_on_a_sidecar_that_stays_down():
     wait = TaskWait("a1", None, now=1000)
-    assert wait.pause_after(Unavailable("Away."), now=1119) > 0
+    assert wait.retry_delay(Unavailable("Away."), now=1119) > 0
     with pytest.raises(OutcomeUnknown):
-        wait.pause_after(Unavailable("Away."), now=1120)
+        wait.retry_delay(Unavailable("Away."), now=1120)
 
 
 def test_a_conversation_reaches_the_sidecar(do, sidecar):

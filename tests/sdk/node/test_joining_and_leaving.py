@@ -95,7 +95,7 @@ def test_an_endpoint_that_nobody_serves_is_raised(make_node, monkeypatch):
             node.start()
 
 
-def test_start_waits_for_a_sidecar_that_is_away_and_stop_ends_the_wait(sdk_mesh, make_node, caplog):
+def test_start_waits_for_a_sidecar_that_is_down_and_stop_ends_the_wait(sdk_mesh, make_node, caplog):
     late = sdk_mesh.add_sidecar()
     late.kill()
     patient, impatient = make_node(gateway_url=late.url), make_node(gateway_url=late.url)

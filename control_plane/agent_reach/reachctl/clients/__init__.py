@@ -1,1 +1,1 @@
-"""Finds the mesh that a command means, and talks to it."""
+"""Finds the mesh that a command is for, and talks to it."""

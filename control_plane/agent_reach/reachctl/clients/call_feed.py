@@ -27,7 +27,7 @@ class CallFeed:
         self._control = self._control or ControlClient(*self._access)
         calls, reply = self._control.calls(self._wanted, self._cursor)
         self._cursor = reply.cursor
-        self._tell(list(reply.notes))
+        self._print_new_notes(list(reply.notes))
         return calls[::-1]
 
     def follow(self) -> Iterator[CallRecord]:
@@ -39,9 +39,9 @@ class CallFeed:
                 yield from self.read()
             except (Unavailable, DeadlineExceeded):
                 self._control = None
-                self._tell(["The control plane does not answer. Trying again."])
+                self._print_new_notes(["The control plane does not answer. Trying again."])
 
-    def _tell(self, notes: list[str]) -> None:
+    def _print_new_notes(self, notes: list[str]) -> None:
         for note in notes:
             if note not in self._notes:
                 print_note(note)

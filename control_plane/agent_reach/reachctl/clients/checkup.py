@@ -1,4 +1,4 @@
-"""Asks a sidecar, each replica of the control plane, or both, and goes on whichever of them is down."""
+"""Runs `doctor`'s checks on a sidecar and on each control plane replica, even if some are down."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -56,7 +56,7 @@ def _registry(control: ControlClient, asked_sidecar: str) -> list[Finding]:
     except ReachError as error:
         return [Finding("control_plane", "broken", error.detail, _START_REPLICA)]
     findings = [failing_agent(agent.key, agent.sidecar) for agent in agents if agent.status == "unhealthy"]
-    # One that left with no agents has only gone away, as a finished Job does.
+    # A silent sidecar with no agents has simply exited, as in a finished Job.
     findings += [
         Finding(
             "sidecar",

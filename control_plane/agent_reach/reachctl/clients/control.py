@@ -1,4 +1,4 @@
-"""The control plane's API for people: listings, policy, tokens, matching and feedback."""
+"""A client for the control plane's operator API: listings, policy, tokens, matching and feedback."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
@@ -79,7 +79,7 @@ class ControlClient:
         return self._call(fetch, examples_pb2.ListExamplesRequest(namespace=namespace, agent=agent))
 
     def console_ticket(self) -> tuple[str, str]:
-        """Where the console is, and what signs a browser in there."""
+        """Returns the console's URL and a sign-in ticket."""
         issue = console_pb2_grpc.ConsoleStub(self._channel).IssueTicket
         reply = self._call(issue, console_pb2.IssueTicketRequest())
         url = urlsplit(reply.url)

@@ -1,4 +1,4 @@
-"""Decides which mesh a command means, and never mixes two."""
+"""Selects the mesh that a command is for, and never mixes two."""
 
 from __future__ import annotations
 
@@ -23,14 +23,14 @@ if TYPE_CHECKING:
 
 
 def _client(url: str | None) -> SidecarClient:
-    """None means where the SDK looks by default."""
+    """A client for the sidecar at `url`, or at the SDK's default address for None."""
     from agent_reach.reachctl.clients.sidecar import SidecarClient
 
     return SidecarClient(gateway_url=url)
 
 
 class MeshClient:
-    """The mesh that the options name. What they leave out comes from a `reachctl up` that fits them."""
+    """Access to the mesh that the options name. A matching `reachctl up` supplies what they omit."""
 
     def __init__(self, options: Options) -> None:
         self._options = options
@@ -48,7 +48,7 @@ class MeshClient:
 
     @property
     def sidecar_url(self) -> str | None:
-        """The one that was named, or that `reachctl up` runs. It may be down."""
+        """The URL from --url, or of the sidecar that `reachctl up` runs. It may be down."""
         return self._options.url or (self._running.urls[0] if self._running else None)
 
     @property
@@ -84,7 +84,7 @@ class MeshClient:
 
     @cached_property
     def router(self) -> SidecarClient | RemoteRouter:
-        """What routes queries and takes feedback: a control plane named alone, else a sidecar."""
+        """The client for queries and feedback: the control plane if only it was named, else a sidecar."""
         if self.names_control and not self._options.url:
             from agent_reach.reachctl.clients.remote_route import RemoteRouter
 
@@ -92,7 +92,7 @@ class MeshClient:
         return self.sidecar
 
     def policy(self) -> Policy:
-        """The one in force, or the defaults where it cannot be read."""
+        """The current policy, or the defaults if it cannot be read."""
         if self.has_control:
             return self.control.policy_or_defaults()
         print_note("A sidecar does not show the policy, so the default settings are assumed.")
@@ -108,7 +108,7 @@ class MeshClient:
         return {id_: client for id_, client in found.items() if id_ in members}
 
     def agents(self, **filters: str) -> list[ListedAgent]:
-        """From the control plane, or from a sidecar where that is all that is known."""
+        """Lists agents from the control plane, or from a sidecar if no control plane is known."""
         source = self.control if self.has_control else self.sidecar
         found = source.agents(**{name: value for name, value in filters.items() if value})
         return sorted(found, key=lambda agent: (agent.namespace, agent.name, agent.agent_id))

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from agent_reach._client import operations as operations
+from agent_reach._client import operations
 from agent_reach.client import ReachClient
 from agent_reach.errors import ReachError
 from agent_reach.model.agent import Agent

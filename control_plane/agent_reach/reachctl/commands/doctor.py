@@ -1,4 +1,4 @@
-"""The command that finds the broken leg."""
+"""The command that finds which component is broken."""
 
 import typer
 

@@ -22,16 +22,10 @@ from agent_reach.reachctl.output import (
 )
 from agent_reach.reachctl.quality.label_file import read_labels
 
-_UNDONE_AT_ONCE = 100  # ids travel in the URL
-_VERBS = {
-    "add": "add",
-    "list": "list",
-    "ls": "list",
-    "undo": "undo",
-    "remove": "undo",
-    "rm": "undo",
-    "delete": "undo",
-}
+_UNDO_BATCH = 100  # ids travel in the URL
+_VERBS = {"add": "add", "list": "list", "ls": "list"} | dict.fromkeys(
+    ("undo", "remove", "rm", "delete"), "undo"
+)
 _USAGE = 'Give reachctl feedback "QUERY" CAPABILITY, "QUERY" --none, -f FILE, list, or undo ID.'
 
 
@@ -61,15 +55,9 @@ def feedback(
     """Teach routing where a query belongs, or list or undo what it was taught."""
 
     words = list(words or [])
-    verb = (
-        "undo"
-        if undo
-        else "list"
-        if listing
-        else _VERBS[words.pop(0)]
-        if words and words[0] in _VERBS
-        else ""
-    )
+    verb = "undo" if undo else "list" if listing else ""
+    if not verb and words and words[0] in _VERBS:
+        verb = _VERBS[words.pop(0)]
     if len(words) == 1 and not (file or capability or none) and (words[0] == "-" or os.path.isfile(words[0])):
         file = Path(words.pop())
     verb = verb or ("add" if words or file or none else "list")
@@ -78,26 +66,27 @@ def feedback(
     given = [label.wanted for label in read_labels(file, encoding)] if file else []
     mesh = MeshClient(options)
 
-    def is_meant(kept: StoredFeedback) -> bool:
-        asked = ((capability, kept.capability), (agent, kept.agent), (namespace, kept.namespace))
-        return all(wanted in ("", found) for wanted, found in asked) and not (none and kept.capability)
+    def matches(entry: StoredFeedback) -> bool:
+        asked = ((capability, entry.capability), (agent, entry.agent), (namespace, entry.namespace))
+        return all(wanted in ("", found) for wanted, found in asked) and not (none and entry.capability)
 
     if verb == "list":
-        found = list(filter(is_meant, mesh.router.list_feedback()))
+        found = list(filter(matches, mesh.router.list_feedback()))
         summary = "" if found else 'No feedback found. Give some: reachctl feedback "QUERY" CAPABILITY.'
     elif verb == "undo":
         if not (words or given):
             raise InvalidRequest(
                 "Say what to undo: ids, a query, or -f FILE. `reachctl feedback list` has them."
             )
-        found = _undo(mesh, list(filter(is_meant, mesh.router.list_feedback())), words, given)
+        found = _undo(mesh, list(filter(matches, mesh.router.list_feedback())), words, given)
         summary = f"Undid {counted(len(found), 'label', 'labels')}."
     else:
         given = [
             replace(one, agent=one.agent or agent or None, namespace=one.namespace or namespace or None)
             if one.capability
             else one
-            for one in given or [_typed(mesh, [*words, capability] if capability else words, none)]
+            for one in given
+            or [_feedback_from_arguments(mesh, [*words, capability] if capability else words, none)]
         ]
         with explain_if_slow(WAITING_FOR_MODEL):
             found = mesh.router.add_feedback(given)
@@ -110,14 +99,14 @@ def feedback(
         print_note(summary)
 
 
-def _typed(mesh: MeshClient, words: list[str], none: bool) -> Feedback:
+def _feedback_from_arguments(mesh: MeshClient, words: list[str], none: bool) -> Feedback:
 
     if len(words) not in ((1,) if none else (2, 3)) or not all(map(str.strip, words)):
         raise InvalidRequest(f"{_USAGE} A query of several words needs quotes, and a file must exist.")
     query, *names = words
     if none:
         return Feedback(query=query, capability=None)
-    # A capability's own name may hold a slash, so AGENT/CAPABILITY is only the second reading.
+    # A capability's own name may hold a slash, so AGENT/CAPABILITY is tried second.
     if len(names) == 1 and "/" in names[0] and not mesh.router.agents(capability=names[0]):
         names = names[0].split("/", 1)
     return Feedback(query=query, capability=names[-1], agent=names[0] if len(names) > 1 else None)
@@ -126,15 +115,17 @@ def _typed(mesh: MeshClient, words: list[str], none: bool) -> Feedback:
 def _undo(
     mesh: MeshClient, stored: list[StoredFeedback], words: list[str], given: list[Feedback]
 ) -> list[StoredFeedback]:
-    known = {key for kept in stored for key in (kept.id, kept.query)}
+    known = {key for entry in stored for key in (entry.id, entry.query)}
     keys = {key for word in words for key in ([word] if word in known else word.split(","))}
     if missing := sorted(keys - known):
         raise NotFound(f"No feedback has the id or query `{missing[0]}`. See `reachctl feedback list`.")
     labels = {(one.query, one.capability) for one in given}
     ids = [
-        kept.id for kept in stored if keys & {kept.id, kept.query} or (kept.query, kept.capability) in labels
+        entry.id
+        for entry in stored
+        if keys & {entry.id, entry.query} or (entry.query, entry.capability) in labels
     ]
-    batches = (ids[start : start + _UNDONE_AT_ONCE] for start in range(0, len(ids), _UNDONE_AT_ONCE))
+    batches = (ids[start : start + _UNDO_BATCH] for start in range(0, len(ids), _UNDO_BATCH))
     return [removed for batch in batches for removed in mesh.router.undo_feedback(*batch)]
 
 
@@ -142,12 +133,12 @@ def _print_feedback(found: list[StoredFeedback]) -> None:
 
     rows = [
         (
-            kept.id,
-            datetime.fromtimestamp(kept.given_at).astimezone().isoformat(timespec="seconds"),
-            kept.scope or "(all)",
-            "/".join(filter(None, (kept.agent, kept.capability))) or "(nothing)",
-            kept.query,
+            entry.id,
+            datetime.fromtimestamp(entry.given_at).astimezone().isoformat(timespec="seconds"),
+            entry.scope or "(all)",
+            "/".join(filter(None, (entry.agent, entry.capability))) or "(nothing)",
+            entry.query,
         )
-        for kept in found
+        for entry in found
     ]
     print_table(["ID", "GIVEN", "SCOPE", "CAPABILITY", "QUERY"], rows)

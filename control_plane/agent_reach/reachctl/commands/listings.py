@@ -13,7 +13,7 @@ from agent_reach.reachctl.output import plain, print_note, print_table, show
 from agent_reach.reachctl.views.agent import print_description
 
 _COLOURS = {"healthy": "green", "suspect": "yellow", "unhealthy": "red"}
-_CAPABILITIES_NAMED = 3
+_MAX_CAPABILITIES_SHOWN = 3
 
 Capability = Annotated[str, typer.Option(help="Only this capability.")]
 Tag = Annotated[str, typer.Option(help="Only capabilities with this tag.")]
@@ -45,7 +45,8 @@ def agents(
 
     def print_text() -> None:
         rows = [
-            (a.name, a.namespace, a.agent_id, plain(a.status, _COLOURS[a.status]), _offers(a)) for a in found
+            (a.name, a.namespace, a.agent_id, plain(a.status, _COLOURS[a.status]), _capability_summary(a))
+            for a in found
         ]
         print_table(["NAME", "NAMESPACE", "INSTANCE", "STATUS", "CAPABILITIES"], rows)
         if not found:
@@ -116,7 +117,7 @@ def sidecars(options: Options) -> None:
     show(options, {"sidecars": documents}, lambda: print_table(headings, rows, wrap=False))
 
 
-def _offers(agent: ListedAgent) -> str:
-    named = ", ".join(capability.name for capability in agent.capabilities[:_CAPABILITIES_NAMED])
-    others = len(agent.capabilities) - _CAPABILITIES_NAMED
+def _capability_summary(agent: ListedAgent) -> str:
+    named = ", ".join(capability.name for capability in agent.capabilities[:_MAX_CAPABILITIES_SHOWN])
+    others = len(agent.capabilities) - _MAX_CAPABILITIES_SHOWN
     return f"{named} and {others} more" if others > 0 else named or "-"

@@ -19,13 +19,13 @@ from agent_reach.reachctl.output import as_yaml, plain, print_note, print_table,
 if TYPE_CHECKING:
     from agent_reach.reachctl.clients.control import ControlClient
 
-_LAST_REVISION = 2**63 - 1
+_MAX_REVISION = 2**63 - 1
 
 File = Annotated[
     Path, typer.Option("--file", "-f", help="The policy, as YAML or JSON; - for standard input.")
 ]
 Revision = Annotated[
-    int, typer.Option(min=0, max=_LAST_REVISION, show_default=False, help="Instead of the current revision.")
+    int, typer.Option(min=0, max=_MAX_REVISION, show_default=False, help="Instead of the current revision.")
 ]
 
 
@@ -58,7 +58,7 @@ def apply(
     note: Annotated[str, typer.Option(help="Why, for the history.")] = "",
     based_on: Annotated[
         int | None,
-        typer.Option(min=0, max=_LAST_REVISION, help="Refuse unless this is the current revision."),
+        typer.Option(min=0, max=_MAX_REVISION, help="Refuse unless this is the current revision."),
     ] = None,
 ) -> None:
     """Replace the policy, with no restart. Keys left out take their defaults."""
@@ -87,7 +87,7 @@ def rollback(
     options: Options,
     revision: Annotated[
         int | None,
-        typer.Argument(min=0, max=_LAST_REVISION, help="0 is the defaults. Left out, the one before this."),
+        typer.Argument(min=0, max=_MAX_REVISION, help="0 is the defaults. Left out, the one before this."),
     ] = None,
 ) -> None:
     """Apply an earlier revision again, as a new one."""

@@ -36,7 +36,7 @@ from agent_reach.reachctl.views.evaluation import print_report
 from agent_reach.reachctl.views.written_examples import as_agent_documents, print_to_keep
 
 _IN_FLIGHT = 4
-_UNKNOWN_NAMED = 10
+_MAX_UNKNOWN_SHOWN = 10
 
 
 def _share(text: str) -> float:
@@ -123,13 +123,13 @@ def _failures(report: Report, min_accuracy: float | None, min_refusal: float | N
 
 def _report_unknown(unknown: list[UnknownLabel]) -> None:
 
-    for one in unknown[:_UNKNOWN_NAMED]:
+    for one in unknown[:_MAX_UNKNOWN_SHOWN]:
         print_note(
             f"`{one.label}` is not registered, so the figures leave out its "
             f"{counted(len(one.lines), 'query', 'queries')} (from line {one.lines[0]}).{suggestion(one.near)}"
         )
-    if len(unknown) > _UNKNOWN_NAMED:
-        print_note(f"So too for {len(unknown) - _UNKNOWN_NAMED:,} more labels, which `-o json` lists.")
+    if len(unknown) > _MAX_UNKNOWN_SHOWN:
+        print_note(f"So too for {len(unknown) - _MAX_UNKNOWN_SHOWN:,} more labels, which `-o json` lists.")
 
 
 def lint(

@@ -1,4 +1,4 @@
-"""Commands that replace the mesh's root. Each step waits until the mesh has taken the last."""
+"""Commands that replace the mesh's root. Each step waits until the last has reached the whole mesh."""
 
 import sys
 import time
@@ -29,17 +29,17 @@ Force = Annotated[bool, typer.Option("--force", help="Check nothing. Whatever is
 
 _NEXT_STEP = {"steady": "add", "added": "switch", "switched": "drop"}
 _WAIT = 180  # a kubelet may take a minute or two to refresh a Secret's file
-_NAMED = 5
+_MAX_NAMES_SHOWN = 5
 
 
 def status(options: Options) -> None:
     """Say how far a rotation is, and whether its next step is safe."""
     control = MeshClient(options).control
     in_use = control.roots()
-    step, waiting_for = _NEXT_STEP[in_use.stage], _behind(in_use, in_use.tag)
+    step, waiting_for = _NEXT_STEP[in_use.stage], _out_of_date(in_use, in_use.tag)
     if in_use.stage == "switched":
-        waiting_for += _tokens_ending(control, in_use.tag)
-    verdict = f"waits for {_some(waiting_for)}" if waiting_for else "is safe"
+        waiting_for += _old_root_tokens(control, in_use.tag)
+    verdict = f"waits for {_listed(waiting_for)}" if waiting_for else "is safe"
     rows = [("Roots", in_use.tag), ("Stage", in_use.stage), ("Next", f"`reachctl root {step}` {verdict}")]
     document = {"roots": in_use.tag, "stage": in_use.stage, "next": step, "waiting_for": waiting_for}
     show(options, document, lambda: print_table([], rows))
@@ -71,10 +71,10 @@ def drop(
     """Step 3: print the file without the old root. The tokens that it signed stop working."""
     roots = _read(file, write)
     following = roots.drop()
-    if not force and (ending := _tokens_ending(_wait_for_mesh(options, roots, wait), roots.tag)):
+    if not force and (ending := _old_root_tokens(_wait_for_mesh(options, roots, wait), roots.tag)):
         raise Conflict(
-            f"The old root signed {_some(ending)}, which would stop working. Hand out new tokens, then wait "
-            "for these to expire or add --force. Sidecars that have joined are not affected."
+            f"The old root signed {_listed(ending)}, which would stop working. Hand out new tokens, "
+            "then wait for these to expire or add --force. Sidecars that have joined are not affected."
         )
     _write_roots(following, file, write)
 
@@ -119,17 +119,17 @@ def _wait_for_mesh(options: Options, roots: "Roots", seconds: int) -> "ControlCl
     if not set(control.roots().tag.split("-")) & set(roots.tag.split("-")):
         raise InvalidRequest("That file has none of this mesh's roots. Give the one that its replicas use.")
     with explain_if_slow("Waiting for every replica and sidecar to have the roots in that file."):
-        while behind := _behind(control.roots(), roots.tag):
+        while behind := _out_of_date(control.roots(), roots.tag):
             if time.monotonic() >= deadline:
                 raise Conflict(
-                    f"This step is not safe yet: the roots in that file have not reached {_some(behind)}. "
+                    f"This step is not safe yet: the roots in that file have not reached {_listed(behind)}. "
                     "Give every replica the file, start or revoke those sidecars, and run this again."
                 )
             time.sleep(0.25)
     return control
 
 
-def _behind(in_use: "RootsInUse", tag: str) -> list[str]:
+def _out_of_date(in_use: "RootsInUse", tag: str) -> list[str]:
     # Just after a start or a wipe, the replica that answers may not be on the list.
     replicas = [f"the replica {each.name}" for each in in_use.replicas if each.tag != tag]
     if not replicas and in_use.tag != tag:
@@ -137,11 +137,11 @@ def _behind(in_use: "RootsInUse", tag: str) -> list[str]:
     return replicas + [f"the sidecar {each.name}" for each in in_use.sidecars if each.tag != tag]
 
 
-def _tokens_ending(control: "ControlClient", tag: str) -> list[str]:
+def _old_root_tokens(control: "ControlClient", tag: str) -> list[str]:
     old = tag.partition("-")[2]
     return [f"the token {t.id}" for t in control.tokens() if t.status == "valid" and t.root.startswith(old)]
 
 
-def _some(names: list[str]) -> str:
-    others = len(names) - _NAMED
-    return ", ".join(names[:_NAMED]) + (f" and {others:,} more" if others > 0 else "")
+def _listed(names: list[str]) -> str:
+    others = len(names) - _MAX_NAMES_SHOWN
+    return ", ".join(names[:_MAX_NAMES_SHOWN]) + (f" and {others:,} more" if others > 0 else "")

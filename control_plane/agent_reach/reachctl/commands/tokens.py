@@ -1,4 +1,4 @@
-"""Commands for tokens, and for shutting a sidecar out."""
+"""Commands for tokens, and for revoking a sidecar."""
 
 import time
 from typing import Annotated
@@ -62,10 +62,12 @@ def revoke(
 ) -> None:
     """Revoke a token, and shut out the sidecars that joined with it. An admin token is replaced."""
     done = MeshClient(options).control.revoke_token(token_id, unlisted=unlisted)
-    said = f"Revoked the token {token_id}, and shut out {counted(len(done.sidecars), 'sidecar', 'sidecars')}."
+    message = (
+        f"Revoked the token {token_id}, and shut out {counted(len(done.sidecars), 'sidecar', 'sidecars')}."
+    )
     if token_id.startswith("admin"):
-        said += " The new one is admin.token in each replica's data folder."
-    show(options, {"revoked": token_id, "sidecars": list(done.sidecars)}, lambda: print(said))
+        message += " The new one is admin.token in each replica's data folder."
+    show(options, {"revoked": token_id, "sidecars": list(done.sidecars)}, lambda: print(message))
 
 
 def revoke_sidecar(
@@ -75,12 +77,16 @@ def revoke_sidecar(
 ) -> None:
     """Shut one sidecar out of the mesh."""
     token_id = MeshClient(options).control.revoke_sidecar(sidecar_id, unlisted=unlisted).token_id
-    said = f"Shut out the sidecar {sidecar_id}."
+    message = f"Shut out the sidecar {sidecar_id}."
     if token_id == "kubernetes":
-        said += " Its ServiceAccount can join a new one, unless the policy's `service_accounts` refuses it."
+        message += (
+            " Its ServiceAccount can join a new one, unless the policy's `service_accounts` refuses it."
+        )
     elif token_id:
-        said += f" While its token is valid, that can join a new one: see `reachctl token revoke {token_id}`."
-    show(options, {"revoked": sidecar_id, "token_id": token_id}, lambda: print(said))
+        message += (
+            f" While its token is valid, that can join a new one: see `reachctl token revoke {token_id}`."
+        )
+    show(options, {"revoked": sidecar_id, "token_id": token_id}, lambda: print(message))
 
 
 def _when(seconds: int) -> str:

@@ -1,4 +1,4 @@
-"""Tells the demo's story, and keeps count of its checks."""
+"""Prints the demo's progress, and counts its checks."""
 
 import contextlib
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ class Reporter:
 
     @contextlib.contextmanager
     def step(self, request: str) -> Iterator[None]:
-        """An error that nobody expected fails this step, and the demo goes on."""
+        """An unexpected error fails this step, and the demo goes on."""
         self._console.print()
         print_table([], [[">", plain(request, "cyan")]], indent=2)
         try:
@@ -37,10 +37,12 @@ class Reporter:
     def detail(self, text: str) -> None:
         print_table([], [[text]], indent=5)
 
-    def check(self, held: bool, claim: str) -> None:
+    def check(self, passed: bool, description: str) -> None:
         self._checks += 1
-        self.failures += not held
-        print_table([], [[plain("✓", "green") if held else plain("✗ FAILED:", "bold red"), claim]], indent=2)
+        self.failures += not passed
+        print_table(
+            [], [[plain("✓", "green") if passed else plain("✗ FAILED:", "bold red"), description]], indent=2
+        )
 
     def waiting(self, what: str) -> Status:
         return self._console.status(plain(what))

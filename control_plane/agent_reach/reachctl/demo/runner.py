@@ -1,4 +1,4 @@
-"""Sets the demo's processes up in a temporary folder, and takes them down."""
+"""Starts the demo's processes in a temporary folder, runs its steps, and stops them."""
 
 import contextlib
 import os
@@ -29,7 +29,7 @@ _THINGS_TO_TRY = [
 
 
 def run_demo(*, keep: bool) -> bool:
-    """Whether every check held. Ctrl-C before the end raises KeyboardInterrupt."""
+    """Returns whether every check passed. Ctrl-C before the end raises KeyboardInterrupt."""
     # Settings meant for a real mesh, such as REACH_ETCD, must not reach this one.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("REACH_")}
     environment["TQDM_POSITION"] = "-1"  # makes the model's download report its progress to a file too

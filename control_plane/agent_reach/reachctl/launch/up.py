@@ -24,7 +24,7 @@ def run_up(
     _check_free(port)
     sidecar_flags = [f"--allow-endpoint={host}" for host in hosts]
     if config:
-        read_config(config)  # a slip in it is reported before anything is started
+        read_config(config)  # an error in it is reported before anything is started
         sidecar_flags.append(f"--config={config}")
     data = (data or _default_folder(port)).absolute()
     flags = ["--policy", policy] if policy else []
@@ -71,7 +71,7 @@ def stay_up(children: Children, mesh: RunningMesh, data: Path, things_to_try: li
 
 
 def _check_free(port: int) -> None:
-    """A port in use is the likeliest slip, so it is reported before anything is started."""
+    """A port in use is the likeliest mistake, so it is reported before anything is started."""
     address = Address("127.0.0.1", port)
     try:
         socket.create_server(address).close()

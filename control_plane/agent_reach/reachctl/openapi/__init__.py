@@ -1,1 +1,1 @@
-"""Makes agent documents of OpenAPI descriptions."""
+"""Builds agent documents from OpenAPI descriptions."""

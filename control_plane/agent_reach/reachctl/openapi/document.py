@@ -1,4 +1,4 @@
-"""As much of an OpenAPI description as an agent document is made from."""
+"""The parts of an OpenAPI description that the importer reads."""
 
 from typing import Any, Literal
 
@@ -37,7 +37,7 @@ class Description(Struct):
 
 class Parameter(Struct):
     name: str
-    place: Literal["path", "query", "header", "cookie"] = field(name="in")
+    location: Literal["path", "query", "header", "cookie"] = field(name="in")
     required: bool = False
     description: str = ""
     schema: Schema = {}

@@ -1,4 +1,4 @@
-"""Makes an agent document of a service's OpenAPI 3.0 or 3.1 description."""
+"""Builds an agent document from a service's OpenAPI 3.0 or 3.1 description."""
 
 import fnmatch
 import re
@@ -27,7 +27,7 @@ _PLAIN_OBJECT = {"type", "properties", "required", "additionalProperties", "titl
 
 
 class Service:
-    """`warn` is told of each operation or parameter that is left out, and why."""
+    """A described service. `warn` is called for each operation or parameter that is left out."""
 
     def __init__(self, file: Path, warn: Callable[[str], None]) -> None:
         documents = read_documents(file, Reader(dict[str, Any], "OpenAPI document"))
@@ -100,32 +100,34 @@ class Service:
             raise InvalidRequest("It is on a server of its own.")
         label = f"{method} {path}"
         listed = (self._read(Parameter, node) for node in (*shared.parameters, *operation.parameters))
-        parameters = {(one.place, one.name): one for one in listed}  # the operation's own win
+        parameters = {(one.location, one.name): one for one in listed}  # the operation's own win
         if missing := [name for name in re.findall(r"\{(.*?)\}", path) if ("path", name) not in parameters]:
             raise InvalidRequest(f"It does not describe its parameter `{missing[0]}`.")
         properties, required, query, headers = {}, [], [], {}
         taken: set[str] = set()
-        for (place, name), parameter in sorted(parameters.items(), key=lambda pair: pair[0][0] != "path"):
-            if place == "header" and (
+        for (location, name), parameter in sorted(parameters.items(), key=lambda pair: pair[0][0] != "path"):
+            if location == "header" and (
                 name.lower() in self._secret_headers or not crosses(name.lower().encode())
             ):
                 continue  # the mesh or a credential sets it
-            needed = parameter.required or place == "path"
+            needed = parameter.required or location == "path"
             if (schema := self._parameter_schema(parameter)) is None:
                 if needed:
-                    raise InvalidRequest(f"A template cannot write its {place} parameter `{name}`.")
-                self._warn(f"Left out the {place} parameter `{name}` of {label}: a template cannot write it.")
+                    raise InvalidRequest(f"A template cannot write its {location} parameter `{name}`.")
+                self._warn(
+                    f"Left out the {location} parameter `{name}` of {label}: a template cannot write it."
+                )
                 continue
-            key = _unused(f"{place}_{name}" if name in taken else name, taken)
+            key = _unused(f"{location}_{name}" if name in taken else name, taken)
             properties[key], slot = schema, f"{{{key}{'' if needed else '?'}}}"
             required += [key] * needed
-            if place == "query":
+            if location == "query":
                 query.append(f"{quote(name, safe='')}={slot}")
-            elif place == "header":
+            elif location == "header":
                 headers[name] = slot
 
         http: dict[str, Any] = {"method": method, "path": f"{path}?{'&'.join(query)}" if query else path}
-        # A misspelt option must not pass for one left out.
+        # Otherwise a misspelt option would be silently ignored.
         others: Schema = {"additionalProperties": False}
         if operation.request_body is not None:
             body = self._read(Body, operation.request_body)
@@ -152,13 +154,18 @@ class Service:
         }
 
     def _parameter_schema(self, parameter: Parameter) -> Schema | None:
-        """None for a parameter that is written in a way that a template has no form for."""
-        style = parameter.style or ("form" if parameter.place == "query" else "simple")
+        """Returns None for a parameter that an HTTP template cannot express."""
+        style = parameter.style or ("form" if parameter.location == "query" else "simple")
         shape = self._schemas.resolved(parameter.schema)
         kind = shape.get("type") if isinstance(shape, dict) else None
-        if parameter.place == "cookie" or parameter.content or style not in _SEPARATORS or kind == "object":
+        if (
+            parameter.location == "cookie"
+            or parameter.content
+            or style not in _SEPARATORS
+            or kind == "object"
+        ):
             return None
-        repeats = parameter.place == "query" and (
+        repeats = parameter.location == "query" and (
             style == "form" if parameter.explode is None else parameter.explode
         )
         if kind == "array" and not repeats:

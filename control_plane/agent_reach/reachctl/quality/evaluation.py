@@ -14,7 +14,7 @@ from agent_reach.reachctl.quality.label_file import Label
 _STEPS = 100
 _MAX_SUGGESTIONS = 20
 
-Outcome = Literal["right", "wrong", "wrongly_refused", "rightly_refused", "wrongly_routed"]
+TrialOutcome = Literal["right", "wrong", "wrongly_refused", "rightly_refused", "wrongly_routed"]
 
 
 class Trial(Struct):
@@ -24,7 +24,7 @@ class Trial(Struct):
     query: str
     expected: str | None
     got: str | None
-    outcome: Outcome
+    outcome: TrialOutcome
     refusal: str | None
     similarity: float
     best_is_right: bool
@@ -90,7 +90,7 @@ def split_by_registry(
 def judge(label: Label, decision: Decision) -> Trial:
     wanted, chosen = label.wanted, decision.selected
     best = chosen or next(iter(decision.candidates), None)
-    outcome: Outcome
+    outcome: TrialOutcome
     if not wanted.capability:
         outcome = "wrongly_routed" if chosen else "rightly_refused"
     else:
@@ -120,7 +120,7 @@ def summarise(trials: Sequence[Trial], threshold: float | None, unknown: list[Un
         accuracy=_share([trial.outcome == "right" for trial in answerable]),
         accuracy_without_refusal=_share([trial.best_is_right for trial in answerable]),
         refusal_rate=_share([trial.got is None for trial in out_of_scope]),
-        outcomes={outcome: outcomes[outcome] for outcome in get_args(Outcome)},
+        outcomes={outcome: outcomes[outcome] for outcome in get_args(TrialOutcome)},
         ambiguous=sum(trial.refusal == "ambiguous_route" for trial in answerable),
         threshold=threshold,
         confused=[Confusion(*pair, count, examples[pair]) for pair, count in pairs.most_common()],

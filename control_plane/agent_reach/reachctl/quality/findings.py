@@ -20,18 +20,18 @@ from agent_reach.reachctl.output import with_progress
 from agent_reach.reachctl.quality.vagueness import specific_words
 
 # Calibrated on public sets; see docs/status.md.
-_ENOUGH_WORDS = 2
-_ENOUGH_EXAMPLES = 3  # from here on they, more than the description, define a capability
-_ALIKE = 0.36  # of the points that two descriptions give themselves, the share that they give each other
-_ALIKE_RISE, _CROWD = 0.08, 200  # past this many capabilities, each has a like one by chance
-_MIXED = 0.3  # the share of two capabilities' examples that go to the other one
-_ASTRAY = 6.0  # the points by which another capability beats an example's own
+_MIN_WORDS = 2
+_MIN_EXAMPLES = 3  # from here on they, more than the description, define a capability
+_MAX_LIKENESS = 0.36  # how well two descriptions match each other, relative to matching themselves
+_LIKENESS_RISE, _LARGE_MESH = 0.08, 200  # in a larger mesh, some capabilities are alike by chance
+_MAX_MIXED_SHARE = 0.3  # the share of two capabilities' examples that go to the other one
+_MAX_STRAY_LEAD = 6.0  # the points by which another capability beats an example's own
 _FOLDS = 5
-_RECALLED = 20
+_TOP_K = 20
 _BATCH = 32
 
 
-class Finding(Struct):
+class LintFinding(Struct):
     kind: Literal["vague", "confusable", "stray_example"]
     capabilities: list[str]
     problem: str
@@ -41,7 +41,7 @@ class Finding(Struct):
 
 
 def entries_of(agents: Iterable[Agent]) -> list[Entry]:
-    """One for all replicas that agree."""
+    """One entry for each capability, with identical replicas merged."""
     entries = (
         replace(Entry.of(agent, capability), namespace=agent.namespace or "default", tags=())
         for agent in agents
@@ -50,13 +50,13 @@ def entries_of(agents: Iterable[Agent]) -> list[Entry]:
     return list(dict.fromkeys(entries))
 
 
-def find_faults(entries: Sequence[Entry], encoder: Encoder, policy: Policy) -> list[Finding]:
+def find_faults(entries: Sequence[Entry], encoder: Encoder, policy: Policy) -> list[LintFinding]:
     """A capability is compared with those that a caller in its namespace may see."""
-    memory = _RememberingEncoder(encoder)
+    cached = _CachingEncoder(encoder)
     texts = list(dict.fromkeys(text for entry in entries for text in texts_of(entry)))
     batches = range(0, len(texts), _BATCH)
     for start in with_progress(batches, "Embedding", len(batches)):
-        memory.encode(texts[start : start + _BATCH])
+        cached.encode(texts[start : start + _BATCH])
 
     namespaces = dict.fromkeys(entry.namespace for entry in entries)
     views = {
@@ -65,8 +65,8 @@ def find_faults(entries: Sequence[Entry], encoder: Encoder, policy: Policy) -> l
     }
     found = [*filter(None, map(_vague, _distinct(entries)))]
     for view in sorted(views, key=repr):
-        crossings, strays = _route_examples(view, memory)
-        found += [*_confusable(view, memory, crossings), *strays]
+        crossings, strays = _route_examples(view, cached)
+        found += [*_confusable(view, cached, crossings), *strays]
     if len(namespaces) == 1:
         prefix = f"{entries[0].namespace}/"
         for finding in found:
@@ -76,8 +76,8 @@ def find_faults(entries: Sequence[Entry], encoder: Encoder, policy: Policy) -> l
     )
 
 
-class _RememberingEncoder:
-    """Each text is both indexed and asked, and is embedded once."""
+class _CachingEncoder:
+    """Embeds each text once, although it is both indexed and searched for."""
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder, self.name, self.dimension = encoder, encoder.name, encoder.dimension
@@ -93,25 +93,25 @@ class _RememberingEncoder:
 
 
 def _distinct(entries: Iterable[Entry]) -> list[Entry]:
-    """Leaves one of the agents that offer the very same thing."""
+    """Keeps one entry where several agents offer an identical capability."""
     return list({(e.capability, e.description, e.examples): e for e in entries}.values())
 
 
-def _vague(entry: Entry) -> Finding | None:
-    if len(specific_words(entry.description)) >= _ENOUGH_WORDS or _has_enough_examples(entry):
+def _vague(entry: Entry) -> LintFinding | None:
+    if len(specific_words(entry.description)) >= _MIN_WORDS or _has_enough_examples(entry):
         return None
-    return Finding(
+    return LintFinding(
         "vague",
         [_name(entry)],
         f'"{entry.description}" says too little of what it does.',
         "Name the action and what it acts on, in the words of a request, "
-        f"and give at least {_ENOUGH_EXAMPLES} `examples`.",
+        f"and give at least {_MIN_EXAMPLES} `examples`.",
     )
 
 
 def _confusable(
-    entries: Sequence[Entry], encoder: _RememberingEncoder, crossings: Counter[frozenset[Entry]]
-) -> Iterator[Finding]:
+    entries: Sequence[Entry], encoder: _CachingEncoder, crossings: Counter[frozenset[Entry]]
+) -> Iterator[LintFinding]:
     described = {replace(entry, examples=()): entry for entry in entries}
     index = encoder.index(list(described))
     fits = {
@@ -123,13 +123,13 @@ def _confusable(
         own = fits[one].get(one, 0) + fits[other].get(other, 0)
         return (fits[one].get(other, 0) + fits[other].get(one, 0)) / own if own > 0 else 0
 
-    # Only each one's likest, so that a family of n capabilities is not n² findings.
+    # Only each one's closest match, so that a family of n capabilities is not n² findings.
     pairs = {}
-    too_alike = _ALIKE + _ALIKE_RISE * math.log(max(len(entries) / _CROWD, 1))
+    too_alike = _MAX_LIKENESS + _LIKENESS_RISE * math.log(max(len(entries) / _LARGE_MESH, 1))
     for one in fits:
-        # One name is one job, offered twice on purpose.
+        # Capabilities that share a name do the same job on purpose.
         rivals = (
-            o for o in fits[one] if o.capability != one.capability and not _told_apart(one, o, crossings)
+            o for o in fits[one] if o.capability != one.capability and not _distinguishable(one, o, crossings)
         )
         alike, other = max(
             ((likeness(one, o), o) for o in rivals), key=lambda pair: pair[0], default=(0, one)
@@ -138,8 +138,8 @@ def _confusable(
             pairs[tuple(sorted((one, other), key=_name))] = alike
     for one, other in sorted(pairs, key=lambda pair: -pairs[pair]):
         lacking = " and ".join(entry.capability for entry in (one, other) if not _has_enough_examples(entry))
-        examples = f"give {lacking} at least {_ENOUGH_EXAMPLES} `examples`" if lacking else "choose examples"
-        yield Finding(
+        examples = f"give {lacking} at least {_MIN_EXAMPLES} `examples`" if lacking else "choose examples"
+        yield LintFinding(
             "confusable",
             [_name(one), _name(other)],
             f'A request for one also fits the other: "{one.description}" and "{other.description}".',
@@ -149,14 +149,14 @@ def _confusable(
         )
 
 
-def _told_apart(one: Entry, other: Entry, crossings: Counter[frozenset[Entry]]) -> bool:
-    mixed = crossings[frozenset((one, other))] >= _MIXED * len(one.examples + other.examples)
+def _distinguishable(one: Entry, other: Entry, crossings: Counter[frozenset[Entry]]) -> bool:
+    mixed = crossings[frozenset((one, other))] >= _MAX_MIXED_SHARE * len(one.examples + other.examples)
     return _has_enough_examples(one) and _has_enough_examples(other) and not mixed
 
 
 def _route_examples(
-    entries: Sequence[Entry], encoder: _RememberingEncoder
-) -> tuple[Counter[frozenset[Entry]], list[Finding]]:
+    entries: Sequence[Entry], encoder: _CachingEncoder
+) -> tuple[Counter[frozenset[Entry]], list[LintFinding]]:
     """How many examples cross between each pair, and those that clearly belong elsewhere."""
     crossings: Counter[frozenset[Entry]] = Counter()
     strays = []
@@ -167,9 +167,9 @@ def _route_examples(
             continue
         crossings[frozenset((entry, best))] += 1
         lead = points[best] - points.get(entry, min(points.values()))
-        if example in best.examples or (points[best] > 0 and lead >= _ASTRAY):
+        if example in best.examples or (points[best] > 0 and lead >= _MAX_STRAY_LEAD):
             strays.append(
-                Finding(
+                LintFinding(
                     "stray_example",
                     [_name(entry), _name(best)],
                     f'"{example}" is an example of {entry.capability}, '
@@ -182,7 +182,7 @@ def _route_examples(
 
 
 def _held_out(
-    entries: Sequence[Entry], encoder: _RememberingEncoder
+    entries: Sequence[Entry], encoder: _CachingEncoder
 ) -> Iterator[tuple[Entry, str, dict[Entry, float]]]:
     """Routes each example while its own capability lacks it: otherwise it would only find itself."""
     index = None
@@ -202,7 +202,7 @@ def _held_out(
 
 def _points(index: Index, text: str) -> dict[Entry, float]:
     """For the likeliest capabilities, the points by which each clears the threshold."""
-    found = index.search(text, k=_RECALLED)
+    found = index.search(text, k=_TOP_K)
     return {
         m.entry: POINTS_PER_LOGIT * (_logit(m.similarity) - _logit(found.threshold)) for m in found.matches
     }
@@ -213,7 +213,7 @@ def _logit(similarity: float) -> float:
 
 
 def _has_enough_examples(entry: Entry) -> bool:
-    return len(set(entry.examples)) >= _ENOUGH_EXAMPLES
+    return len(set(entry.examples)) >= _MIN_EXAMPLES
 
 
 def _name(entry: Entry) -> str:

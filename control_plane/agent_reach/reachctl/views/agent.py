@@ -1,4 +1,4 @@
-"""Everything about one agent, for a person to read."""
+"""Prints an agent's instances and capabilities."""
 
 from collections.abc import Sequence
 

@@ -23,17 +23,8 @@ def confirmed(request: ReachRequest, held: ConfirmationRequired, *, without_aski
     print_note(f"  {shown}")
     if without_asking or (_is_at_a_terminal() and typer.confirm("Run it?", err=True)):
         return replace(request, **names, payload=payload, query=None, broadcast=None)
-    command = [
-        "reachctl",
-        "call",
-        "-n",
-        names["namespace"],
-        "-d",
-        shown,
-        "--",
-        names["agent"],
-        names["capability"],
-    ]
+    command = ["reachctl", "call", "-n", names["namespace"], "-d", shown]
+    command += ["--", names["agent"], names["capability"]]
     held.detail = f"Nothing has run. To run it: {shlex.join(command)}"
     raise held
 

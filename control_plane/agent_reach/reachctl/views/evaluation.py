@@ -6,8 +6,8 @@ from agent_reach.reachctl.output import counted, print_table
 from agent_reach.reachctl.quality.evaluation import Point, Report
 
 _ROWS = 10
-_POINTS_A_COLUMN = 2
-_COLUMNS_A_TICK = 5
+_POINTS_PER_COLUMN = 2
+_COLUMNS_PER_TICK = 5
 _MARGIN = 6
 
 
@@ -40,7 +40,7 @@ def print_report(report: Report, *, pairs: int) -> None:
 
 def plot(curve: Sequence[Point], threshold: float | None) -> list[str]:
     """Both shares against the threshold, with `@` where they meet."""
-    columns = curve[::_POINTS_A_COLUMN]
+    columns = curve[::_POINTS_PER_COLUMN]
     grid = [[" "] * len(columns) for _ in range(_ROWS + 1)]
     if threshold is not None:
         now = min(range(len(columns)), key=lambda x: abs(columns[x].threshold - threshold))
@@ -52,7 +52,7 @@ def plot(curve: Sequence[Point], threshold: float | None) -> list[str]:
                 cells = grid[round(share * _ROWS)]
                 cells[x] = "@" if cells[x] == "*" else mark
     lines = [f"{y / _ROWS:4.0%} |{''.join(cells)}".rstrip() for y, cells in enumerate(grid)]
-    ticks = "".join(f"{point.threshold:<{_COLUMNS_A_TICK}.1f}" for point in columns[::_COLUMNS_A_TICK])
+    ticks = "".join(f"{point.threshold:<{_COLUMNS_PER_TICK}.1f}" for point in columns[::_COLUMNS_PER_TICK])
     return [*reversed(lines), "+".rjust(_MARGIN) + "-" * len(columns), " " * (_MARGIN - 1) + ticks.rstrip()]
 
 

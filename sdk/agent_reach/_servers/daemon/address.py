@@ -1,4 +1,4 @@
-"""HOST:PORT."""
+"""Parses and prints HOST:PORT addresses."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class Address(NamedTuple):
 
 
 def web_url(text: str) -> str:
-    """A flag's value that browsers are sent to."""
+    """Checks a flag that gives a URL for browsers."""
     if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w./~%-]*)?", text, re.ASCII):
         raise InvalidRequest(f"Give a URL with no query, such as http://127.0.0.1:9464, not {text!r}.")
     return text.rstrip("/")

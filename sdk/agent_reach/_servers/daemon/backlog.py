@@ -1,4 +1,4 @@
-"""Hands work that may block to a thread, and drops what that cannot keep up with."""
+"""A bounded queue that a background thread drains. Items are dropped when it is full."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
-_REST_SECONDS = 0.05  # each time the thread wakes, it takes the interpreter from the event loop
+_PAUSE_SECONDS = 0.05  # each time the thread wakes, it takes the GIL from the event loop
 
 
 class Backlog(Generic[T]):
     """Calls `handle` with the items that have gathered, and the number dropped since its last call."""
 
-    def __init__(self, name: str, handle: Callable[[list[T], int], None], most: int) -> None:
-        self._handle, self._most = handle, most
+    def __init__(self, name: str, handle: Callable[[list[T], int], None], max_items: int) -> None:
+        self._handle, self._max_items = handle, max_items
         self._items: list[T] = []
         self._dropped, self._closed = 0, threading.Event()
         self._changed = threading.Condition()
@@ -24,7 +24,7 @@ class Backlog(Generic[T]):
 
     def add(self, items: list[T]) -> None:
         with self._changed:
-            taken = items[: self._most - len(self._items)]
+            taken = items[: self._max_items - len(self._items)]
             self._items += taken
             self._dropped += len(items) - len(taken)
             self._changed.notify()
@@ -44,4 +44,4 @@ class Backlog(Generic[T]):
             if not items:
                 return
             self._handle(items, dropped)
-            self._closed.wait(_REST_SECONDS)
+            self._closed.wait(_PAUSE_SECONDS)

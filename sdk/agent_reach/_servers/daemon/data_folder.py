@@ -36,7 +36,7 @@ def open_folder(path: Path, *, exclusive: bool) -> None:
 
 
 def write_addresses(folder: Path, **addresses: str) -> None:
-    """Tells whoever started this server which ports it took."""
+    """Records the server's listening addresses for the process that started it."""
     write_private(folder / ADDRESSES_FILE, msgspec.json.encode({"pid": str(os.getpid()), **addresses}))
 
 

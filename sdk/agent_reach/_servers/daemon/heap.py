@@ -18,7 +18,7 @@ _SHARE_OF_TIME = 0.002
 
 
 def manage_memory() -> None:
-    """For a running loop, before the process has threads."""
+    """Call this on a running loop, before the process starts any thread."""
     if _IS_GLIBC:
         _LIBC.mallopt(_MMAP_THRESHOLD, 32 << 20)
         _LIBC.mallopt(_TRIM_THRESHOLD, 64 << 20)

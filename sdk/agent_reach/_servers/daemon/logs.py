@@ -77,7 +77,7 @@ class _InBackground(logging.Handler):
 
 @contextlib.contextmanager
 def logging_in_background() -> Iterator[None]:
-    """Within it, a standard error that blocks costs lines and never time."""
+    """Writes logs from a thread, so a blocked standard error drops lines and never delays a call."""
     handler = _InBackground()
     _install(handler)
     try:

@@ -1,4 +1,4 @@
-"""The `--http` and `--probes` ports: what probes and Prometheus ask, with no credential."""
+"""Serves health probes and metrics on the `--http` and `--probes` ports, with no authentication."""
 
 from __future__ import annotations
 

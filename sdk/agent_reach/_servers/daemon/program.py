@@ -76,10 +76,10 @@ class Program:
 
 
 def allow_many_sockets() -> None:
-    """Each waiting call holds one, and the usual limit of 1,024 files is less than one agent's queue."""
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    """Raises the open-file limit. Each waiting call holds a socket, and one queue can pass 1,024."""
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):  # macOS may refuse its own "unlimited"
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
 
 
 def _log_level(text: str) -> str:

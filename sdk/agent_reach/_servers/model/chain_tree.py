@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from agent_reach._servers.model.record import CallRecord
 
-_DEEPEST = 100  # records come from sidecars, so their parents could form a ring
+_MAX_DEPTH = 100  # records come from sidecars, so their parents could form a cycle
 
 
 class Hop(Struct):
@@ -19,7 +19,7 @@ class Hop(Struct):
     outbound: CallRecord | None
     inbound: CallRecord | None  # of the last attempt that arrived
     children: list[Hop] = []  # in the order in which they began
-    self_seconds: float = 0  # its time, less that in which it waited for a child
+    self_seconds: float = 0  # its duration, minus the time spent waiting for children
     slowest: bool = False  # no other hop has more `self_seconds`
 
     @property
@@ -54,7 +54,7 @@ def _paired(records: Iterable[CallRecord]) -> list[Hop]:
 
 def _parent_of(hop: Hop, by_task: dict[str, Hop]) -> Hop | None:
     parent = ancestor = by_task.get(hop.record.parent_task_id or "")
-    for _ in range(_DEEPEST):
+    for _ in range(_MAX_DEPTH):
         if ancestor is None:
             return parent
         ancestor = by_task.get(ancestor.record.parent_task_id or "")
@@ -62,7 +62,7 @@ def _parent_of(hop: Hop, by_task: dict[str, Hop]) -> Hop | None:
 
 
 def _covered(children: list[Hop]) -> float:
-    """Calls that ran side by side count once."""
+    """The time that the children took, with overlaps counted once."""
     seconds, reached = 0.0, -math.inf
     for record in (child.record for child in children):
         end = record.started + record.seconds

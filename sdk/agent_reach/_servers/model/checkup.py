@@ -1,4 +1,4 @@
-"""What `doctor` finds on each leg of a call."""
+"""The results of `doctor`'s checks, by the component (`leg`) that each is about."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Checkup(Struct):
 
     @classmethod
     def of(cls, findings: Iterable[Finding], sidecar: str = "") -> Checkup:
-        """Where two findings have one subject, the first stands. `unchecked` yields to any other."""
+        """Keeps the first finding for each subject, and `unchecked` only for a leg with no other."""
         distinct: dict[tuple[Leg, str], Finding] = {}
         for finding in sorted(findings, key=lambda one: one.status == "unchecked"):
             if finding.status != "unchecked" or all(leg != finding.leg for leg, _ in distinct):
@@ -46,7 +46,7 @@ def unchecked(why: str, *legs: Leg) -> list[Finding]:
 
 
 def failing_agent(key: str, sidecar_id: str) -> Finding:
-    """For an instance that is known only from the registry."""
+    """The finding for an unhealthy instance that is known only from the registry."""
     return Finding(
         "agent",
         "broken",

@@ -1,4 +1,4 @@
-"""Makes an agent's `description` of what a service says about itself."""
+"""Builds an agent's `description` from a service's own metadata."""
 
 MAX_DESCRIPTION = 1000  # characters; MCP instructions and OpenAPI introductions run to pages
 

@@ -13,12 +13,12 @@ _SPIFFE_PREFIX = "spiffe://agent-reach/sidecar/"
 
 
 def tenant_of(namespace: str) -> str:
-    """The top-level namespace. Shares are counted by it, since a tenant can make any number below it."""
+    """The top-level namespace. Quotas are counted by it, since a tenant can make any number below it."""
     return namespace.partition("/")[0]
 
 
 class SidecarIdentity(NamedTuple):
-    """What a sidecar's certificate says."""
+    """The identity in a sidecar's certificate."""
 
     id: str
     scope: str  # a namespace; empty for the whole mesh
@@ -26,7 +26,7 @@ class SidecarIdentity(NamedTuple):
 
     @property
     def home(self) -> str:
-        """The namespace of what names none."""
+        """The namespace used when a request or document gives none."""
         return self.scope or DEFAULT_NAMESPACE
 
     @property

@@ -1,4 +1,4 @@
-"""What the mesh shows of its traffic: to the console, and to `reachctl top`, `tail` and `trace`."""
+"""Traffic statistics and call filters, for the console and for `reachctl top`, `tail` and `trace`."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ MAX_CALLS = 2000  # a filter's largest limit
 class Minute(Struct):
     start: int  # Unix seconds
     calls: int = 0
-    failures: int = 0  # the mesh's 5xx and the agent's; not a caller's slip or a business error
+    failures: int = 0  # the mesh's 5xx and the agent's; not a caller's mistake or a business error
     tokens: int = 0
 
 

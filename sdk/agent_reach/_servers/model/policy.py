@@ -295,11 +295,11 @@ class Policy(Document, frozen=True, dict=True):
         )
 
     def callers_within(self, scope: str) -> set[str]:
-        """Namespaces that between them may use all that any caller within `scope` may."""
+        """Namespaces whose combined access covers that of every caller within `scope`."""
         return {scope} | {grant.source for grant in self.grants if within(grant.source, scope)}
 
     def scope_of_service_account(self, namespace: str, name: str) -> str | None:
-        """None for one that may not join."""
+        """The scope that a ServiceAccount gets, or None if it may not join."""
         fitting = (
             r for r in self.service_accounts if r.namespace in ("", namespace) and r.name in ("", name)
         )
@@ -331,7 +331,7 @@ POLICY = Reader(Policy, "policy")
 
 
 def read_policy_file(path: Path) -> Policy:
-    from agent_reach._servers.model.yaml_file import read_documents  # the SDK alone has no YAML library
+    from agent_reach._servers.model.yaml_file import read_documents  # a sidecar need not load YAML
 
     return only_policy(read_documents(path, POLICY), str(path))
 

@@ -18,13 +18,13 @@ UNKNOWN_QUALITY = 0.8
 # Distances are in points: one point more makes a capability about e times as likely to be the right one.
 POINTS_PER_LOGIT = 5
 _TIE = 0.1
-_SAME_NAME_TIE = 1.0  # one name suggests one job, however it is worded
+_SAME_NAME_TIE = 1.0  # capabilities with the same name probably do the same job
 _NEAR_TIE = 0.4
 _RECORD_SHARE = 0.25  # of the weight of success
 
 ARGUMENTS_PART = "arguments"  # present if the query seems to give fewer values than are required
 _MIN_SHARE = 0.8  # of the likelihood of all options, for a confident choice
-# The points above the bar that a confident choice needs.
+# The points above the threshold that a confident choice needs.
 _MIN_LEAD = 2.0
 _MIN_LEAD_ALONE = 8.0  # with no rival, nothing else shows that more than the subject fits
 _MIN_LEAD_LACKING_VALUES = 10.0
@@ -47,7 +47,7 @@ class Option(NamedTuple):
     available: bool = True
 
     @property
-    def standing(self) -> float:
+    def health(self) -> float:
         weights, success = self.settings.weights, max(self.success + _RECORD_SHARE * self.record, 0)
         return weights.similarity + weights.success * success + weights.load * (1 - self.load)
 
@@ -69,7 +69,7 @@ def is_confident(options: Sequence[Option], calibrated: float) -> bool:
     best = max(options, key=lambda option: option.similarity, default=None)
     if best is None:
         return False
-    # One name is one job, however many agents offer it.
+    # Capabilities with the same name count as one rival, however many agents offer them.
     rivals: dict[str, float] = {}
     for option in options:
         if option.capability != best.capability:
@@ -91,14 +91,14 @@ def decide(
     options = sorted(options, key=lambda option: -option.similarity)
     tied = _tied_for_best(options, calibrated, verdict)
     contenders = [option for option in tied if option.available] or tied[:1]
-    top_standing = max((option.standing for option in contenders), default=1) or 1
+    top_health = max((option.health for option in contenders), default=1) or 1
 
     def blended(option: Option) -> float:
-        return round(option.similarity * option.standing / top_standing, 4)
+        return round(option.similarity * option.health / top_health, 4)
 
     contenders.sort(key=lambda option: (-blended(option), -option.priority))
     winner = contenders[0] if contenders else None
-    rival = _rival_of(winner, options) if winner and winner.unsafe and not verdict else None
+    rival = _ambiguous_with(winner, options) if winner and winner.unsafe and not verdict else None
 
     def why_lost(option: Option) -> str | None:
         if winner and rival and option in (winner, rival):
@@ -143,7 +143,7 @@ def _tied_for_best(
     return [option for option in fitting if option.ties_with(fitting[0])]
 
 
-def _rival_of(winner: Option, options: list[Option]) -> Option | None:
+def _ambiguous_with(winner: Option, options: list[Option]) -> Option | None:
     """Another capability that fits about as well. A higher `priority` says which is meant."""
     close = (
         option

@@ -1,4 +1,4 @@
-"""What each half of a call records. All telemetry is made from it, and it holds no payload or query."""
+"""The record of one side of a call. All telemetry is made from it, and it holds no payload or query."""
 
 from __future__ import annotations
 

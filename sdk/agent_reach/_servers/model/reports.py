@@ -1,4 +1,4 @@
-"""What a sidecar tells the control plane of its calls, and the rules by which both narrow it."""
+"""The traffic reports that a sidecar sends the control plane, and the filters that both apply."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from agent_reach.model.names import within
 
 
 class Flow(Struct, array_like=True, gc=False):
-    """One minute of one half of the calls from one caller to one agent."""
+    """Totals for one minute of calls from one caller to one agent, as one side saw them."""
 
     minute: int  # Unix seconds
     side: Literal["outbound", "inbound"]

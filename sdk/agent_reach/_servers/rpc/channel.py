@@ -1,4 +1,4 @@
-"""Finds the root that a token vouches for, and sets up channels to the control plane."""
+"""Fetches the root certificate that a token names, and sets up channels to the control plane."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ CHANNEL_OPTIONS = (
 
 
 def dns_name_under(root_fingerprint: str) -> str:
-    """Asked for by this name, a replica presents its certificate from that root."""
+    """The TLS server name for which a replica presents its certificate from that root."""
     return f"{root_fingerprint[:32]}.{CONTROL_DNS_NAME}"
 
 
@@ -57,18 +57,18 @@ def fetch_roots(control: Address, known: Iterable[str], *, timeout: float = 3) -
     """The roots that `control` presents, if one with a `known` fingerprint vouches for them. Blocks.
 
     Nothing is sent on the first connection, so it need not be verified: only a certificate with a known
-    fingerprint is taken from it. During a rotation there is a second root. That is believed only from
+    fingerprint is taken from it. During a rotation there is a second root. That is trusted only from
     a handshake that is verified against the first, since a handshake signs the whole chain.
     """
     for wanted in known:
-        chain = _presented(control, wanted, None, timeout)
+        chain = _presented_chain(control, wanted, None, timeout)
         if root := next((each for each in chain if fingerprints_in(each) == [wanted]), None):
-            roots = _presented(control, wanted, root, timeout) if len(chain) > 1 else [root]
+            roots = _presented_chain(control, wanted, root, timeout) if len(chain) > 1 else [root]
             return "".join(roots).encode()
     return None
 
 
-def _presented(control: Address, root_fingerprint: str, root: str | None, timeout: float) -> list[str]:
+def _presented_chain(control: Address, root_fingerprint: str, root: str | None, timeout: float) -> list[str]:
     """The certificates that follow the replica's own."""
     context, name = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), dns_name_under(root_fingerprint)
     if root:

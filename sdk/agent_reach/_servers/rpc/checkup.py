@@ -1,4 +1,4 @@
-"""Reads a replica's account of itself as findings, for the sidecar's doctor and for reachctl's."""
+"""Turns a replica's status into findings, for the sidecar's doctor and for reachctl's."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Feedback between its JSON form and its gRPC form."""
+"""Converts feedback between its JSON form and its gRPC form."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Instances, from their gRPC form to that of a listing."""
+"""Converts gRPC instances to listed agents."""
 
 from __future__ import annotations
 

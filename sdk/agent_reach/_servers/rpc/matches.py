@@ -1,4 +1,4 @@
-"""Makes a decision of the control plane's answer to Match."""
+"""Turns the control plane's Match response into a routing decision."""
 
 from __future__ import annotations
 
@@ -11,21 +11,21 @@ from agent_reach.v1.routing_pb2 import CapabilityMatch, MatchRequest, MatchRespo
 
 
 def decide_from(
-    question: MatchRequest,
-    answer: MatchResponse,
+    request: MatchRequest,
+    response: MatchResponse,
     option_for: Callable[[CapabilityMatch], Option | None],
     *,
     with_verdict: bool = True,
 ) -> Decision:
     """`option_for` adds what the caller knows of a match, or drops one that it cannot call."""
-    options = [option_for(match) for match in answer.matches]
+    options = [option_for(match) for match in response.matches]
     verdict: Option | Literal["none"] | None = None
-    if with_verdict and answer.HasField("verdict"):
-        verdict = options[answer.verdict.chosen] if answer.verdict.HasField("chosen") else "none"
+    if with_verdict and response.HasField("verdict"):
+        verdict = options[response.verdict.chosen] if response.verdict.HasField("chosen") else "none"
     # A capability that was asked for by name fits; the words only choose among its agents.
     decision = decide(
-        [option for option in options if option], 0 if question.capability else answer.threshold, verdict
+        [option for option in options if option], 0 if request.capability else response.threshold, verdict
     )
-    decision.notes += answer.notes
-    decision.usage = Usage(answer.input_tokens, answer.output_tokens)
+    decision.notes += response.notes
+    decision.usage = Usage(response.input_tokens, response.output_tokens)
     return decision

@@ -1,4 +1,4 @@
-"""What every gRPC port of the mesh has."""
+"""The options, health service and reflection that every gRPC server of the mesh has."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from agent_reach.model.limits import MAX_BODY
 
 SERVER_OPTIONS = (
     ("grpc.so_reuseport", 0),
-    # Roomy, so that a message past its limit is refused by name and not by the transport.
+    # Above our own limit, so that an oversized message gets our error and not the transport's.
     ("grpc.max_receive_message_length", 2 * MAX_BODY),
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.min_ping_interval_without_data_ms", 5000),  # clients ping every 10 s

@@ -40,10 +40,10 @@ async def abort(context: grpc.aio.ServicerContext[Any, Any], error: ReachError) 
     message = f"{error.code} ({error.outcome}): {error.detail}"
     if isinstance(error, AgentError):
         message += f" {_as_text(error.reply)}"
-    await context.abort(code, _start_of(message), ((_PROBLEM, _fitted(error.to_problem())),))
+    await context.abort(code, _truncate_text(message), ((_PROBLEM, _truncate_problem(error.to_problem())),))
 
 
-def _fitted(problem: dict[str, Any]) -> bytes:
+def _truncate_problem(problem: dict[str, Any]) -> bytes:
     """Shortens the largest members until the problem fits, and names them in `truncated`."""
     while len(encoded := msgspec.json.encode(problem)) > _MAX_PROBLEM:
         cut = problem.setdefault("truncated", [])
@@ -63,7 +63,7 @@ def _as_text(value: object) -> str:
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
-def _start_of(text: str) -> str:
+def _truncate_text(text: str) -> str:
     return text.encode()[:_MAX_TEXT].decode(errors="ignore")
 
 
