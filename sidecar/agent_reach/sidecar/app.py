@@ -10,9 +10,7 @@ import socket
 import time
 from importlib import metadata
 from pathlib import Path
-from typing import Annotated, Literal
-
-from msgspec import Meta, Struct
+from typing import Literal
 
 from agent_reach._servers.daemon.address import Address
 from agent_reach._servers.model.identity import SidecarIdentity
@@ -22,11 +20,13 @@ from agent_reach.sidecar.base.state_file import State, load_state, save_state
 from agent_reach.sidecar.base.timers import Timers
 from agent_reach.sidecar.base.ttl_store import TtlStore
 from agent_reach.sidecar.context.accounts import Accounts
+from agent_reach.sidecar.context.caller import Callers
 from agent_reach.sidecar.context.conversation import Signatures
 from agent_reach.sidecar.context.ledger import Ledger
 from agent_reach.sidecar.control.connection import ControlConnection
 from agent_reach.sidecar.control.credentials import Credentials
 from agent_reach.sidecar.control.publisher import Publisher
+from agent_reach.sidecar.frontends.interface import Readiness, Status
 from agent_reach.sidecar.hosting.endpoint_rules import EndpointRules
 from agent_reach.sidecar.hosting.preflight import Preflight
 from agent_reach.sidecar.hosting.registrations import Registrations
@@ -37,13 +37,18 @@ from agent_reach.sidecar.inbound.pipeline import Inbound
 from agent_reach.sidecar.inbound.service import PeerService
 from agent_reach.sidecar.link.listener import Listener
 from agent_reach.sidecar.link.peers import Peers
+from agent_reach.sidecar.outbound.broadcast import Broadcaster
 from agent_reach.sidecar.outbound.pipeline import Outbound
+from agent_reach.sidecar.outbound.ranking import Ranker
 from agent_reach.sidecar.outbound.resolve import Resolver
+from agent_reach.sidecar.outbound.selection import Selector
+from agent_reach.sidecar.outbound.sender import Sender
 from agent_reach.sidecar.outbound.tasks import Tasks
 from agent_reach.sidecar.route_sync import RouteSync
 from agent_reach.sidecar.routing.lookup import Lookup
 from agent_reach.sidecar.routing.matcher import Matcher
 from agent_reach.sidecar.routing.table import RouteTable
+from agent_reach.sidecar.telemetry.outputs import Outputs
 from agent_reach.sidecar.telemetry.recorder import Recorder
 from agent_reach.sidecar.telemetry.reporter import Reporter
 from agent_reach.sidecar.telemetry.tally import Tally
@@ -53,28 +58,6 @@ log = logging.getLogger(__name__)
 
 _NOT_JOINED = SidecarIdentity("bypass", "")
 _CHORE_SECONDS = 1
-
-
-class Readiness(Struct):
-    """What a ready sidecar says of itself."""
-
-    ready: bool
-    sidecar: Annotated[str, Meta(description="This sidecar's id.")]
-    scope: Annotated[str, Meta(description="Its namespace; empty for the whole mesh.")]
-    control_plane: Literal["connected", "disconnected"]
-    policy_revision: int
-
-
-class Status(Struct):
-    """Each count is zero on an idle sidecar."""
-
-    outbound_calls: Annotated[int, Meta(description="Attempts that wait for a reply, and open streams.")]
-    inbound_calls: Annotated[int, Meta(description="Calls that this sidecar's agents are running.")]
-    queued_calls: Annotated[int, Meta(description="Calls that wait for a slot.")]
-    context_handles: int
-    chain_accounts: int
-    running_tasks: int
-    kept_results: Annotated[int, Meta(description="Calls whose caller has not confirmed the reply yet.")]
 
 
 class _PeerPort(State):
@@ -89,6 +72,7 @@ class App:
         control: ControlConnection,
         rules: EndpointRules,
         config: Config,
+        outputs: Outputs,
     ) -> None:
         self.identity = identity = credentials.identity or _NOT_JOINED
         self.folder, self._credentials, self._control = folder, credentials, control
@@ -96,12 +80,13 @@ class App:
         self._ledger, timers = Ledger(), Timers()
         self.recorder, self.tally = Recorder(), Tally(table)
         self.recorder.sinks.append(self.tally.add)
-        self._reporter = Reporter(self)
         self._publisher = Publisher(control)
         self.enrolment = Preflight(identity, rules, config)
         self.registrations = Registrations(
             folder / "agents", identity, self.enrolment, table, self._publisher
         )
+        self._reporter = Reporter(self.recorder, table, self.registrations.hosted)
+        self.recorder.sinks += outputs.sinks
         self.routes = RouteSync(folder / "routes.json", identity, table, self.registrations, self._publisher)
 
         self._claims, self._results = Claims(control), TtlStore(folder / "results.sqlite")
@@ -124,9 +109,13 @@ class App:
         self.accounts = Accounts(self._ledger, self._peers, table, identity.id)
         self.matcher = Matcher(table, control, self._publisher)
         self.lookup = Lookup(table, identity.home)
-        self.resolver = Resolver(table, self.lookup, self.matcher, self.accounts)
-        pins = StickyTargets(self._claims, table, identity.home)
-        self.outbound = Outbound(self.resolver, pins, self.accounts, self._peers, self.recorder)
+        self.callers = Callers(identity, self.inbound.visits, outputs.sampler)
+        resolver, ranker = Resolver(table, self.lookup), Ranker(table, self.matcher, self.accounts)
+        sticky = StickyTargets(self._claims, table, identity.home)
+        selector = Selector(table, self.lookup, resolver, ranker, sticky)
+        sender = Sender(resolver, self.accounts, self._peers)
+        broadcaster = Broadcaster(selector, sender, self.accounts, self.recorder)
+        self.outbound = Outbound(resolver, selector, broadcaster, sender, self.recorder)
         self.tasks = Tasks(folder / "tasks.sqlite", self.outbound, self._claims)
 
     async def start(self, peer: Address, advertise: Address | None, tasks: asyncio.TaskGroup) -> None:
@@ -177,9 +166,16 @@ class App:
         await asyncio.gather(self._listener.close(grace=1), self._claims.release_all())
         await self.registrations.close()
 
+    def metrics(self) -> bytes:
+        from agent_reach.sidecar.telemetry.metrics import Metrics  # only a sidecar that is scraped loads this
+
+        self.recorder.flush()
+        hosted, connected = self.registrations.hosted.values(), self._control.session is not None
+        return Metrics(self.tally, self.table, hosted, connected).render()
+
     @property
-    def is_connected(self) -> bool:
-        return self._control.session is not None
+    def draining(self) -> bool:
+        return self.inbound.draining
 
     def readiness(self) -> Readiness:
         if self.inbound.draining:

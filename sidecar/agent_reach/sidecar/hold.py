@@ -19,12 +19,12 @@ _START_SECONDS = 5
 
 async def serve_hold(address: Address, gateway: Gateway, drain_seconds: float) -> HttpServer:
     async def handle(_: Request) -> Response:
-        core = await gateway.core(0)
+        core = await gateway.sidecar(0)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_START_SECONDS):
-                while not core.inbound.draining:  # noqa: ASYNC110
+                while not core.draining:  # noqa: ASYNC110
                     await asyncio.sleep(0.1)
-        if core.inbound.draining:
+        if core.draining:
             await core.drain(drain_seconds)
         return Response(204)
 

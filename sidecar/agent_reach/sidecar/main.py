@@ -30,8 +30,7 @@ from agent_reach.sidecar.hold import serve_hold
 from agent_reach.sidecar.hosting.agent_file import read_agents
 from agent_reach.sidecar.hosting.endpoint_rules import EndpointRules
 from agent_reach.sidecar.hosting.registrations import Registrations
-from agent_reach.sidecar.telemetry.outputs import logs_and_traces
-from agent_reach.sidecar.telemetry.recorder import Sink
+from agent_reach.sidecar.telemetry.outputs import Outputs, logs_and_traces
 
 if TYPE_CHECKING:
     from agent_reach.sidecar.frontends.grpc.server import GrpcServer
@@ -50,11 +49,11 @@ def main() -> None:
 
 
 async def _run(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
-    with logging_in_background(), logs_and_traces(flags) as sinks:
-        await _serve(flags, stopping, sinks)
+    with logging_in_background(), logs_and_traces(flags) as outputs:
+        await _serve(flags, stopping, outputs)
 
 
-async def _serve(flags: argparse.Namespace, stopping: asyncio.Event, sinks: list[Sink]) -> None:
+async def _serve(flags: argparse.Namespace, stopping: asyncio.Event, outputs: Outputs) -> None:
     agents = [agent for file in flags.agent for agent in read_agents(file)]
     static = [agent for file in flags.bypass for agent in read_agents(file)]
     config = read_config(flags.config) if flags.config else Config()
@@ -66,6 +65,7 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event, sinks: list
     open_folder(flags.data, exclusive=True)
     credentials = Credentials(flags.data, token)
     control = ControlConnection(flags.control, credentials)
+    core: App | None = None
     ready: App | None = None
 
     async def checkup() -> Checkup:
@@ -100,15 +100,18 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event, sinks: list
     write_addresses(
         flags.data, url=url, **others, **({"grpc": str(grpc_server.address)} if grpc_server else {})
     )
-    core: App | None = None
 
     async def start(tasks: asyncio.TaskGroup) -> None:
         nonlocal core, ready
         await control.join(once=bool(static))
         joined = App(
-            flags.data, credentials, control, EndpointRules(flags.allow_endpoint, server.port), config
+            flags.data,
+            credentials,
+            control,
+            EndpointRules(flags.allow_endpoint, server.port),
+            config,
+            outputs,
         )
-        joined.recorder.sinks += sinks
         closing.callback(joined.recorder.flush)
         await joined.start(flags.peer, flags.advertise, tasks)
         core = joined
@@ -148,7 +151,7 @@ async def _serve_grpc(port: int, gateway: Gateway) -> GrpcServer:
         GrpcServer,  # only a sidecar with --grpc-port pays for it
     )
 
-    server = GrpcServer(Address(LOOPBACK, port), gateway.core)
+    server = GrpcServer(Address(LOOPBACK, port), gateway.sidecar)
     await server.start()
     return server
 

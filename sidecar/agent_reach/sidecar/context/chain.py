@@ -9,6 +9,7 @@ from agent_reach.model.call import CallContext, ReachRequest
 from agent_reach.model.limits import MAX_HEADERS
 from agent_reach.sidecar.base.ids import new_id
 from agent_reach.sidecar.context.caller import Caller
+from agent_reach.sidecar.context.options import CallOptions
 from agent_reach.sidecar.link.messages import Call
 from agent_reach.sidecar.payload.redact import redact
 from agent_reach.sidecar.routing.target import Target
@@ -17,14 +18,15 @@ _decode_context = msgspec.json.Decoder(CallContext).decode
 
 
 def new_call(
-    origin: Caller,
+    caller: Caller,
+    options: CallOptions,
     request: ReachRequest,
     target: Target,
     score: float | None,
     content_type: bytes,
     body: bytes,
 ) -> Call:
-    """Raises if the chain may not grow this way."""
+    """The message to send over the link. Raises if it would make a loop, or too deep a chain."""
     policy = target.policy
     asked = request.priority
     priority = getattr(policy.priority, asked or "normal") if not isinstance(asked, int) else asked
@@ -33,34 +35,34 @@ def new_call(
         target.capability,
         content_type,
         body,
-        origin.namespace,
-        origin.name,
-        origin.idempotency_key,
-        origin.wants_stream,
+        caller.namespace,
+        caller.name,
+        caller.idempotency_key or options.generated_key,
+        options.wants_stream,
         priority,
         score,
-        origin.trace_id,
-        origin.trace_flags,
+        caller.trace_id,
+        caller.trace_flags,
         new_id(),
         policy.chain.max_depth,
-        untouched=origin.untouched,
-        proxied=origin.proxied,
-        conversation=origin.conversation,
-        native=origin.native,
+        untouched=options.untouched,
+        proxied=options.proxied,
+        conversation=options.conversation,
+        native=options.native,
     )
-    if origin.parent:
-        parent = origin.parent.call
+    if caller.parent:
+        parent = caller.parent.call
         call.lifecycle_id, call.parent_id, call.path = (
             parent.lifecycle_id,
             parent.message_id,
-            origin.parent.path,
+            caller.parent.path,
         )
         call.accounts, call.context = parent.accounts, parent.context
         call.priority = parent.priority if asked is None else min(priority, parent.priority)
         call.max_depth = min(call.max_depth, parent.max_depth)
         check_path(call, target.qualified_name, allow_reentry=policy.chain.allow_reentry)
     if request.context:
-        call.context = _declare(request.context, context_of(call) if origin.parent else None)
+        call.context = _declare(request.context, context_of(call) if caller.parent else None)
     if call.context and target.context_redactions:
         call.context = redact(call.context, target.context_redactions)
     return call

@@ -23,19 +23,19 @@ class Deadline:
         parent: InboundCall | None,
         own_deadline: float | None,
         now: float,
-        detached: bool = False,
+        is_task: bool = False,
     ) -> None:
-        """A `detached` call is a task. It has as long as its chain, and outlives the call that made it."""
+        """A task has as long as its chain, and outlives the call that made it."""
         self.at = self._chain_at = now + target.policy.timeout.chain_total
         self._limit = "chain_total"
         self._process = target.process_timeout
         if parent:
             self._chain_at = min(self._chain_at, parent.arrived + parent.call.chain_left)
             self.at = self._chain_at
-            if parent.deadline < self.at and not detached:
+            if parent.deadline < self.at and not is_task:
                 self.at, self._limit = parent.deadline, parent.call.limit
         # The default must not cut short delegated work that the root call gave longer.
-        if (parent or detached) and not target.has_own_timeout:
+        if (parent or is_task) and not target.has_own_timeout:
             self._process = 0
         if own_deadline:
             self._process = 0

@@ -11,11 +11,12 @@ from agent_reach.http.message import FORM, JSON, Request, Response, header_lines
 from agent_reach.http.tunnel import open_tunnel
 from agent_reach.model.call import ReachRequest
 from agent_reach.model.limits import check_json_depth
-from agent_reach.sidecar.app import App
 from agent_reach.sidecar.context.caller import Caller
-from agent_reach.sidecar.frontends.http import envelope
-from agent_reach.sidecar.frontends.http.calls import check_uncompressed, timeout_in
-from agent_reach.sidecar.frontends.http.query import with_query
+from agent_reach.sidecar.context.options import CallOptions
+from agent_reach.sidecar.frontends.interface import Mesh
+from agent_reach.sidecar.frontends.parsing import accepts_stream, check_uncompressed, timeout_in
+from agent_reach.sidecar.frontends.proxy_query import with_query
+from agent_reach.sidecar.frontends.responses import untouched
 from agent_reach.sidecar.link.messages import Proxied
 from agent_reach.sidecar.link.proxied import HOP_BY_HOP, end_to_end
 from agent_reach.sidecar.payload.redact import redact_body
@@ -29,13 +30,13 @@ def is_for_an_agent(http: Request) -> bool:
     return (_url(http).hostname or "").rstrip(".").endswith(_SUFFIX)
 
 
-async def to_agent(core: App, http: Request) -> Response:
+async def to_agent(mesh: Mesh, http: Request) -> Response:
     url, headers = _url(http), http.headers
     if http.method == b"CONNECT" or url.scheme != "http":
         raise InvalidRequest(f"Use http://{url.hostname}/. The mesh encrypts the call itself.")
     if b"origin" in headers or b"sec-fetch-site" in headers:
         raise Forbidden("A web page may not call agents through the sidecar.")
-    with Caller(headers, core.identity, core.inbound.visits) as origin:
+    with mesh.callers.identify(headers) as caller:
         check_uncompressed(headers)
         body, content_type = http.body, headers.get(b"content-type", b"")
         if is_json(content_type):
@@ -43,27 +44,30 @@ async def to_agent(core: App, http: Request) -> Response:
         namespace, asked = (
             unquote(headers.get(name, b"")) for name in (b"reach-namespace", b"reach-capability")
         )
-        offered = _agent_at(core, origin, url.hostname or "", namespace or None)
-        target = _capability(core, origin, offered, http.method, url, asked)
-        if _takes_any_request(core, origin, target):
+        offered = _agent_at(mesh, caller, url.hostname or "", namespace or None)
+        target = _capability(mesh, caller, offered, http.method, url, asked)
+        proxied = None
+        if _takes_any_request(mesh, caller, target):
             query = url.query.encode("latin-1")
             query = (
                 redact_body(query, FORM, target.payload_redactions)[0] if target.payload_redactions else query
             )
             path = (url.path or "/").encode("latin-1") + (b"?" + query if query else b"")
-            origin.proxied = Proxied(http.method, path, end_to_end(headers))
+            proxied = Proxied(http.method, path, end_to_end(headers))
         else:
             _check_method(http.method, target)
             if url.query:
                 body, content_type = with_query(body, url.query, target), JSON
-        origin.untouched = True
+        options = CallOptions(
+            wants_stream=accepts_stream(headers), untouched=True, target=target, proxied=proxied
+        )
         request = ReachRequest(
             agent=target.agent,
             capability=target.capability,
             namespace=target.namespace,
             timeout=timeout_in(headers),
         )
-        return envelope.untouched(*await core.outbound.call(origin, request, content_type, body, target))
+        return untouched(await mesh.outbound.call(caller, options, request, content_type, body))
 
 
 async def to_elsewhere(http: Request) -> Response:
@@ -92,30 +96,30 @@ def _url(http: Request) -> SplitResult:
     raise InvalidRequest("The request's target is neither a path nor a URL.")
 
 
-def _agent_at(core: App, origin: Caller, host: str, namespace: str | None) -> list[Target]:
+def _agent_at(mesh: Mesh, caller: Caller, host: str, namespace: str | None) -> list[Target]:
     """A host name loses its case on the way, and other scripts become punycode or percent escapes."""
     name = unquote(host.rstrip(".").removesuffix(_SUFFIX).encode("latin-1"))
     with contextlib.suppress(UnicodeError):
         name = name.encode("ascii").decode("idna")
     if namespace is None:
-        name = core.lookup.own_spelling(origin.namespace, name)
+        name = mesh.lookup.own_spelling(caller.namespace, name)
     try:
-        return core.lookup.find(origin.namespace, namespace, name, None)
+        return mesh.lookup.find(caller.namespace, namespace, name, None)
     except NotFound as error:
         for near in error.extra["near"]:
             if near.casefold() == name.casefold():
-                return core.lookup.find(origin.namespace, namespace, near, None)
+                return mesh.lookup.find(caller.namespace, namespace, near, None)
         raise
 
 
 def _capability(
-    core: App, origin: Caller, offered: list[Target], method: bytes, url: SplitResult, asked: str
+    mesh: Mesh, caller: Caller, offered: list[Target], method: bytes, url: SplitResult, asked: str
 ) -> Target:
     """The capability that the request names. Any other path is the agent's own, and unsafe."""
     first, by_path = offered[0], unquote(url.path.encode("latin-1")).strip("/")
     if asked:
-        return core.lookup.find(origin.namespace, first.namespace, first.agent, asked)[0]
-    any_request = _takes_any_request(core, origin, first)
+        return mesh.lookup.find(caller.namespace, first.namespace, first.agent, asked)[0]
+    any_request = _takes_any_request(mesh, caller, first)
     if method == b"POST" or not any_request:
         for target in offered:
             if target.capability == by_path:
@@ -123,7 +127,7 @@ def _capability(
         if len(offered) == 1 and by_path in ("", urlsplit(first.instances[0].agent.endpoint).path.strip("/")):
             return first
     if any_request:
-        return core.table.target(core.table.by_name[first.agent][first.namespace], "")
+        return mesh.table.target(mesh.table.by_name[first.agent][first.namespace], "")
     names = [target.capability for target in offered[:20]]
     raise NotFound(f"`{first.agent}` is reached at /CAPABILITY, and has: {', '.join(names)}.", near=names[:3])
 
@@ -135,8 +139,8 @@ def _check_method(method: bytes, target: Target) -> None:
         raise InvalidRequest(f"`{target}` is not `read_only`, so it takes only POST.", status=405)
 
 
-def _takes_any_request(core: App, origin: Caller, target: Target) -> bool:
+def _takes_any_request(mesh: Mesh, caller: Caller, target: Target) -> bool:
     """A grant of some capabilities does not open the agent's other paths."""
     over_http = all(instance.agent.endpoint.lower().startswith("http") for instance in target.instances)
     templated = any(instance.templated for instance in target.instances)
-    return over_http and not templated and core.table.policy.allows(origin.namespace, target.namespace, "")
+    return over_http and not templated and mesh.table.policy.allows(caller.namespace, target.namespace, "")

@@ -28,8 +28,6 @@ class Claims:
     def __init__(self, control: ControlConnection) -> None:
         self._control = control
         self._failed_at = self._answered_at = -math.inf
-        # Keys that this sidecar has just made up, which therefore have no earlier target to keep to.
-        self.made_up: set[str] = set()
         # Nonces under which nothing ran. A release can fail, or overtake its own claim, so they are kept.
         self._abandoned: OrderedDict[str, None] = OrderedDict()
         self._unreleased: OrderedDict[str, ClaimId] = OrderedDict()

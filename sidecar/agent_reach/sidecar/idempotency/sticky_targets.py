@@ -26,9 +26,6 @@ class StickyTargets:
         self, origin: Caller, request: ReachRequest, chosen: Target, check: Callable[[], Awaitable[object]]
     ) -> Target:
         """`check` raises if the call to `chosen` would be refused, which must not tie the key down."""
-        if origin.idempotency_key in self._claims.made_up:
-            self._claims.made_up.remove(origin.idempotency_key)
-            return chosen
         capability = request.capability or request.target_capability or ""
         home = origin.namespace or self._home
         by_name = bool(request.agent and capability)

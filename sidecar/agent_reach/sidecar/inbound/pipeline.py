@@ -15,6 +15,7 @@ from agent_reach.sidecar.idempotency.deduplicator import Deduplicator, KeyedCall
 from agent_reach.sidecar.inbound.admission import admit, wait_for_slot
 from agent_reach.sidecar.inbound.authorisation import authorise
 from agent_reach.sidecar.inbound.delivery import deliver
+from agent_reach.sidecar.inbound.records import record_of
 from agent_reach.sidecar.inbound.redaction import redact_reply
 from agent_reach.sidecar.link.execution import Execution
 from agent_reach.sidecar.link.messages import Call, Reply
@@ -68,11 +69,11 @@ class Inbound:
             if keyed:
                 await keyed.store(reply)
         except BaseException as error:
-            self._recorder.inbound(inbound, reply_for(error, may_have_run=execution.sent))
+            self._recorder.add(record_of(inbound, reply_for(error, may_have_run=execution.sent)))
             raise
         finally:
             hosted.running -= 1
             if keyed:
                 keyed.release()
-        self._recorder.inbound(inbound, reply)
+        self._recorder.add(record_of(inbound, reply))
         return reply

@@ -18,7 +18,8 @@ from agent_reach.model.call import ReachRequest
 from agent_reach.model.codec import to_json
 from agent_reach.model.limits import check_json_depth
 from agent_reach.sidecar.base.worker_pool import parse_with
-from agent_reach.sidecar.context.caller import Caller
+from agent_reach.sidecar.context.options import CallOptions
+from agent_reach.sidecar.outbound.call import OutboundCall
 from agent_reach.sidecar.payload.extraction import certain_values
 from agent_reach.sidecar.payload.redact import redact_body
 from agent_reach.sidecar.routing.choice import Choice
@@ -48,12 +49,18 @@ def may_need_arguments(request: ReachRequest) -> bool:
     return has_only_words(request) or bool(request.query and not is_named and request.payload == _EMPTY)
 
 
-async def prepare(origin: Caller, request: ReachRequest, choice: Choice, body: bytes) -> Prepared:
+async def fill_arguments(call: OutboundCall, choice: Choice) -> None:
+    """Commits the call to `choice`, with the payload that this needs."""
+    call.choice, call.target = choice, choice.target
+    call.body, call.filled = await payload_for(call.options, call.request, choice, call.body)
+
+
+async def payload_for(options: CallOptions, request: ReachRequest, choice: Choice, body: bytes) -> Prepared:
     """`body` is the caller's payload, or else its words. Raises if the call may not run as it is."""
     target = choice.target
-    if origin.native:  # the whole message goes on, with its words
+    if options.native:  # the whole message is passed on, with its words
         return Prepared(body)
-    if origin.has_attachments and not (target.takes_words or "parts" in target.parameters.properties):
+    if options.has_attachments and not (target.takes_words or "parts" in target.parameters.properties):
         raise await _not_filled(choice, {}, "it takes no files, and one data part at most")
     if has_only_words(request) or (
         target.read_only and choice.sketch is not None and may_need_arguments(request)

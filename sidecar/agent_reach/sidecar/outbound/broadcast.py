@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import time
 from typing import Annotated, NamedTuple
 
 import msgspec
 
-from agent_reach.errors import NoRoute, Outcome, ReachError
+from agent_reach.errors import ConfirmationRequired, InvalidPayload, NoRoute, Outcome, ReachError
+from agent_reach.sidecar.context.accounts import Accounts
+from agent_reach.sidecar.context.chain import new_call
 from agent_reach.sidecar.link.messages import Reply
-from agent_reach.sidecar.outbound.collect import collected
-from agent_reach.sidecar.outbound.delivery import Delivery
+from agent_reach.sidecar.outbound.arguments import fill_arguments
+from agent_reach.sidecar.outbound.call import OutboundCall
+from agent_reach.sidecar.outbound.records import recorded
+from agent_reach.sidecar.outbound.result import Result
+from agent_reach.sidecar.outbound.selection import Selector
+from agent_reach.sidecar.outbound.sender import Sender
 from agent_reach.sidecar.routing.choice import Choice
+from agent_reach.sidecar.telemetry.recorder import Recorder
 
 _ENOUGH = 0.5  # what an agent that fits is taken to say, and what one that does not fit must say
 _SURE = 0.95
@@ -24,26 +31,70 @@ class _Claimed(msgspec.Struct):
 
 
 class _Answer(NamedTuple):
-    delivery: Delivery
-    reply: Reply
+    result: Result
     confidence: float | None  # None for an answer that cannot win
 
 
-async def broadcast(
-    choices: list[Choice], deliver: Callable[[Choice], Awaitable[tuple[Delivery, Reply]]]
-) -> tuple[Delivery, Reply]:
-    """Once one answer will do, the others get as long again, and then are cancelled."""
+class Broadcaster:
+    def __init__(self, selector: Selector, sender: Sender, accounts: Accounts, recorder: Recorder) -> None:
+        self._selector, self._sender, self._accounts, self._recorder = selector, sender, accounts, recorder
 
-    async def ask(choice: Choice) -> _Answer | ReachError:
+    async def send(self, call: OutboundCall, choices: list[Choice]) -> Result:
+        """The branches share one chain and one account, as they would under an agent."""
+        branches = await self._branches(call, choices)
+        first, budget = branches[0][0].target, call.request.token_budget
+        trunk = new_call(call.caller, call.options, call.request, first, None, b"", b"")
+        inherited, account, running = trunk.accounts, None, len(branches)
+        if not inherited or budget is not None:
+            expires = time.monotonic() + first.policy.timeout.chain_total
+            account = self._accounts.open(trunk, first.policy, budget, expires, call.routing_tokens, calls=0)
+
+        async def send(choice: Choice, branch: OutboundCall) -> Result:
+            nonlocal running
+            try:
+                return await self._sender.send(
+                    branch, await self._sender.prepare(branch, choice.target, trunk)
+                )
+            finally:
+                running -= 1
+                if not running:  # the last branch to finish records the chain's totals
+                    branch.account = account
+
+        async def ask(choice: Choice, branch: OutboundCall) -> _Answer | ReachError:
+            try:
+                result = await recorded(self._recorder, branch, send(choice, branch))
+            except ReachError as error:
+                return error
+            return _Answer(result, _confidence(result.reply, fits=choice.fits))
+
+        call.branched = True
         try:
-            delivery, reply = await deliver(choice)
-            reply = await collected(reply) if reply.stream else reply
-        except ReachError as error:
-            return error
-        return _Answer(delivery, reply, _confidence(reply, fits=choice.fits))
+            ends = await _race([asyncio.create_task(ask(*branch)) for branch in branches])
+            return _best([choice for choice, _ in branches], ends)
+        finally:
+            self._accounts.settle(trunk.accounts[: len(trunk.accounts) - len(inherited)], 0, ended=True)
 
+    async def _branches(self, call: OutboundCall, choices: list[Choice]) -> list[tuple[Choice, OutboundCall]]:
+        """Those that may be asked. None replaces a best fit that needs confirmation or lacks arguments."""
+        branches: list[tuple[Choice, OutboundCall]] = []
+        for choice in choices:
+            branch = msgspec.structs.replace(call, routed=None if branches else call.routed)
+            try:
+                await fill_arguments(branch, choice)
+                branches.append((choice, branch))
+            except (InvalidPayload, ConfirmationRequired):
+                if choice is choices[0] and choice.fits:
+                    raise
+        if not branches:
+            assert choices[0].decision
+            raise self._selector.refusal(choices[0].decision)
+        return branches
+
+
+async def _race(tasks: list[asyncio.Task[_Answer | ReachError]]) -> list[_Answer | ReachError | None]:
+    """Once one answer will do, the others get as long again. Then they are cancelled, and give None."""
     loop = asyncio.get_running_loop()
-    started, tasks = loop.time(), [asyncio.create_task(ask(choice)) for choice in choices]
+    started = loop.time()
     try:
         async with asyncio.timeout(None) as patience:
             for next_done in asyncio.as_completed(tasks):
@@ -58,24 +109,25 @@ async def broadcast(
     finally:
         for task in tasks:
             task.cancel()
-    return _arbitrate(choices, [task.result() if task.done() else None for task in tasks])
+    return [task.result() if task.done() else None for task in tasks]
 
 
-def _arbitrate(choices: list[Choice], ends: list[_Answer | ReachError | None]) -> tuple[Delivery, Reply]:
+def _best(choices: list[Choice], ends: list[_Answer | ReachError | None]) -> Result:
     answers = [end for end in ends if isinstance(end, _Answer)]
     if usable := [answer for answer in answers if answer.confidence is not None]:
         winner = max(usable, key=lambda answer: answer.confidence or 0)  # the better fit wins a tie
-        spent = [answer.reply for answer in answers]
-        return winner.delivery, msgspec.structs.replace(
-            winner.reply,
+        spent = [answer.result.reply for answer in answers]
+        reply = msgspec.structs.replace(
+            winner.result.reply,
             input_tokens=sum(reply.input_tokens for reply in spent),
             output_tokens=sum(reply.output_tokens for reply in spent),
         )
+        return winner.result.with_reply(reply)
     errors = [end for end in ends if isinstance(end, ReachError)]
     outcome: Outcome = "finished" if answers else max((e.outcome for e in errors), key="not_started".__ne__)
     best = ends[0]
     if choices[0].fits and isinstance(best, _Answer):
-        return best.delivery, best.reply  # its own error
+        return best.result  # its own error
     if choices[0].fits and isinstance(best, ReachError):
         best.outcome = outcome if best.outcome == "not_started" else best.outcome
         raise best

@@ -11,7 +11,6 @@ import msgspec
 
 from agent_reach._servers.model.record import Attempt
 from agent_reach.errors import CircuitOpen, OutcomeUnknown, ReachError
-from agent_reach.model.call import Usage
 from agent_reach.sidecar.base.ids import new_id
 from agent_reach.sidecar.context.accounts import Accounts
 from agent_reach.sidecar.context.deadline import Deadline, timed_out
@@ -27,35 +26,29 @@ from agent_reach.sidecar.telemetry.recorder import code_of
 _ASK_AGAIN_PAUSES = (0, 0.1, 0.5, 1)
 
 
-class Delivery:
-    """One call's attempts. Afterwards `instance` is the one that the reply came from."""
+class Delivery(msgspec.Struct, gc=False):
+    """One call's attempts."""
 
-    __slots__ = (
-        "_accounts", "_last", "_peers", "call", "deadline", "failed_attempts", "filled", "instance",
-        "last_attempt", "may_be_running", "payloads", "routing_usage", "sent_at", "target", "tokens",
-    )  # fmt: skip
+    peers: Peers
+    accounts: Accounts
+    call: Call
+    target: Target
+    deadline: Deadline
+    instances: list[Instance]  # those that the first attempt may use
+    payloads: dict[Instance, Payload] | None = None  # set where replicas may get different ones
+    instance: Instance = None  # type: ignore[assignment]  # the one that replied, set by the first attempt
+    sent_at: float = 0
+    tokens: int = 0
+    may_be_running: bool = False
+    failed_attempts: list[Attempt] | None = None
+    last_attempt: Attempt | None = None  # if there was more than one
+    ended_at: float = 0  # of the latest attempt
 
-    instance: Instance
-
-    def __init__(
-        self, peers: Peers, accounts: Accounts, call: Call, target: Target, deadline: Deadline
-    ) -> None:
-        self._accounts = accounts
-        self._peers, self.call, self.target, self.deadline = peers, call, target, deadline
-        self.payloads: dict[Instance, Payload] | None = None  # where replicas may get different ones
-        self.tokens = 0
-        self.filled = b""
-        self.routing_usage: Usage | None = None
-        self.failed_attempts: list[Attempt] | None = None
-        self.last_attempt: Attempt | None = None  # if there was more than one
-        self.sent_at = 0.0
-        self.may_be_running = False
-
-    def first_attempt(self, instances: list[Instance]) -> Awaitable[Reply]:
+    def first_attempt(self) -> Awaitable[Reply]:
         now = time.monotonic()
-        instance = balancer.pick(instances, (), now)
+        instance = balancer.pick(self.instances, (), now)
         if instance is None:
-            raise self._all_open(instances, now)
+            raise self._all_open(now)
         self.instance, self.sent_at = instance, now
         self.target.retries.calls += 1
         return self._attempt(instance, self.call, now)
@@ -65,7 +58,7 @@ class Delivery:
     ) -> Reply:
         """The first success, or else the failure that says most about whether the work ran."""
         target, settings, verdict = self.target, self.target.policy.retry_policy, reply
-        tried, call = [self.instance], self.call
+        tried, call, started = [self.instance], self.call, self.sent_at
         while len(tried) < settings.max_attempts and may_retry(
             reply, repeatable=target.repeatable, settings=settings
         ):
@@ -81,15 +74,13 @@ class Delivery:
                 instance, now = balancer.pick(await current(), tried, time.monotonic()), time.monotonic()
                 if instance is None:
                     break
-            started, ended = self._last
-            failed = Attempt(
-                tried[-1].agent.agent_id, started - began, ended - started, code_of(reply), call.attempt_id
-            )
+            took = self.ended_at - started
+            failed = Attempt(tried[-1].agent.agent_id, started - began, took, code_of(reply), call.attempt_id)
             self.failed_attempts = [*(self.failed_attempts or ()), failed]
             tried.append(instance)
             call = msgspec.structs.replace(self.call, attempt_id=new_id())
             self.last_attempt = Attempt(instance.agent.agent_id, now - began, 0, "", call.attempt_id)
-            reply = await self._attempt(instance, call, now)
+            reply, started = await self._attempt(instance, call, now), now
             if not reply.stream:
                 self.last_attempt.code = code_of(reply)
             if reply.outcome != "not_started" or verdict.outcome == "not_started":
@@ -97,6 +88,10 @@ class Delivery:
             if reply.ok:
                 break
         return verdict
+
+    def settle(self) -> None:
+        """Tells the chain's accounts what the attempts spent."""
+        self.accounts.settle(self.call.accounts, self.tokens, ended=not self.may_be_running)
 
     async def _attempt(self, instance: Instance, call: Call, started: float) -> Reply:
         target, breaker = self.target, instance.breaker
@@ -108,9 +103,8 @@ class Delivery:
             if reply.status < 300 or reply.faulty:
                 failed = reply.faulty
         finally:
-            now = time.monotonic()
+            self.ended_at = now = time.monotonic()
             instance.inflight -= 1
-            self._last = started, now
             breaker.end(probe=probe, failed=failed, settings=target.policy.circuit_breaker, now=now)
         if failed is not None:
             instance.history.record(failed=failed, seconds=now - started, now=now)
@@ -120,12 +114,12 @@ class Delivery:
 
     async def _send(self, instance: Instance, call: Call, now: float) -> Reply:
         target = self.target
-        link = self._peers.ready(instance.sidecar_id)
+        link = self.peers.ready(instance.sidecar_id)
         if link is None:
             connect = target.policy.timeout.connect
             allowed = min(connect, self.deadline.at - now)
             try:
-                link = await self._peers.connect(instance.sidecar_id, instance.address, allowed)
+                link = await self.peers.connect(instance.sidecar_id, instance.address, allowed)
             except ReachError as error:
                 if time.monotonic() < self.deadline.at - 0.002:
                     return Reply.of(error, faulty=True)
@@ -155,11 +149,11 @@ class Delivery:
         return reply
 
     def _settle_late(self, reply: Reply) -> None:
-        self._accounts.settle(self.call.accounts, reply.input_tokens + reply.output_tokens, ended=True)
+        self.accounts.settle(self.call.accounts, reply.input_tokens + reply.output_tokens, ended=True)
 
     async def _ask_again(self, instance: Instance, again: QueryStatus, deadline: float) -> Reply:
         """Only the process that was sent unsafe work can say what became of it."""
-        peers, connect = self._peers, self.target.policy.timeout.connect
+        peers, connect = self.peers, self.target.policy.timeout.connect
         pauses = [] if self.target.repeatable else list(_ASK_AGAIN_PAUSES)
         while pauses and time.monotonic() + pauses[0] < deadline:
             await asyncio.sleep(pauses.pop(0))
@@ -178,8 +172,8 @@ class Delivery:
         )
         return Reply.of(lost, faulty=True)
 
-    def _all_open(self, instances: list[Instance], now: float) -> CircuitOpen:
-        wait = max(math.ceil(min(instance.breaker.open_until for instance in instances) - now), 1)
+    def _all_open(self, now: float) -> CircuitOpen:
+        wait = max(math.ceil(min(one.breaker.open_until for one in self.instances) - now), 1)
         return CircuitOpen(
             f"`{self.target.agent}` has been failing, so calls to it are paused. "
             f"Try again in {wait}s, and check its log.",

@@ -9,25 +9,27 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from agent_reach.errors import InProgress, NotFound, OutcomeUnknown, Overloaded, ReachError, Unavailable
-from agent_reach.model.call import ReachReply, Task
+from agent_reach.http.message import JSON
+from agent_reach.model.call import ReachReply, ReachRequest, Task
 from agent_reach.model.codec import to_json
 from agent_reach.model.names import within
 from agent_reach.sidecar.base.ids import new_id
 from agent_reach.sidecar.base.ttl_store import TtlStore
 from agent_reach.sidecar.context.caller import Caller
-from agent_reach.sidecar.frontends.http.envelope import as_reply
+from agent_reach.sidecar.context.options import CallOptions
 from agent_reach.sidecar.idempotency.claims import Claims
-from agent_reach.sidecar.link.messages import Call, Reply
-from agent_reach.sidecar.outbound.collect import collected
-from agent_reach.sidecar.outbound.delivery import Delivery
+from agent_reach.sidecar.link.messages import Call
+from agent_reach.sidecar.outbound.call import OutboundCall, begin_call
 from agent_reach.sidecar.outbound.pipeline import Outbound
-from agent_reach.sidecar.routing.target import Target
+from agent_reach.sidecar.outbound.records import recorded
+from agent_reach.sidecar.outbound.result import Result
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +57,7 @@ class _Sent(msgspec.Struct):
 class Tasks:
     def __init__(self, file: Path, outbound: Outbound, claims: Claims) -> None:
         self._outbound, self._claims = outbound, claims
-        self._shelf = TtlStore(file)
+        self._store = TtlStore(file)
         self._running: dict[str, tuple[str, asyncio.Task[bytes]]] = {}
         self._cancelled: set[str] = set()
 
@@ -63,50 +65,35 @@ class Tasks:
     def running(self) -> int:
         return len(self._running)
 
-    async def start(self, origin: Caller, send: Callable[[], Awaitable[tuple[Delivery, Reply]]]) -> bytes:
+    async def start(self, caller: Caller, options: CallOptions, request: ReachRequest, body: bytes) -> bytes:
         """Answers once the call is routed, charged and on disk. Until then its errors are raised here."""
         # With the store down it goes without a key, since that would stop it from starting.
-        gets_key = not origin.idempotency_key and await self._claims.are_available(
-            origin.namespace, origin.name
+        gets_key = not caller.idempotency_key and await self._claims.are_available(
+            caller.namespace, caller.name
         )
         if len(self._running) >= MAX_RUNNING:
             raise Overloaded(
                 f"This sidecar is running its limit of {MAX_RUNNING:,} tasks. Wait for some to end."
             )
         task_id, accepted = new_id(), asyncio.get_running_loop().create_future()
-        own_key = f"task-{task_id}"
-        if gets_key:
-            origin.idempotency_key = own_key
-            self._claims.made_up.add(own_key)
-
-        async def keep(call: Call, target: Target, seconds_left: float, filled: bytes) -> None:
-            deadline = time.time() + seconds_left
-            sent = _Sent(
-                origin.namespace, call, target.namespace, target.agent, deadline, origin.parent_span, filled
-            )
-            if not await self._shelf.put(_RUNNING + task_id, sent):
-                raise Unavailable("The task cannot be written to disk. See the sidecar's log.")
-            if not accepted.done():
-                accepted.set_result(None)
+        options = replace(options, is_task=True, generated_key=f"task-{task_id}" if gets_key else "")
+        call = begin_call(caller, options, request, JSON, body)
 
         async def work() -> ReachReply:
             try:
-                return await _finish(send())
+                return (
+                    await recorded(self._outbound.recorder, call, self._send(call, task_id, accepted))
+                ).as_reply()
             except ReachError as error:
                 if accepted.done():
                     raise
-                accepted.set_exception(error)
+                accepted.set_exception(call.advised(error))
                 raise asyncio.CancelledError from None
 
-        origin.detach = keep
-        runner = self._launch(task_id, origin.namespace, origin.trace_id, work())
-        try:
-            await asyncio.wait([accepted, runner], return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            self._claims.made_up.discard(own_key)
+        runner = self._launch(task_id, caller.namespace, caller.trace_id, work())
+        await asyncio.wait([accepted, runner], return_when=asyncio.FIRST_COMPLETED)
         if accepted.done():
             accepted.result()
-        origin.succeeded = True
         return to_json(Task(id=task_id, status="running"))
 
     async def get(self, task_id: str, caller: str, wait: float = 0) -> bytes:
@@ -117,7 +104,7 @@ class Tasks:
                 return to_json(Task(id=task_id, status="running"))
             if not runner.cancelled():
                 return runner.result()
-        stored = await self._shelf.get(_ENDED + task_id, _Stored)
+        stored = await self._store.get(_ENDED + task_id, _Stored)
         if stored is None or not within(stored.owner, caller):
             raise NotFound("There is no such task. Ask the sidecar that took it, within 24 hours of its end.")
         return stored.task
@@ -129,15 +116,49 @@ class Tasks:
             self._cancelled.add(task_id)
             self._running[task_id][1].cancel()
             return await self.get(task_id, caller, wait=10)
-        await self._shelf.delete(_ENDED + task_id)
+        await self._store.delete(_ENDED + task_id)
         return task
 
     async def resume(self) -> None:
-        for name, sent in await self._shelf.under(_RUNNING, _Sent):
-            self._launch(name.removeprefix(_RUNNING), sent.owner, sent.call.trace_id, self._ask_after(sent))
+        for name, sent in await self._store.under(_RUNNING, _Sent):
+            self._launch(name.removeprefix(_RUNNING), sent.owner, sent.call.trace_id, self._recover(sent))
 
     async def expire(self) -> None:
-        await self._shelf.expire()
+        await self._store.expire()
+
+    async def _send(self, call: OutboundCall, task_id: str, accepted: asyncio.Future[None]) -> Result:
+        """The pipeline's steps, with the call stored between preparing and sending it."""
+        steps, caller = self._outbound, call.caller
+        target = await steps.selector.select(call, steps.resolver.named(caller.namespace, call.request))
+        assert not isinstance(target, list), "a task is never broadcast"
+        delivery = await steps.sender.prepare(call, target)
+        deadline = time.time() + delivery.deadline.at - time.monotonic()
+        sent = _Sent(
+            caller.namespace,
+            delivery.call,
+            target.namespace,
+            target.agent,
+            deadline,
+            caller.parent_span,
+            call.filled,
+        )
+        try:
+            if not await self._store.put(_RUNNING + task_id, sent):
+                raise Unavailable("The task cannot be written to disk. See the sidecar's log.")
+        except BaseException:
+            delivery.settle()
+            raise
+        accepted.set_result(None)
+        call.may_differ_on_repeat = False  # the caller has its answer, so it has nothing to retry
+        return await steps.sender.send(call, delivery)
+
+    async def _resend(self, sent: _Sent, seconds_left: float) -> Result:
+        steps, message = self._outbound, sent.call
+        caller = Caller(sent.owner, message.caller, message.trace_id, sent.parent_span, message.trace_flags)
+        names = ReachRequest(agent=sent.agent, capability=message.capability, namespace=sent.namespace)
+        target = steps.resolver.named(sent.owner, names)[0]
+        call = begin_call(caller, CallOptions(target=target), names, b"", b"")
+        return await recorded(steps.recorder, call, steps.sender.resend(call, message, target, seconds_left))
 
     def _launch(
         self, task_id: str, owner: str, trace_id: str, work: Awaitable[ReachReply]
@@ -163,21 +184,17 @@ class Tasks:
             )
             task = Task(id=task_id, status="cancelled", error=cut.to_problem())
         ended = _Stored(owner, to_json(task))
-        await asyncio.shield(self._shelf.put(_ENDED + task_id, ended, replacing=_RUNNING + task_id))
+        await asyncio.shield(self._store.put(_ENDED + task_id, ended, replacing=_RUNNING + task_id))
         return ended.task
 
-    async def _ask_after(self, sent: _Sent) -> ReachReply:
+    async def _recover(self, sent: _Sent) -> ReachReply:
         """Whatever goes wrong now, the first attempt may have run."""
         reason = "it had no key, as the store was down"
         give_up_at = time.monotonic() + _MIN_RESUME_SECONDS
         while sent.call.idempotency_key:
             seconds_left = sent.deadline - time.time()
             try:
-                reply = await _finish(
-                    self._outbound.resume(
-                        sent.call, sent.namespace, sent.agent, seconds_left, sent.parent_span
-                    )
-                )
+                reply = (await self._resend(sent, seconds_left)).as_reply()
                 reply.payload = msgspec.Raw(sent.filled) if sent.filled else None
                 return reply
             except ReachError as error:
@@ -190,8 +207,3 @@ class Tasks:
         raise OutcomeUnknown(
             f"The sidecar restarted during the task, and cannot learn how it ended: {reason}"
         )
-
-
-async def _finish(sending: Awaitable[tuple[Delivery, Reply]]) -> ReachReply:
-    delivery, reply = await sending
-    return as_reply(delivery, await collected(reply) if reply.stream else reply)

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Iterator
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from agent_reach.sidecar.hosting.hosted_agent import HostedAgent
+from agent_reach.sidecar.routing.table import RouteTable
 from agent_reach.sidecar.telemetry.tally import RESULTS, Tally, Totals
-
-if TYPE_CHECKING:
-    from agent_reach.sidecar.app import App
 
 # `namespace` is taken: Prometheus gives a pod's to every series that it scrapes.
 _AGENT = ["mesh_namespace", "agent"]
@@ -22,29 +20,31 @@ _HALF = ["side", *_AGENT]
 _FORESEEN_AGENTS = 100
 
 
-def render_metrics(core: App) -> bytes:
-    core.recorder.flush()
-    registry = CollectorRegistry()
-    registry.register(_Snapshot(core))
-    ProcessCollector(registry=registry)
-    return generate_latest(registry)
+class Metrics(Collector):
+    def __init__(
+        self, tally: Tally, table: RouteTable, hosted: Collection[HostedAgent], connected: bool
+    ) -> None:
+        self._tally, self._table, self._hosted, self._connected = tally, table, hosted, connected
 
-
-class _Snapshot(Collector):
-    def __init__(self, core: App) -> None:
-        self._core = core
+    def render(self) -> bytes:
+        registry = CollectorRegistry()
+        registry.register(self)
+        ProcessCollector(registry=registry)
+        return generate_latest(registry)
 
     def collect(self) -> Iterator[Metric]:
-        yield from _of_halves(self._core)
-        yield from _of_results(self._core)
-        yield from _of_routing(self._core.tally)
-        yield from _of_state(self._core)
+        yield from _of_calls(self._tally, self._hosted)
+        yield from _of_results(self._tally, self._table)
+        yield from _of_routing(self._tally)
+        yield from _of_state(self._tally, self._table, self._hosted)
+        yield GaugeMetricFamily(
+            "reach_control_connected", "1 while the route stream is open.", self._connected
+        )
 
 
-def _of_halves(core: App) -> Iterator[Metric]:
+def _of_calls(tally: Tally, hosted: Collection[HostedAgent]) -> Iterator[Metric]:
     # A counter that first appears at 1 shows no rate, so an agent that lives here starts at 0.
-    hosted = (one.agent for one in core.registrations.hosted.values())
-    unused = dict.fromkeys((("inbound", agent.namespace, agent.name) for agent in hosted), Totals())
+    unused = dict.fromkeys((("inbound", one.agent.namespace, one.agent.name) for one in hosted), Totals())
     calls = CounterMetricFamily(
         "reach_calls", "Calls that ended, by how.", labels=[*_HALF, "capability", "code"]
     )
@@ -55,7 +55,7 @@ def _of_halves(core: App) -> Iterator[Metric]:
     retries = CounterMetricFamily("reach_retries", "Attempts after the first.", labels=_HALF)
     replays = CounterMetricFamily("reach_replays", "Calls answered with a key's stored result.", labels=_HALF)
     waits = HistogramMetricFamily("reach_queue_seconds", "How long calls waited for a slot.", labels=_AGENT)
-    for half, totals in (unused | core.tally.totals).items():
+    for half, totals in (unused | tally.totals).items():
         for ending, count in totals.calls.items():
             calls.add_metric([*half, *ending], count)
         seconds.add_metric(half, *totals.seconds.exposed())
@@ -68,11 +68,11 @@ def _of_halves(core: App) -> Iterator[Metric]:
     yield from (calls, seconds, tokens, retries, replays, waits)
 
 
-def _of_results(core: App) -> Iterator[Metric]:
+def _of_results(tally: Tally, table: RouteTable) -> Iterator[Metric]:
     """Each call counts once, at its caller's sidecar, which alone sees how it ended after any retries."""
-    known = [(namespace, name) for name, namespaces in core.table.by_name.items() for namespace in namespaces]
+    known = [(namespace, name) for name, namespaces in table.by_name.items() for namespace in namespaces]
     foreseen = [("", ""), *(known if len(known) <= _FORESEEN_AGENTS else ())]
-    called = {half[1:]: totals.results for half, totals in core.tally.totals.items() if half[0] == "outbound"}
+    called = {half[1:]: totals.results for half, totals in tally.totals.items() if half[0] == "outbound"}
     results = CounterMetricFamily(
         "reach_results",
         "Calls, by whether they succeeded, were rejected or failed.",
@@ -82,9 +82,7 @@ def _of_results(core: App) -> Iterator[Metric]:
         for result in RESULTS:
             results.add_metric([*agent, result], counts[result])
     yield results
-    yield _counter(
-        "reach_refusals", "Calls that the mesh refused before they ran.", "code", core.tally.refusals
-    )
+    yield _counter("reach_refusals", "Calls that the mesh refused before they ran.", "code", tally.refusals)
 
 
 def _of_routing(tally: Tally) -> Iterator[Metric]:
@@ -102,13 +100,13 @@ def _of_routing(tally: Tally) -> Iterator[Metric]:
     )
 
 
-def _of_state(core: App) -> Iterator[Metric]:
+def _of_state(tally: Tally, table: RouteTable, hosted: Collection[HostedAgent]) -> Iterator[Metric]:
     running, queued, open_breakers = (Counter[tuple[str, str]]() for _ in range(3))
-    for hosted in core.registrations.hosted.values():
-        running[hosted.agent.namespace, hosted.agent.name] += hosted.inflight
-        queued[hosted.agent.namespace, hosted.agent.name] += hosted.queued
-    for instance in core.table.instances.values():
-        if ("outbound", instance.agent.namespace, instance.agent.name) in core.tally.totals:
+    for one in hosted:
+        running[one.agent.namespace, one.agent.name] += one.inflight
+        queued[one.agent.namespace, one.agent.name] += one.queued
+    for instance in table.instances.values():
+        if ("outbound", instance.agent.namespace, instance.agent.name) in tally.totals:
             open_breakers[instance.agent.namespace, instance.agent.name] += bool(instance.breaker.open_until)
     for name, meaning, values in (
         ("reach_calls_running", "Calls that this sidecar's agents are running.", running),
@@ -119,8 +117,7 @@ def _of_state(core: App) -> Iterator[Metric]:
         for agent, value in values.items():
             gauge.add_metric(agent, value)
         yield gauge
-    yield GaugeMetricFamily("reach_routes", "Instances in the route table.", len(core.table.instances))
-    yield GaugeMetricFamily("reach_control_connected", "1 while the route stream is open.", core.is_connected)
+    yield GaugeMetricFamily("reach_routes", "Instances in the route table.", len(table.instances))
 
 
 def _counter(name: str, meaning: str, label: str, counts: dict[str, int]) -> Metric:

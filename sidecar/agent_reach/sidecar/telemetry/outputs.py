@@ -6,13 +6,18 @@ import argparse
 import contextlib
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from agent_reach._servers.daemon.program import Program
 from agent_reach.errors import InvalidRequest
-from agent_reach.sidecar.context.caller import Caller
 from agent_reach.sidecar.telemetry.call_log import CallLog, raw_log
 from agent_reach.sidecar.telemetry.recorder import Sink
+
+
+class Outputs(NamedTuple):
+    sinks: list[Sink]
+    sampler: Callable[[str], bool] | None  # set if traces are exported
 
 
 def add_output_flags(program: Program) -> None:
@@ -33,9 +38,10 @@ def add_output_flags(program: Program) -> None:
 
 
 @contextlib.contextmanager
-def logs_and_traces(flags: argparse.Namespace) -> Iterator[list[Sink]]:
+def logs_and_traces(flags: argparse.Namespace) -> Iterator[Outputs]:
     raw_log.setLevel(logging.DEBUG if flags.log_raw_replies else logging.CRITICAL)
     sinks: list[Sink] = []
+    sampler = None
     with contextlib.ExitStack() as closing:
         if flags.log_calls:
             call_log = CallLog(flags.log_calls)
@@ -47,8 +53,8 @@ def logs_and_traces(flags: argparse.Namespace) -> Iterator[list[Sink]]:
             traces = Traces()
             closing.callback(traces.close)
             sinks.append(traces.add)
-            Caller.sampler = traces.samples
-        yield sinks
+            sampler = traces.samples
+        yield Outputs(sinks, sampler)
 
 
 def _wants_traces() -> bool:

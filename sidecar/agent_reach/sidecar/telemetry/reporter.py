@@ -7,7 +7,6 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import grpc
 from msgspec import json, msgpack
@@ -17,13 +16,13 @@ from agent_reach._servers.model.reports import Load
 from agent_reach.errors import ReachError
 from agent_reach.sidecar.control.connection import ControlConnection
 from agent_reach.sidecar.control.session import Session, call
+from agent_reach.sidecar.hosting.hosted_agent import HostedAgent
+from agent_reach.sidecar.routing.table import RouteTable
 from agent_reach.sidecar.telemetry.minutes import Minutes
 from agent_reach.sidecar.telemetry.recent import RecentCalls
+from agent_reach.sidecar.telemetry.recorder import Recorder
 from agent_reach.v1.insight_pb2 import Answer, Question
 from agent_reach.v1.insight_pb2_grpc import ReportsStub
-
-if TYPE_CHECKING:
-    from agent_reach.sidecar.app import App
 
 log = logging.getLogger(__name__)
 
@@ -51,15 +50,16 @@ async def _attend(session: Session, answer: Callable[[Question], Answer]) -> Non
 
 
 class Reporter:
-    def __init__(self, core: App) -> None:
-        self._core, self._recent, self._minutes = core, RecentCalls(), Minutes(core.table)
-        core.recorder.sinks += [self._recent.add, self._minutes.add]
+    def __init__(self, recorder: Recorder, table: RouteTable, hosted: dict[str, HostedAgent]) -> None:
+        self._recorder, self._table, self._hosted = recorder, table, hosted
+        self._recent, self._minutes = RecentCalls(), Minutes(table)
+        recorder.sinks += [self._recent.add, self._minutes.add]
 
     async def run(self, control: ControlConnection) -> None:
         await keep_answering(control, self._answer)
 
     def _answer(self, question: Question) -> Answer:
-        self._core.recorder.flush()
+        self._recorder.flush()
         if question.HasField("window"):
             batches, incomplete = self._minutes.within(question.window)
             load = msgpack.encode(self._load())
@@ -70,7 +70,7 @@ class Reporter:
         return Answer(id=question.id, batches=batches, place=found.place, incomplete=found.incomplete)
 
     def _load(self) -> Load:
-        hosted, instances = self._core.registrations.hosted.values(), self._core.table.instances.values()
+        hosted, instances = self._hosted.values(), self._table.instances.values()
         return Load(
             [
                 (h.agent.namespace, h.agent.name, h.inflight, h.queued)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import msgspec
+from msgspec.structs import replace
 
 from agent_reach.errors import AgentError, KeyReused, NotFound
 from agent_reach.http.message import JSON, Response
@@ -11,9 +12,7 @@ from agent_reach.model.limits import MAX_BODY, body_too_large
 from agent_reach.sidecar.base.ids import digest
 from agent_reach.sidecar.frontends.a2a.ids import IdSigner, Place
 from agent_reach.sidecar.frontends.a2a.request import A2aRequest, no_such_task
-from agent_reach.sidecar.frontends.http.envelope import as_reply
-from agent_reach.sidecar.link.messages import Reply
-from agent_reach.sidecar.outbound.delivery import Delivery
+from agent_reach.sidecar.outbound.result import Result
 from agent_reach.sidecar.protocols.a2a import parts, rpc, wire
 from agent_reach.sidecar.protocols.a2a.wire import (
     Conversation,
@@ -35,17 +34,17 @@ async def send(asking: A2aRequest, method: str, params: SendParams) -> Response:
     if len(instances) > 1:
         raise rpc.Refusal(rpc.INVALID_PARAMS, "The message's tasks and context are at different instances.")
     request = asking.request(params, next(iter(instances), ""), task.capability if task else "")
+    conversation = ""
     if task or context:
-        begun = Conversation(context.id if context else None, task.id if task else None)
-        asking.origin.conversation = begun.encode()
+        conversation = Conversation(context.id if context else None, task.id if task else None).encode()
     message.reference_task_ids = [place.id for place in referenced] or None
     payload, message.parts, slot = parts.take_payload(message.parts)
-    return await _relay(asking, request, Native(method, params, slot), payload)
+    return await _relay(asking, request, Native(method, params, slot), payload, conversation)
 
 
 async def about_task(asking: A2aRequest, method: str, params: TaskParams) -> Response:
     task = asking.task(params.id)
-    params.id, asking.origin.idempotency_key = task.id, ""
+    params.id = task.id
     request = asking.request(None, task.instance, task.capability)
     try:
         return await _relay(asking, request, Native(method, about=params), b"")
@@ -57,43 +56,45 @@ def _context(asking: A2aRequest, given: str, home: Place | None) -> Place:
     """One that the caller made up is kept apart from other namespaces', and hashed to an instance."""
     place = asking.seals.open(given)
     if place is None or place.capability:
-        own = digest(asking.origin.namespace, given)
+        own = digest(asking.caller.namespace, given)
         replicas = (instance.agent.agent_id for instance in asking.offered[0].instances)
         place = Place(own, home.instance if home else max(replicas, key=lambda name: digest(own, name)))
         asking.seals.keep(place, given)
     return place
 
 
-async def _relay(asking: A2aRequest, request: ReachRequest, native: Native, payload: bytes) -> Response:
-    headers, origin = asking.headers, asking.origin
+async def _relay(
+    asking: A2aRequest, request: ReachRequest, native: Native, payload: bytes, conversation: str = ""
+) -> Response:
+    headers = asking.headers
     native.extensions = (headers.get(b"a2a-extensions") or headers.get(b"x-a2a-extensions", b"")).decode(
         "latin-1"
     )
-    origin.native, origin.untouched = wire.encode(native), True
-    if len(origin.native) + len(payload) > MAX_BODY:
+    options = replace(asking.options, untouched=True, native=wire.encode(native), conversation=conversation)
+    if len(options.native) + len(payload) > MAX_BODY:
         raise body_too_large()
-    delivery, reply = await asking.core.outbound.call(origin, request, JSON, payload)
-    instance = reply.replayed[1] if reply.replayed else delivery.instance.agent.agent_id
+    result = await asking.mesh.outbound.call(asking.caller, options, request, JSON, payload)
+    reply, instance, capability = result.reply, result.instance, result.delivery.call.capability
 
     def shown(text: bytes) -> Update:
-        return _sealed(wire.read_update(text), asking.seals, instance, delivery.call.capability)
+        return _sealed(wire.read_update(text), asking.seals, instance, capability)
 
     if reply.stream:
         return asking.stream(reply.stream, lambda event: shown(event.data))
     if reply.content_type != wire.A2A_JSON:
-        raise _refusal(delivery, reply)
+        raise _refusal(result)
     update = shown(reply.body)
     return asking.answer(update.task if native.method in (wire.GET, wire.CANCEL) else update)
 
 
-def _refusal(delivery: Delivery, reply: Reply) -> Exception:
+def _refusal(result: Result) -> Exception:
     """The agent's JSON-RPC error keeps its code and its words."""
     try:
-        as_reply(delivery, reply)
+        result.value()
     except AgentError as error:
-        error.trace_id = delivery.call.trace_id
+        error.trace_id = result.delivery.call.trace_id
         try:
-            said = msgspec.json.decode(reply.body, type=rpc.ErrorObject)
+            said = msgspec.json.decode(result.reply.body, type=rpc.ErrorObject)
         except ValueError:
             return error
         return rpc.Refusal(said.code, said.message, error)

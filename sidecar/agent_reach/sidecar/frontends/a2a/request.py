@@ -8,13 +8,15 @@ from typing import NamedTuple
 import msgspec
 
 from agent_reach.errors import ReachError
-from agent_reach.http.events import ERROR_EVENT, USAGE_EVENT, Event, parse_events
+from agent_reach.http.events import ERROR_EVENT, Event
 from agent_reach.http.message import EVENT_STREAM_HEADERS, Headers, Response, Stream
 from agent_reach.model.call import ReachRequest
-from agent_reach.sidecar.app import App
 from agent_reach.sidecar.context.caller import Caller
+from agent_reach.sidecar.context.options import CallOptions
 from agent_reach.sidecar.frontends.a2a.ids import IdSigner, Place
-from agent_reach.sidecar.frontends.http.calls import timeout_in
+from agent_reach.sidecar.frontends.interface import Mesh
+from agent_reach.sidecar.frontends.parsing import timeout_in
+from agent_reach.sidecar.outbound.result import value_events
 from agent_reach.sidecar.protocols.a2a import parts, rpc
 from agent_reach.sidecar.protocols.a2a.wire import SendParams, Update
 from agent_reach.sidecar.routing.target import Target
@@ -28,8 +30,9 @@ _read_choice = msgspec.json.Decoder(_Choice | None).decode
 
 
 class A2aRequest(NamedTuple):
-    core: App
-    origin: Caller
+    mesh: Mesh
+    caller: Caller
+    options: CallOptions
     headers: Headers
     offered: list[Target]
     seals: IdSigner
@@ -55,7 +58,7 @@ class A2aRequest(NamedTuple):
         return place
 
     def answer(self, result: object) -> Response:
-        if self.origin.wants_stream:
+        if self.options.wants_stream:
             return Response(200, self._event(result), EVENT_STREAM_HEADERS)
         return Response(200, self.responder.result(result))
 
@@ -74,16 +77,15 @@ class A2aRequest(NamedTuple):
                 yield self._event(opening)
             try:
                 async for piece in source:
-                    for event in parse_events(piece):
+                    for event in value_events(piece):
                         if event.name == ERROR_EVENT:
                             event.value()  # raises the error that it carries
-                        if event.name != USAGE_EVENT:
-                            ready.append(self._event(update_of(event)))
+                        ready.append(self._event(update_of(event)))
                     if ready:
                         yield b"".join(ready)
                         ready.clear()
             except ReachError as error:
-                error.trace_id = self.origin.trace_id
+                error.trace_id = self.caller.trace_id
                 yield b"".join([*ready, Event(self.responder.error(error)).encode()])
             else:
                 if closing:

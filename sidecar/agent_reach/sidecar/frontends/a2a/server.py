@@ -10,13 +10,15 @@ import msgspec
 from agent_reach.errors import ReachError
 from agent_reach.http.message import Headers, Request, Response, is_json
 from agent_reach.model.limits import check_json_depth
-from agent_reach.sidecar.app import App
+from agent_reach.model.text import to_text
 from agent_reach.sidecar.context.caller import Caller
+from agent_reach.sidecar.context.options import CallOptions
 from agent_reach.sidecar.frontends.a2a import relayed, translated
 from agent_reach.sidecar.frontends.a2a.card import card_for
 from agent_reach.sidecar.frontends.a2a.ids import IdSigner
 from agent_reach.sidecar.frontends.a2a.request import A2aRequest
-from agent_reach.sidecar.frontends.http.calls import check_uncompressed
+from agent_reach.sidecar.frontends.interface import Mesh
+from agent_reach.sidecar.frontends.parsing import check_uncompressed, path_of
 from agent_reach.sidecar.protocols.a2a import legacy, redaction, rpc, wire
 from agent_reach.sidecar.protocols.a2a.rpc import Refusal
 from agent_reach.sidecar.protocols.a2a.wire import SendParams, TaskParams, Version
@@ -39,33 +41,35 @@ class _Identified(msgspec.Struct):
     id: str | int | None = None
 
 
-async def card(core: App, http: Request) -> Response:
-    origin, address = Caller(http.headers, core.identity, core.inbound.visits), _address(http.target)
+async def card(mesh: Mesh, http: Request) -> Response:
+    caller, address = mesh.callers.identify(http.headers), _address(http.target)
     for path in wire.CARD_PATHS:
         address = address.removesuffix(path)
     url = f"http://{http.headers.get(b'host', b'localhost').decode('latin-1')}/a2a/{quote(address)}"
     only_new = http.headers.get(b"a2a-version", b"").startswith(b"1")
     return Response(
-        200, wire.encode(card_for(_offered(core, origin, address), url, with_legacy=not only_new))
+        200, wire.encode(card_for(_offered(mesh, caller, address), url, with_legacy=not only_new))
     )
 
 
-async def call(core: App, http: Request) -> Response:
+async def call(mesh: Mesh, http: Request) -> Response:
     """Every error is a JSON-RPC error with status 200, as that is the only kind that clients read."""
     responder = rpc.Responder()
     try:
         request = _read_request(http, responder)
         responder.version = _version(http.headers, request.method)
         method = _method(request.method, responder.version)
-        with Caller(http.headers, core.identity, core.inbound.visits) as origin:
-            origin.wants_stream = method in (wire.STREAM, wire.SUBSCRIBE)
-            offered = _offered(core, origin, _address(http.target))
-            seals = IdSigner(core.folder, origin.namespace, offered[0].qualified_name)
-            asking = A2aRequest(core, origin, http.headers, offered, seals, responder)
+        caller, sends = mesh.callers.identify(http.headers), method in (wire.SEND, wire.STREAM)
+        # Only a message starts work, so only a message has a key.
+        with caller if sends else msgspec.structs.replace(caller, idempotency_key="") as caller:
+            options = CallOptions(wants_stream=method in (wire.STREAM, wire.SUBSCRIBE))
+            offered = _offered(mesh, caller, _address(http.target))
+            seals = IdSigner(mesh.folder, caller.namespace, offered[0].qualified_name)
+            asking = A2aRequest(mesh, caller, options, http.headers, offered, seals, responder)
             speaks_a2a = offered[0].speaks_a2a
             send = relayed.send if speaks_a2a else translated.send
             about_task = relayed.about_task if speaks_a2a else translated.about_task
-            if method in (wire.SEND, wire.STREAM):
+            if sends:
                 return await send(asking, method, _send_params(request, offered))
             return await about_task(asking, method, _params(request, TaskParams))
     except (Refusal, ReachError) as error:
@@ -73,13 +77,13 @@ async def call(core: App, http: Request) -> Response:
 
 
 def _address(target: bytes) -> str:
-    return unquote(target.partition(b"?")[0].removeprefix(b"/a2a/")).rstrip("/")
+    return unquote(path_of(target, b"/a2a/")).rstrip("/")
 
 
-def _offered(core: App, origin: Caller, address: str) -> list[Target]:
+def _offered(mesh: Mesh, caller: Caller, address: str) -> list[Target]:
     """`address` is AGENT or NAMESPACE/AGENT."""
     namespace, _, name = address.rpartition("/")
-    return core.lookup.find(origin.namespace, namespace or None, name or "/", None)
+    return mesh.lookup.find(caller.namespace, namespace or None, name or "/", None)
 
 
 def _read_request(http: Request, responder: rpc.Responder) -> _Request:
@@ -88,7 +92,7 @@ def _read_request(http: Request, responder: rpc.Responder) -> _Request:
     if not is_json(http.headers.get(b"content-type", b"/json")):
         raise Refusal(rpc.WRONG_CONTENT_TYPE, "Send the request with Content-Type: application/json.")
     try:
-        text = http.body if http.body.isascii() else http.body.decode("utf-8-sig")
+        text = to_text(http.body)
         responder.id = msgspec.json.decode(text, type=_Identified).id
         return msgspec.json.decode(text, type=_Request)
     except msgspec.ValidationError as error:

@@ -6,6 +6,7 @@ import itertools
 
 import msgspec
 from msgspec import Raw
+from msgspec.structs import replace
 
 from agent_reach.errors import NotFound
 from agent_reach.http.events import Event
@@ -13,8 +14,6 @@ from agent_reach.http.message import JSON, Response, Stream
 from agent_reach.sidecar.base.ids import new_id
 from agent_reach.sidecar.frontends.a2a.ids import Place
 from agent_reach.sidecar.frontends.a2a.request import A2aRequest, no_such_task
-from agent_reach.sidecar.frontends.http.envelope import as_reply
-from agent_reach.sidecar.outbound.collect import collected
 from agent_reach.sidecar.protocols.a2a import numbers, parts, rpc, wire
 from agent_reach.sidecar.protocols.a2a.wire import (
     Artifact,
@@ -43,7 +42,7 @@ class _MeshTask(msgspec.Struct):
 
 
 async def send(asking: A2aRequest, method: str, params: SendParams) -> Response:
-    core, origin, message = asking.core, asking.origin, params.message
+    mesh, caller, options, message = asking.mesh, asking.caller, asking.options, params.message
     if message.task_id:
         asking.task(message.task_id)
         raise rpc.Refusal(rpc.UNSUPPORTED, "This agent's tasks take no more messages. Leave out `taskId`.")
@@ -51,21 +50,22 @@ async def send(asking: A2aRequest, method: str, params: SendParams) -> Response:
     payload, _, slot = parts.take_payload(message.parts)
     payload = numbers.with_integers(payload)
     if any(part.text is None for part in message.parts):
-        request, origin.has_attachments = msgspec.structs.replace(request, payload=Raw(payload)), slot is None
+        request = replace(request, payload=Raw(payload))
+        options = replace(options, has_attachments=slot is None)
     if method == wire.SEND and params.configuration and params.configuration.return_immediately:
-        started = await core.tasks.start(origin, lambda: core.outbound.call(origin, request, JSON, payload))
+        started = await mesh.tasks.start(caller, options, request, payload)
         return asking.answer(Update(_task(asking, started, context_id)))
 
-    delivery, reply = await core.outbound.call(origin, request, JSON, payload)
-    if reply.stream and method == wire.STREAM:
-        return _as_task(asking, reply.stream, context_id)
-    answer = as_reply(delivery, await collected(reply) if reply.stream else reply)
-    result = _part(asking, wire.encode(answer.result))
-    return asking.answer(Update(message=Message(answer.message_id, "ROLE_AGENT", [result], context_id)))
+    result = await mesh.outbound.call(caller, options, request, JSON, payload)
+    if result.reply.stream:
+        return _as_task(asking, result.reply.stream, context_id)
+    reply = result.as_reply()
+    part = _part(asking, wire.encode(reply.result))
+    return asking.answer(Update(message=Message(reply.message_id, "ROLE_AGENT", [part], context_id)))
 
 
 async def about_task(asking: A2aRequest, method: str, params: TaskParams) -> Response:
-    tasks, caller = asking.core.tasks, asking.origin.namespace
+    tasks, caller = asking.mesh.tasks, asking.caller.namespace
     task_id, _, context_id = asking.task(params.id).id.partition("/")
     if method == wire.SUBSCRIBE:
         raise rpc.Refusal(rpc.UNSUPPORTED, "This agent's tasks cannot be subscribed to. Use GetTask.")
@@ -80,7 +80,6 @@ async def about_task(asking: A2aRequest, method: str, params: TaskParams) -> Res
             task = _task(asking, await tasks.cancel(task_id, caller), context_id)
     except NotFound:
         raise no_such_task() from None
-    asking.origin.succeeded = True
     return asking.answer(task)
 
 

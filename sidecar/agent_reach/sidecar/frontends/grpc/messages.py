@@ -11,7 +11,7 @@ from agent_reach.http.events import Event
 from agent_reach.model.call import Decision, ReachReply
 from agent_reach.model.codec import to_builtins, to_json
 from agent_reach.model.limits import MAX_BODY, body_too_large, check_json_depth
-from agent_reach.sidecar.frontends.http.calls import SendBody, read_request
+from agent_reach.sidecar.frontends.parsing import SEND_BODY, SendBody
 from agent_reach.v1.gateway_pb2 import RouteDecision, SendRequest, SendResponse
 
 _MAX_TRANSIT_SECONDS = 0.1
@@ -33,7 +33,7 @@ def request_from(message: SendRequest, seconds_left: float | None) -> SendBody:
     body = to_json(fields)
     if len(body) > MAX_BODY:
         raise body_too_large()
-    return read_request(body)
+    return SEND_BODY.from_json(body)
 
 
 def response_from(reply: ReachReply) -> SendResponse:

@@ -10,8 +10,8 @@ import grpc
 from agent_reach._servers.daemon.address import Address
 from agent_reach._servers.rpc.serving import SERVER_OPTIONS, add_health_and_reflection, check_free
 from agent_reach.model.limits import MAX_HEADERS
-from agent_reach.sidecar.app import App
 from agent_reach.sidecar.frontends.grpc.service import GatewayService
+from agent_reach.sidecar.frontends.interface import Mesh
 from agent_reach.v1 import gateway_pb2_grpc
 
 _GATEWAY = "agent_reach.v1.Gateway"
@@ -27,9 +27,9 @@ _FLUSH_SECONDS = 0.5
 class GrpcServer:
     """It listens from the start, so that it can say why the sidecar is not ready."""
 
-    def __init__(self, address: Address, core: Callable[[], Awaitable[App]]) -> None:
+    def __init__(self, address: Address, mesh: Callable[[], Awaitable[Mesh]]) -> None:
         self._server = grpc.aio.server(options=_OPTIONS)
-        self._service = GatewayService(core)
+        self._service = GatewayService(mesh)
         gateway_pb2_grpc.add_GatewayServicer_to_server(self._service, self._server)  # type: ignore[arg-type]
         self._health = add_health_and_reflection(self._server, [_GATEWAY])
         check_free(address, "--grpc-port")

@@ -11,33 +11,32 @@ from agent_reach.http.message import Request, Response
 from agent_reach.model.agent import AGENT
 from agent_reach.model.codec import to_json
 from agent_reach.model.names import within
-from agent_reach.sidecar.app import App
-from agent_reach.sidecar.context.caller import Caller
-from agent_reach.sidecar.frontends.http.query import query_parameters
+from agent_reach.sidecar.frontends.interface import Sidecar
+from agent_reach.sidecar.frontends.parsing import path_of, query_parameters
 
 
-async def register(core: App, http: Request) -> Response:
-    agent, origin = AGENT.from_json(http.body), Caller(http.headers, core.identity, core.inbound.visits)
-    if origin.parent:
-        agent = replace(agent, namespace=agent.namespace or origin.namespace)
-        if not within(agent.namespace, origin.namespace):
+async def register(sidecar: Sidecar, http: Request) -> Response:
+    agent, caller = AGENT.from_json(http.body), sidecar.callers.identify(http.headers)
+    if caller.parent:
+        agent = replace(agent, namespace=agent.namespace or caller.namespace)
+        if not within(agent.namespace, caller.namespace):
             raise Forbidden(
-                f"An agent may register others only in `{origin.namespace}` and below. Change `namespace`."
+                f"An agent may register others only in `{caller.namespace}` and below. Change `namespace`."
             )
-    return Response(200, to_json((await core.registrations.register(agent)).to_send()))
+    return Response(200, to_json((await sidecar.registrations.register(agent)).to_send()))
 
 
-async def deregister(core: App, http: Request) -> Response:
-    agent_id = unquote(http.target.partition(b"?")[0].removeprefix(b"/v1/agents/"))
+async def deregister(sidecar: Sidecar, http: Request) -> Response:
+    agent_id = unquote(path_of(http.target, b"/v1/agents/"))
     namespace = query_parameters(http.target, "namespace").get("namespace")
-    caller = Caller(http.headers, core.identity, core.inbound.visits).namespace
+    caller = sidecar.callers.identify(http.headers).namespace
     return Response(
-        200, to_json((await core.registrations.deregister(agent_id, namespace, caller)).to_send())
+        200, to_json((await sidecar.registrations.deregister(agent_id, namespace, caller)).to_send())
     )
 
 
-async def list_agents(core: App, http: Request) -> Response:
-    caller, table = Caller(http.headers, core.identity, core.inbound.visits).namespace, core.table
+async def list_agents(sidecar: Sidecar, http: Request) -> Response:
+    caller, table = sidecar.callers.identify(http.headers).namespace, sidecar.table
     filters = query_parameters(http.target, "agent_id", "name", "namespace", "capability", "tag")
     # SDK agents ask for themselves every few seconds, so that must not cost a pass over the mesh.
     instances = table.by_id.get(filters["agent_id"], {}) if "agent_id" in filters else table.instances

@@ -11,34 +11,32 @@ from agent_reach.http.message import Request, Response
 from agent_reach.model.agent import Agent, AgentList
 from agent_reach.model.call import CallInfo, Decision, Feedback, FeedbackList, ReachReply, ReachRequest, Task
 from agent_reach.model.codec import to_json
-from agent_reach.sidecar.app import App, Readiness, Status
 from agent_reach.sidecar.frontends.http import agents, calls, feedback, tasks
+from agent_reach.sidecar.frontends.interface import Readiness, Sidecar, Status
 
 
 class Endpoint(NamedTuple):
     method: str
     path: str
     summary: str
-    handler: Callable[[App, Request], Awaitable[Response]] | None  # None: the gateway answers by itself
+    handler: Callable[[Sidecar, Request], Awaitable[Response]] | None  # None: the gateway answers by itself
     takes: type | None = None  # `bytes` for any body
     gives: type | None = None
     parameters: tuple[str, ...] = ()
 
 
-async def _status(core: App, _: Request) -> Response:
-    return Response(200, to_json(core.status()))
+async def _status(sidecar: Sidecar, _: Request) -> Response:
+    return Response(200, to_json(sidecar.status()))
 
 
-def _frontend(protocol: str, handler: str) -> Callable[[App, Request], Awaitable[Response]]:
+def _frontend(protocol: str, handler: str) -> Callable[[Sidecar, Request], Awaitable[Response]]:
     """Imported at the first request, so that a sidecar that never gets one does not pay for it."""
     module = f"agent_reach.sidecar.frontends.{protocol}.server"
-    return lambda core, http: getattr(import_module(module), handler)(core, http)
+    return lambda sidecar, http: getattr(import_module(module), handler)(sidecar, http)
 
 
-async def _metrics(core: App, _: Request) -> Response:
-    from agent_reach.sidecar.telemetry.metrics import render_metrics  # only a sidecar that is scraped pays
-
-    return Response(200, render_metrics(core), b"content-type: text/plain; version=0.0.4; charset=utf-8\r\n")
+async def _metrics(sidecar: Sidecar, _: Request) -> Response:
+    return Response(200, sidecar.metrics(), b"content-type: text/plain; version=0.0.4; charset=utf-8\r\n")
 
 
 ENDPOINTS = (

@@ -9,41 +9,42 @@ from agent_reach.http.message import Request, Response
 from agent_reach.model.call import Feedback, FeedbackList
 from agent_reach.model.codec import Reader, to_json
 from agent_reach.model.limits import MAX_LABELS
-from agent_reach.sidecar.app import App
-from agent_reach.sidecar.context.caller import Caller
+from agent_reach.model.text import without_bom
+from agent_reach.sidecar.frontends.interface import Sidecar
+from agent_reach.sidecar.frontends.parsing import path_of
 from agent_reach.v1 import routing_pb2 as pb
 
 _RPC_SECONDS = 60
 _ONE, _SEVERAL = Reader(Feedback, "feedback"), Reader(list[Feedback], "feedback")
 
 
-async def add(core: App, http: Request) -> Response:
-    several = http.body.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"[")
+async def add(sidecar: Sidecar, http: Request) -> Response:
+    several = without_bom(http.body).lstrip().startswith(b"[")
     given = _SEVERAL.from_json(http.body) if several else [_ONE.from_json(http.body)]
     del given[MAX_LABELS + 1 :]  # enough to be refused; each takes a kilobyte as a message
-    request = pb.AddFeedbackRequest(caller_namespace=_caller(core, http), feedback=to_messages(given))
+    request = pb.AddFeedbackRequest(caller_namespace=_caller(sidecar, http), feedback=to_messages(given))
     return _listed(
-        await core.matcher.teach(lambda routing: routing.AddFeedback(request, timeout=_RPC_SECONDS))
+        await sidecar.matcher.teach(lambda routing: routing.AddFeedback(request, timeout=_RPC_SECONDS))
     )
 
 
-async def list_all(core: App, http: Request) -> Response:
-    request = pb.ListFeedbackRequest(caller_namespace=_caller(core, http))
+async def list_all(sidecar: Sidecar, http: Request) -> Response:
+    request = pb.ListFeedbackRequest(caller_namespace=_caller(sidecar, http))
     return _listed(
-        await core.matcher.ask(lambda routing: routing.ListFeedback(request, timeout=_RPC_SECONDS))
+        await sidecar.matcher.ask(lambda routing: routing.ListFeedback(request, timeout=_RPC_SECONDS))
     )
 
 
-async def remove(core: App, http: Request) -> Response:
-    ids = unquote(http.target.partition(b"?")[0].removeprefix(b"/v1/feedback/")).split(",")
-    request = pb.RemoveFeedbackRequest(caller_namespace=_caller(core, http), ids=ids)
+async def remove(sidecar: Sidecar, http: Request) -> Response:
+    ids = unquote(path_of(http.target, b"/v1/feedback/")).split(",")
+    request = pb.RemoveFeedbackRequest(caller_namespace=_caller(sidecar, http), ids=ids)
     return _listed(
-        await core.matcher.teach(lambda routing: routing.RemoveFeedback(request, timeout=_RPC_SECONDS))
+        await sidecar.matcher.teach(lambda routing: routing.RemoveFeedback(request, timeout=_RPC_SECONDS))
     )
 
 
-def _caller(core: App, http: Request) -> str:
-    return Caller(http.headers, core.identity, core.inbound.visits).namespace
+def _caller(sidecar: Sidecar, http: Request) -> str:
+    return sidecar.callers.identify(http.headers).namespace
 
 
 def _listed(answer: pb.FeedbackList) -> Response:

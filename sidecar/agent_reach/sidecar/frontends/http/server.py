@@ -1,4 +1,4 @@
-"""The door of the local API: keeps web pages out, and finds each request's endpoint."""
+"""The local API's HTTP handler. It keeps web pages out, and finds each request's endpoint."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ from agent_reach.errors import Forbidden, InvalidRequest, NotFound, Unavailable
 from agent_reach.http.message import Request, Response
 from agent_reach.model.codec import to_json
 from agent_reach.model.names import near_names, suggestion
-from agent_reach.sidecar.app import App, Readiness
-from agent_reach.sidecar.context.caller import Caller
 from agent_reach.sidecar.control.connection import ControlConnection
 from agent_reach.sidecar.frontends import http_proxy
 from agent_reach.sidecar.frontends.http.endpoints import ENDPOINTS, Endpoint
 from agent_reach.sidecar.frontends.http.openapi import openapi_document
+from agent_reach.sidecar.frontends.interface import Readiness, Sidecar
+from agent_reach.sidecar.frontends.parsing import path_of
 
 _STARTUP_WAIT_SECONDS = 5
 _ABOUT_ALL_ITS_AGENTS = frozenset({"/v1/doctor", "/v1/drain", "/metrics"})
@@ -41,11 +41,11 @@ class Gateway:
         """`exposed` says that other hosts can reach it."""
         self._control, self._drain_seconds, self._exposed = control, drain_seconds, exposed
         self._checkup, self._console_url = checkup, console_url
-        self._core: App | None = None
+        self._sidecar: Sidecar | None = None
         self._opened = asyncio.Event()
 
-    def open(self, core: App) -> None:
-        self._core = core
+    def open(self, sidecar: Sidecar) -> None:
+        self._sidecar = sidecar
         self._opened.set()
 
     def handle(self, request: Request) -> Awaitable[Response]:
@@ -59,10 +59,10 @@ class Gateway:
                 "The local API is for programs on this host. Call it at 127.0.0.1, and not from a web page."
             )
         endpoint = _endpoint(request.method, request.target)
-        if endpoint.path in _ABOUT_ALL_ITS_AGENTS and self._core:
-            _check_sees_all(self._core, request)
-        if endpoint.handler and self._core:
-            return endpoint.handler(self._core, request)
+        if endpoint.path in _ABOUT_ALL_ITS_AGENTS and self._sidecar:
+            _check_sees_all(self._sidecar, request)
+        if endpoint.handler and self._sidecar:
+            return endpoint.handler(self._sidecar, request)
         return self._answer(endpoint, request)
 
     async def _answer(self, endpoint: Endpoint, request: Request) -> Response:
@@ -77,39 +77,37 @@ class Gateway:
         if endpoint.path == "/v1/doctor":
             return Response(200, to_json(await self._checkup()))
         if endpoint.handler:
-            return await endpoint.handler(await self.core(), request)
+            return await endpoint.handler(await self.sidecar(), request)
         if endpoint.path == "/v1/drain":
-            core = await self.core()
-            await core.drain(self._drain_seconds)
-            return Response(200, to_json(core.status()))
+            sidecar = await self.sidecar()
+            await sidecar.drain(self._drain_seconds)
+            return Response(200, to_json(sidecar.status()))
         return Response(200, to_json(await self.readiness()))
 
     async def readiness(self) -> Readiness:
-        return (await self.core(0)).readiness()
+        return (await self.sidecar(0)).readiness()
 
     async def metrics(self) -> bytes:
-        from agent_reach.sidecar.telemetry.metrics import render_metrics  # only a scraped sidecar pays for it
-
-        return render_metrics(await self.core(0))
+        return (await self.sidecar(0)).metrics()
 
     async def _proxy(self, request: Request) -> Response:
         if http_proxy.is_for_an_agent(request):
-            return await http_proxy.to_agent(await self.core(), request)
+            return await http_proxy.to_agent(await self.sidecar(), request)
         if self._exposed:  # or it would be an open proxy into its network, and to its agents' own ports
             raise Forbidden("With --host, the sidecar proxies only to agents. Put other hosts in NO_PROXY.")
         return await http_proxy.to_elsewhere(request)
 
-    async def core(self, patience: float = _STARTUP_WAIT_SECONDS) -> App:
-        if self._core is None:
+    async def sidecar(self, patience: float = _STARTUP_WAIT_SECONDS) -> Sidecar:
+        if self._sidecar is None:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._opened.wait(), patience)
-        if self._core is None:
+        if self._sidecar is None:
             raise Unavailable(f"The sidecar has no routes yet. {self._control.problem}")
-        return self._core
+        return self._sidecar
 
 
-def _check_sees_all(core: App, request: Request) -> None:
-    if Caller(request.headers, core.identity, core.inbound.visits).namespace != core.identity.scope:
+def _check_sees_all(sidecar: Sidecar, request: Request) -> None:
+    if sidecar.callers.identify(request.headers).namespace != sidecar.callers.identity.scope:
         raise Forbidden("This covers other namespaces than the calling agent's. Ask from outside its call.")
 
 
@@ -125,7 +123,7 @@ def _is_own(host: bytes, exposed: bool) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def _endpoint(method: bytes, target: bytes) -> Endpoint:
-    path = target.partition(b"?")[0].decode(errors="replace")
+    path = path_of(target).decode(errors="replace")
     here = [
         e
         for e in ENDPOINTS

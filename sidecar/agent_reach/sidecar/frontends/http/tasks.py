@@ -1,42 +1,38 @@
-"""The endpoints of long work."""
+"""The endpoints that start, read and cancel tasks."""
 
 from __future__ import annotations
 
 from agent_reach.errors import InvalidRequest
-from agent_reach.http.message import JSON, Request, Response
+from agent_reach.http.message import Request, Response
 from agent_reach.model.duration import Duration
-from agent_reach.sidecar.app import App
-from agent_reach.sidecar.context.caller import Caller
-from agent_reach.sidecar.frontends.http.calls import payload_of, read_request
-from agent_reach.sidecar.frontends.http.query import query_parameters
+from agent_reach.sidecar.context.options import CallOptions
+from agent_reach.sidecar.frontends.interface import Mesh
+from agent_reach.sidecar.frontends.parsing import SEND_BODY, path_of, payload_of, query_parameters
 
 _MAX_WAIT = 300
 
 
-async def start(core: App, http: Request) -> Response:
-    with Caller(http.headers, core.identity, core.inbound.visits) as origin:
-        request = read_request(http.body)
+async def start(mesh: Mesh, http: Request) -> Response:
+    with mesh.callers.identify(http.headers) as caller:
+        request = SEND_BODY.from_json(http.body)
         if request.broadcast:
             raise InvalidRequest("A task goes to one agent. Leave `broadcast` out, or use /v1/send.")
-        origin.wants_stream, body = False, payload_of(request)
-        return Response(
-            202, await core.tasks.start(origin, lambda: core.outbound.call(origin, request, JSON, body))
-        )
+        return Response(202, await mesh.tasks.start(caller, CallOptions(), request, payload_of(request)))
 
 
-async def get(core: App, http: Request) -> Response:
+async def get(mesh: Mesh, http: Request) -> Response:
     wait = query_parameters(http.target, "wait").get("wait", "0")
     try:
         seconds = 0 if wait == "0" else min(Duration.parse(wait), _MAX_WAIT)
     except ValueError as error:
         raise InvalidRequest(f"`wait`: {error}.") from None
-    return Response(200, await core.tasks.get(*_task_and_caller(core, http), seconds))
+    return Response(200, await mesh.tasks.get(*_task_and_caller(mesh, http), seconds))
 
 
-async def cancel(core: App, http: Request) -> Response:
-    return Response(200, await core.tasks.cancel(*_task_and_caller(core, http)))
+async def cancel(mesh: Mesh, http: Request) -> Response:
+    return Response(200, await mesh.tasks.cancel(*_task_and_caller(mesh, http)))
 
 
-def _task_and_caller(core: App, http: Request) -> tuple[str, str]:
-    task_id = http.target.partition(b"?")[0].removeprefix(b"/v1/tasks/").decode("latin-1")
-    return task_id, Caller(http.headers, core.identity, core.inbound.visits).namespace
+def _task_and_caller(mesh: Mesh, http: Request) -> tuple[str, str]:
+    task_id = path_of(http.target, b"/v1/tasks/").decode("latin-1")
+    return task_id, mesh.callers.identify(http.headers).namespace

@@ -9,8 +9,8 @@ from msgspec import Meta, Raw
 
 from agent_reach.model.call import ReachRequest
 from agent_reach.model.codec import Document, Reader
-from agent_reach.sidecar.app import App
 from agent_reach.sidecar.context.caller import Caller
+from agent_reach.sidecar.frontends.interface import Mesh
 from agent_reach.sidecar.frontends.mcp.catalog import described
 
 INSTRUCTIONS = (
@@ -86,12 +86,12 @@ FIND, DESCRIBE = Reader(Find, "input"), Reader(Describe, "input")
 CALL = Reader(Call, "input", wrapping=1)
 
 
-async def find(core: App, origin: Caller, asked: Find, namespace: str) -> dict[str, Any]:
+async def find(mesh: Mesh, caller: Caller, asked: Find, namespace: str) -> dict[str, Any]:
     request = ReachRequest(query=asked.query, namespace=asked.namespace or namespace or None)
-    decision = await core.resolver.explain(origin, request)
+    decision = await mesh.outbound.selector.explain(caller, request)
     selected, found = decision.selected if decision.confident else None, []
     for one in decision.candidates[: asked.limit]:
-        (target,) = core.lookup.find(origin.namespace, one.namespace, one.agent, one.capability)
+        (target,) = mesh.lookup.find(caller.namespace, one.namespace, one.agent, one.capability)
         verdict = (
             {"selected": True} if one == selected else {"rejected_reason": one.rejected_reason or _UNSURE}
         )
@@ -99,9 +99,9 @@ async def find(core: App, origin: Caller, asked: Find, namespace: str) -> dict[s
     return {"capabilities": found}
 
 
-def describe(core: App, origin: Caller, asked: Describe, namespace: str) -> dict[str, Any]:
-    targets = core.lookup.find(
-        origin.namespace, asked.namespace or namespace or None, asked.agent, asked.capability or None
+def describe(mesh: Mesh, caller: Caller, asked: Describe, namespace: str) -> dict[str, Any]:
+    targets = mesh.lookup.find(
+        caller.namespace, asked.namespace or namespace or None, asked.agent, asked.capability or None
     )
     if len(targets) <= _MAX_DESCRIBED:
         return {"capabilities": [described(target) for target in targets]}

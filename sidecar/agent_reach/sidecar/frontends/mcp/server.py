@@ -20,13 +20,13 @@ from agent_reach.http.events import KEEP_ALIVE, Event
 from agent_reach.http.message import EVENT_STREAM_HEADERS, JSON_HEADER, Headers, Request, Response
 from agent_reach.model.limits import too_deep
 from agent_reach.model.names import near_names, suggestion
-from agent_reach.sidecar.app import App
+from agent_reach.model.text import to_text
 from agent_reach.sidecar.base.ids import new_id
-from agent_reach.sidecar.context.caller import Caller
-from agent_reach.sidecar.frontends.http.query import query_parameters
+from agent_reach.sidecar.frontends.interface import Mesh
 from agent_reach.sidecar.frontends.mcp.catalog import ToolCatalog, as_tool
 from agent_reach.sidecar.frontends.mcp.fixed_tools import FIXED_TOOLS, INSTRUCTIONS
 from agent_reach.sidecar.frontends.mcp.tool_calls import Progress, Result, ToolCall
+from agent_reach.sidecar.frontends.parsing import query_parameters
 from agent_reach.sidecar.protocols.mcp import wire
 from agent_reach.sidecar.routing.target import Target
 
@@ -101,9 +101,9 @@ class _Asked:
 
 
 class _Server:
-    def __init__(self, core: App) -> None:
-        self._core = core
-        self._catalogue = ToolCatalog(core.table, core.lookup)
+    def __init__(self, mesh: Mesh) -> None:
+        self._mesh = mesh
+        self._catalogue = ToolCatalog(mesh.table, mesh.lookup)
         self._running: dict[tuple[bytes, object], asyncio.Task[Result]] = {}
 
     async def handle(self, http: Request) -> Response:
@@ -161,8 +161,8 @@ class _Server:
     def _targets(self, asked: _Asked) -> dict[str, Target]:
         if not (asked.namespace or asked.agent):
             return {}
-        origin = Caller(asked.headers, self._core.identity, self._core.inbound.visits)
-        return self._catalogue.targets(origin.namespace, asked.namespace, asked.agent)
+        caller = self._mesh.callers.identify(asked.headers)
+        return self._catalogue.targets(caller.namespace, asked.namespace, asked.agent)
 
     def _list(self, asked: _Asked) -> Result:
         """A cursor is the last name given, so tools that come or go shift no page."""
@@ -181,7 +181,7 @@ class _Server:
         arguments = b"{}" if arguments in (b"", b"null") else arguments
         if not arguments.startswith(b"{"):
             raise _Refusal(200, wire.INVALID_PARAMS, "`arguments` must be an object.")
-        call = ToolCall(self._core, asked.headers, asked.namespace, name, target, arguments)
+        call = ToolCall(self._mesh, asked.headers, asked.namespace, name, target, arguments)
         if isinstance(token := asked.params.meta.get("progressToken"), int | str):
             return Response(200, head=EVENT_STREAM_HEADERS, stream=self._with_progress(asked, call, token))
         answer = await self._answer(asked, call, None)
@@ -232,7 +232,7 @@ class _Server:
 
 def _read(body: bytes) -> wire.Message:
     try:
-        message = wire.decode(body.decode("utf-8-sig"))
+        message = wire.decode(to_text(body))
     except msgspec.ValidationError as error:
         raise _Refusal(400, wire.INVALID_REQUEST, f"Send one JSON-RPC message: {error}.") from None
     except RecursionError:
@@ -253,5 +253,5 @@ def _read(body: bytes) -> wire.Message:
 _server_of = functools.lru_cache(maxsize=1)(_Server)
 
 
-async def handle(core: App, http: Request) -> Response:
-    return await _server_of(core).handle(http)
+async def handle(mesh: Mesh, http: Request) -> Response:
+    return await _server_of(mesh).handle(http)

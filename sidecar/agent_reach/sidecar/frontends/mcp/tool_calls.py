@@ -10,18 +10,16 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from agent_reach.errors import InvalidPayload, ReachError
-from agent_reach.http.events import ERROR_EVENT, USAGE_EVENT, parse_events
+from agent_reach.http.events import ERROR_EVENT, Event
 from agent_reach.http.message import JSON, Headers
 from agent_reach.model.call import ReachReply
 from agent_reach.model.duration import Duration
 from agent_reach.model.limits import check_json_depth
-from agent_reach.sidecar.app import App
-from agent_reach.sidecar.context.caller import Caller
-from agent_reach.sidecar.frontends.http.calls import SendBody, payload_of, timeout_in
-from agent_reach.sidecar.frontends.http.envelope import as_reply
+from agent_reach.sidecar.context.options import CallOptions
+from agent_reach.sidecar.frontends.interface import Mesh
 from agent_reach.sidecar.frontends.mcp import fixed_tools
 from agent_reach.sidecar.frontends.mcp.catalog import takes_no_object
-from agent_reach.sidecar.outbound.collect import collected
+from agent_reach.sidecar.frontends.parsing import SendBody, payload_of, timeout_in
 from agent_reach.sidecar.protocols.mcp import wire
 from agent_reach.sidecar.routing.target import Target
 
@@ -62,9 +60,9 @@ class ToolCall:
     """`target` is the capability that the tool stands for; with none, it is one of the fixed tools."""
 
     def __init__(
-        self, core: App, headers: Headers, namespace: str, name: str, target: Target | None, arguments: bytes
+        self, mesh: Mesh, headers: Headers, namespace: str, name: str, target: Target | None, arguments: bytes
     ) -> None:
-        self._core, self._headers, self._namespace = core, headers, namespace
+        self._mesh, self._headers, self._namespace = mesh, headers, namespace
         self._name, self._target, self._arguments = name, target, arguments
 
     async def run(self, progress: Progress | None) -> Result:
@@ -75,17 +73,17 @@ class ToolCall:
             return _result(error.to_problem()) | {"isError": True}
 
     async def _run(self, progress: Progress | None) -> Result:
-        core, arguments = self._core, self._arguments
+        mesh, arguments = self._mesh, self._arguments
         if self._target:
             return await self._call_as_tool(self._target, progress)
         if self._name == "call":
             return await self._call(fixed_tools.CALL.from_json(arguments), progress)
-        origin = Caller(self._headers, core.identity, core.inbound.visits)
+        caller = mesh.callers.identify(self._headers)
         if self._name == "find":
             query = fixed_tools.FIND.from_json(arguments)
-            return _result(await fixed_tools.find(core, origin, query, self._namespace))
+            return _result(await fixed_tools.find(mesh, caller, query, self._namespace))
         names = fixed_tools.DESCRIBE.from_json(arguments)
-        return _result(fixed_tools.describe(core, origin, names, self._namespace))
+        return _result(fixed_tools.describe(mesh, caller, names, self._namespace))
 
     async def _call(self, asked: fixed_tools.Call, progress: Progress | None) -> Result:
         request = SendBody(
@@ -126,33 +124,17 @@ class ToolCall:
         return result | {"_meta": _meta(reply)}
 
     async def _send(self, request: SendBody, headers: Headers, progress: Progress | None) -> ReachReply:
-        core = self._core
-        with Caller(headers, core.identity, core.inbound.visits) as origin:
-            origin.wants_stream = progress is not None  # every MCP client accepts event streams
+        async def report(events: list[Event]) -> None:
+            texts = [event.data.decode(errors="replace") for event in events if event.name != ERROR_EVENT]
+            if progress and texts:
+                await progress(texts)
+
+        with self._mesh.callers.identify(headers) as caller:
+            options = CallOptions(wants_stream=progress is not None)  # every MCP client accepts event streams
             timeout = min(filter(None, (request.timeout, timeout_in(headers))), default=None)
             request = replace(request, timeout=timeout)
-            delivery, reply = await core.outbound.call(origin, request, JSON, payload_of(request))
-            if reply.stream and progress:
-                reply = replace(reply, stream=_Watched(reply.stream, progress))
-            return as_reply(delivery, await collected(reply) if reply.stream else reply)
-
-
-class _Watched:
-    """A stream whose values are reported as they are read."""
-
-    def __init__(self, stream: Any, progress: Progress) -> None:
-        self._stream, self._progress = stream, progress
-        self.ending, self.aclose = stream.ending, stream.aclose
-
-    def __aiter__(self) -> _Watched:
-        return self
-
-    async def __anext__(self) -> bytes:
-        events: bytes = await anext(self._stream)
-        values = [event for event in parse_events(events) if event.name not in (USAGE_EVENT, ERROR_EVENT)]
-        if values:
-            await self._progress([event.data.decode(errors="replace") for event in values])
-        return events
+            result = await self._mesh.outbound.call(caller, options, request, JSON, payload_of(request))
+            return (await result.collected(report)).as_reply()
 
 
 def _result(value: object) -> Result:

@@ -1,28 +1,19 @@
-"""Reads a URL's query string."""
+"""Makes a proxied request's query string into payload fields."""
 
 from urllib.parse import parse_qsl
 
 import msgspec
 
 from agent_reach.errors import InvalidRequest
+from agent_reach.model.text import to_text
 from agent_reach.sidecar.routing.instance import Instance
 from agent_reach.sidecar.routing.target import Target
-
-
-def query_parameters(target: bytes, *allowed: str) -> dict[str, str]:
-    """An unknown parameter is refused, since ignoring a filter would give a wrong answer."""
-    parameters = dict(parse_qsl(target.partition(b"?")[2].decode(errors="replace")))
-    for name in parameters.keys() - set(allowed):
-        raise InvalidRequest(
-            f"Unknown query parameter `{name[:100]}`. The parameters are: {', '.join(allowed)}."
-        )
-    return parameters
 
 
 def with_query(body: bytes, query: str, target: Target) -> bytes:
     """The payload, with each parameter as a field. It is text until the input schema asks for more."""
     try:
-        fields = msgspec.json.decode(body.decode("utf-8-sig") or "{}", type=dict[str, msgspec.Raw])
+        fields = msgspec.json.decode(to_text(body) or "{}", type=dict[str, msgspec.Raw])
         pairs = parse_qsl(query.encode("latin-1").decode(), keep_blank_values=True, errors="strict")
     except (ValueError, RecursionError):
         raise InvalidRequest(
