@@ -17,14 +17,13 @@ import httptools
 
 from agent_reach.errors import TooLarge
 from agent_reach.http.chunks import Chunks
-from agent_reach.http.message import EVENT_STREAM, JSON, Headers, Received, media_type
+from agent_reach.http.message import EVENT_STREAM, JSON, Headers, Received, media_type, write_message
 from agent_reach.http.reader import MessageReader
-from agent_reach.http.writer import write_message
 
 # Shorter than the common servers' keep-alive (gunicorn 2 s, uvicorn 5 s), so that none of them
 # closes a connection just as a request is written to it.
 IDLE_SECONDS = 1.5
-_STREAM_BUFFER = 64 * 1024
+_MAX_STREAM_BUFFER = 64 * 1024
 
 
 class ReplyLost(Exception):
@@ -159,13 +158,13 @@ class Connection(MessageReader):
             self._stream = Chunks(on_taken=self._resume, on_abandoned=self.transport.abort)
             self._answer(b"", self._stream)
 
-    def on_body(self, piece: bytes) -> None:
+    def on_body(self, chunk: bytes) -> None:
         if self._stream is None:
-            super().on_body(piece)
+            super().on_body(chunk)
             return
         self.on_wire = 0  # a stream has no limit on its total
-        self._stream.feed(piece)
-        if self._stream.buffered > _STREAM_BUFFER:
+        self._stream.feed(chunk)
+        if self._stream.buffered > _MAX_STREAM_BUFFER:
             self.transport.pause_reading()
 
     def on_message_complete(self) -> None:

@@ -44,8 +44,8 @@ class Event(NamedTuple):
         raise stream_failure(value)
 
 
-def stream_failure(said: object) -> AgentError:
-    return AgentError("The agent's stream ended in an error; `reply` has what it said.", reply=said)
+def stream_failure(reply: object) -> AgentError:
+    return AgentError("The agent's stream ended in an error; `reply` has what it said.", reply=reply)
 
 
 class EventSplitter:
@@ -55,15 +55,15 @@ class EventSplitter:
         self._pending = bytearray()
         self._after_return = False
 
-    def feed(self, piece: bytes) -> bytes:
-        """The events that `piece` completes, with line ends made LF; empty if there are none yet."""
-        starts_mid_line_end = self._after_return and piece.startswith(b"\n")
-        if piece:
-            self._after_return = piece.endswith(b"\r")
+    def feed(self, chunk: bytes) -> bytes:
+        """The events that `chunk` completes, with line ends made LF; empty if there are none yet."""
+        starts_mid_line_end = self._after_return and chunk.startswith(b"\n")
+        if chunk:
+            self._after_return = chunk.endswith(b"\r")
         if starts_mid_line_end:
-            piece = piece[1:]
+            chunk = chunk[1:]
         searched = max(len(self._pending) - 1, 0)
-        self._pending += _LINE_END.sub(b"\n", piece) if b"\r" in piece else piece
+        self._pending += _LINE_END.sub(b"\n", chunk) if b"\r" in chunk else chunk
         boundary = self._pending.rfind(b"\n\n", searched)
         if boundary < 0:
             if len(self._pending) > MAX_BODY:

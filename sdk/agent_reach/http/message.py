@@ -18,11 +18,13 @@ Headers = dict[bytes, bytes]
 
 JSON = b"application/json"
 PROBLEM_JSON = b"application/problem+json"
+TEXT = b"text/plain; charset=utf-8"
 FORM = b"application/x-www-form-urlencoded"
 EVENT_STREAM = b"text/event-stream"
 JSON_HEADER = b"content-type: application/json\r\n"
 EVENT_STREAM_HEADERS = b"content-type: text/event-stream\r\ncache-control: no-cache\r\n"
 
+_MAX_COPIED = 32 * 1024
 _HEADER_NAME = re.compile(rb"[\w!#$%&'*+.^`|~-]+")
 _NOT_IN_VALUE = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 # Python's codecs for host names are no charsets, and take quadratic time.
@@ -30,9 +32,11 @@ _CHARSET = re.compile(rb'charset="?(?![\w.:-]{0,40}(?:punycode|idna))([\w.:-]{1,
 
 
 class Stream(Protocol):
-    """A body that arrives in pieces. Whoever takes one must close it; an async generator qualifies."""
+    """A body that arrives in chunks. Whoever takes one must close it; an async generator qualifies."""
 
-    def __aiter__(self) -> AsyncIterator[bytes]: ...
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self
+
     async def __anext__(self) -> bytes: ...
     async def aclose(self) -> None: ...
 
@@ -47,7 +51,7 @@ class Request(msgspec.Struct, gc=False):
 class Response(msgspec.Struct):
     """What a server sends. `head` is whole header lines; the server adds the framing ones.
 
-    With a `tunnel`, nothing is sent: it is given the connection.
+    With a `tunnel`, nothing is sent, and that function takes over the connection.
     """
 
     status: int
@@ -80,6 +84,14 @@ def header_lines(headers: Iterable[tuple[bytes, bytes]]) -> bytes:
             )
         lines.append(b"%b: %b\r\n" % (name, value))
     return b"".join(lines)
+
+
+def write_message(transport: asyncio.WriteTransport, head: bytes, body: bytes) -> None:
+    """Writes it with one system call."""
+    if len(body) < _MAX_COPIED:
+        transport.write(head + body)
+    else:
+        transport.writelines((head, body))
 
 
 def media_type(content_type: bytes) -> bytes:

@@ -44,10 +44,8 @@ class MessageReader(asyncio.Protocol):
 
     def _check_trailers(self) -> None:
         """Reads that add nothing to the body hold trailers or a chunk's extensions."""
-        before, self._body_size = (
-            self._body_size,
-            self._long_body.tell() if self._long_body else len(self._body),
-        )
+        before = self._body_size
+        self._body_size = self._long_body.tell() if self._long_body else len(self._body)
         self._since_body = self._since_body + self._read_size if self._body_size == before else 0
         if self._since_body > MAX_HEADERS:
             raise headers_too_large()
@@ -71,14 +69,14 @@ class MessageReader(asyncio.Protocol):
             raise body_too_large()
         return headers
 
-    def on_body(self, piece: bytes) -> None:
+    def on_body(self, chunk: bytes) -> None:
         if not self._body:
-            self._body = piece
+            self._body = chunk
             return
         if self._long_body is None:
             self._long_body = io.BytesIO()
             self._long_body.write(self._body)
-        self._long_body.write(piece)
+        self._long_body.write(chunk)
         if self._long_body.tell() > MAX_BODY:
             raise body_too_large()
 

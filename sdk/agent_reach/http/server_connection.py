@@ -12,9 +12,16 @@ from typing import cast
 import httptools
 
 from agent_reach.errors import InvalidRequest, ReachError
-from agent_reach.http.message import Handler, Headers, Request, Response, Stream, problem_response
+from agent_reach.http.message import (
+    Handler,
+    Headers,
+    Request,
+    Response,
+    Stream,
+    problem_response,
+    write_message,
+)
 from agent_reach.http.reader import MessageReader
-from agent_reach.http.writer import write_message
 
 log = logging.getLogger(__name__)
 
@@ -26,8 +33,8 @@ _START_OF_ANY_REPLY = b"HTTP/1.1 "
 _MAX_PIPELINED = 16
 _MAX_PIPELINED_BYTES = 1 << 20
 SWEEP_SECONDS = 5
-_IDLE_SWEEPS = 120
-_SLOW_REQUEST_SWEEPS = 12
+_MAX_IDLE_SWEEPS = 120
+_MAX_REQUEST_SWEEPS = 12
 _LINGER_SECONDS = 5
 
 
@@ -56,7 +63,7 @@ class ServerConnection(MessageReader):
         self._writable: asyncio.Future[None] | None = None
         self._for_tunnel = b""
         self._refused = self._half_closed = self._replying = False
-        self._waiting_bytes = self._sent_early = self._unsent = self._quiet_sweeps = 0
+        self._waiting_bytes = self._sent_early = self._unsent = self._idle_sweeps = 0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -75,10 +82,10 @@ class ServerConnection(MessageReader):
     def resume_writing(self) -> None:
         if self._writable and not self._writable.done():
             self._writable.set_result(None)
-        self._writable, self._quiet_sweeps = None, 0
+        self._writable, self._idle_sweeps = None, 0
 
     def eof_received(self) -> bool:
-        """A client may close its sending side and wait for its reply, as `nc` does. True stays open."""
+        """A client may close its sending side and wait for its reply, as `nc` does. True keeps it open."""
         if self._half_closed:
             return True
         if not self.transport.can_write_eof() or (self._replying and not self._waiting):
@@ -91,7 +98,7 @@ class ServerConnection(MessageReader):
         return self._half_closed
 
     def _probe(self, pause: float) -> None:
-        """Only a failed write tells a client that left from one that waits. So the reply begins early."""
+        """Sends the status line a byte at a time, since only a failed write shows that the client left."""
         if not self.transport.is_closing():
             self._server.loop.call_later(pause, self._probe, min(4 * pause, SWEEP_SECONDS))
             if not self._replying and self._sent_early < len(_START_OF_ANY_REPLY):
@@ -102,16 +109,16 @@ class ServerConnection(MessageReader):
         """Counts the time spent waiting for the client, either to send or to read."""
         before, self._unsent = self._unsent, self.transport.get_write_buffer_size() if self._writable else 0
         moving = self._unsent < before or (self.task and not self._writable)
-        self._quiet_sweeps = 0 if moving else self._quiet_sweeps + 1
+        self._idle_sweeps = 0 if moving else self._idle_sweeps + 1
         arriving = (self.on_wire or self._target) and not (self.task or self._refused)
-        if self._quiet_sweeps > _IDLE_SWEEPS:
+        if self._idle_sweeps > _MAX_IDLE_SWEEPS:
             self.transport.abort()
-        elif arriving and self._quiet_sweeps > _SLOW_REQUEST_SWEEPS:
+        elif arriving and self._idle_sweeps > _MAX_REQUEST_SWEEPS:
             self._refuse(InvalidRequest("The request took over the limit of a minute to arrive.", status=408))
 
     def data_received(self, data: bytes) -> None:
         if not (self.on_wire or self._refused):
-            self._quiet_sweeps = 0
+            self._idle_sweeps = 0
         while not self._refused:
             try:
                 self.feed(data)
@@ -123,8 +130,8 @@ class ServerConnection(MessageReader):
             except ReachError as error:
                 self._refuse(error)
 
-    def on_url(self, piece: bytes) -> None:
-        self._target += piece
+    def on_url(self, chunk: bytes) -> None:
+        self._target += chunk
 
     def on_headers_complete(self) -> None:
         self._request_headers = headers = self.take_headers(len(self._target))
@@ -224,7 +231,7 @@ class ServerConnection(MessageReader):
         if keep_alive and self._waiting:
             self._answer_next()
         elif not keep_alive or self._half_closed:
-            self._hang_up()
+            self._close()
 
     def _hand_over(self, tunnel: Callable[[asyncio.Transport], None]) -> None:
         transport, self.task = self.transport, None
@@ -254,9 +261,9 @@ class ServerConnection(MessageReader):
     async def _send_stream(self, head: bytes, stream: Stream, *, chunked: bool) -> None:
         try:
             self.transport.write(head + (b"transfer-encoding: chunked\r\n\r\n" if chunked else b"\r\n"))
-            async for piece in stream:
-                if piece:
-                    self.transport.write(b"%x\r\n%b\r\n" % (len(piece), piece) if chunked else piece)
+            async for chunk in stream:
+                if chunk:
+                    self.transport.write(b"%x\r\n%b\r\n" % (len(chunk), chunk) if chunked else chunk)
                 if self._writable:
                     await self._writable
             if chunked:
@@ -272,7 +279,7 @@ class ServerConnection(MessageReader):
         finally:
             await stream.aclose()
 
-    def _hang_up(self) -> None:
+    def _close(self) -> None:
         if self._refused and not (self._half_closed or self.transport.is_closing()):
             # Closing on a client that is still sending would reset it before it reads the refusal.
             if self.transport.can_write_eof():

@@ -7,15 +7,15 @@ from collections.abc import Callable
 from typing import cast
 
 
-class _End(asyncio.Protocol):
+class _TunnelEnd(asyncio.Protocol):
     """Writes what it reads to the other end, and reads only as fast as that end takes it."""
 
     def __init__(self, *, forwards: bool) -> None:
         self._forwards, self._finished = forwards, False
-        self._other: _End | None = None
+        self._other: _TunnelEnd | None = None
         self._early = b""  # from a server that speaks first
 
-    def join(self, other: _End) -> None:
+    def join(self, other: _TunnelEnd) -> None:
         self._other = other
         other.write(self._early)
         if self._transport.is_closing():
@@ -68,11 +68,11 @@ async def open_tunnel(
     With a `request`, only that is sent: the client's next one may be for another host. With none, it is
     a CONNECT tunnel.
     """
-    server = _End(forwards=True)
+    server = _TunnelEnd(forwards=True)
     await asyncio.wait_for(asyncio.get_running_loop().create_connection(lambda: server, host, port), timeout)
 
     def take_over(transport: asyncio.Transport) -> None:
-        client = _End(forwards=not request)
+        client = _TunnelEnd(forwards=not request)
         client.connection_made(transport)
         transport.set_protocol(client)
         if not request:

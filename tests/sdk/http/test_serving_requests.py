@@ -186,7 +186,7 @@ async def test_closing_gives_running_requests_their_grace_and_no_more(serve, con
 
 async def test_a_client_that_never_finishes_its_request_is_dropped(serve, connect, monkeypatch):
     monkeypatch.setattr("agent_reach.http.server.SWEEP_SECONDS", 0.005)
-    monkeypatch.setattr("agent_reach.http.server_connection._IDLE_SWEEPS", 10**6)
+    monkeypatch.setattr("agent_reach.http.server_connection._MAX_IDLE_SWEEPS", 10**6)
     monkeypatch.setattr("agent_reach.http.server_connection._LINGER_SECONDS", 0)
     server = await serve()
     slow, idle = await connect(server), await connect(server)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from agent_reach.errors import InvalidPayload, InvalidResponse
 from agent_reach.sidecar.adapters.grpc.catalog import Catalog
-from agent_reach.sidecar.adapters.grpc.transcoding import from_protobuf, holds_more_than, to_protobuf
+from agent_reach.sidecar.adapters.grpc.transcoding import from_protobuf, has_more_fields, to_protobuf
 from tests.harness.grpc_peer import descriptor_set
 
 METHOD = "shop.Billing/GetInvoice"
@@ -120,5 +120,5 @@ def test_a_reply_is_weighed_by_its_values_not_its_bytes(catalog, invoice, values
         to_protobuf(json.dumps(invoice).encode(), catalog, METHOD),
         catalog.method(METHOD).output_type,
     )
-    assert holds_more_than(values - 1, wire, kind)
-    assert not holds_more_than(values, wire, kind)
+    assert has_more_fields(values - 1, wire, kind)
+    assert not has_more_fields(values, wire, kind)

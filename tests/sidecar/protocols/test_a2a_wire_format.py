@@ -6,7 +6,7 @@ from a2a.compat.v0_3 import types as old
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_reach.sidecar.adapters.a2a.progress import Progress
+from agent_reach.sidecar.adapters.a2a.progress import TaskProgress
 from agent_reach.sidecar.protocols.a2a import legacy, numbers, parts, wire
 from agent_reach.sidecar.protocols.a2a.wire import Artifact, Part, Status, Task, Update
 
@@ -64,7 +64,7 @@ def test_whole_doubles_become_integers_and_other_numbers_keep_their_digits(writt
 @quick
 @given(st.lists(words, min_size=1, max_size=6), st.integers(0, 6), st.booleans())
 def test_a_stream_cut_anywhere_gives_each_part_once(chunks, cut, keeps_parts):
-    progress, fresh = Progress(wire.Conversation(), keeps_parts=keeps_parts), []
+    progress, fresh = TaskProgress(wire.Conversation(), keeps_parts=keeps_parts), []
     for index, chunk in enumerate(chunks[:cut]):
         added = wire.ArtifactUpdate("t", Artifact("a", [Part(chunk)]), append=index > 0)
         fresh += progress.apply(Update(artifact_update=added))

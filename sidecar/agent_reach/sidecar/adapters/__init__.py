@@ -1,4 +1,4 @@
-"""Adapters speak an agent's protocol. They live in the target's sidecar, so there is one a protocol.
+"""Adapters speak an agent's protocol. They run in the target's sidecar, so each protocol needs only one.
 
 Each is found by its endpoint's scheme, among the entry points of the group `agent_reach.adapters`, and
 is imported only when an agent needs it.

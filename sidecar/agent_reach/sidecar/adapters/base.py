@@ -1,4 +1,4 @@
-"""What an adapter must do, and what it gets for free."""
+"""The base class of every adapter."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ PORT_CHECK_SECONDS = 3
 
 
 class Adapter(ABC):
-    """Speaks one protocol to one agent. Making one does no I/O, but may refuse the document."""
+    """Speaks one protocol to one agent. The constructor does no I/O, but may reject the document."""
 
     # Whether `discover` supplies the capabilities of a document that gives none.
     discovers: ClassVar[bool] = False
@@ -65,18 +65,18 @@ class Adapter(ABC):
         )
 
     async def discover(self) -> list[AgentCapability]:
-        """What the agent says it can do. Raises a `ReachError` if it cannot be asked."""
+        """The capabilities that the agent lists. Raises a `ReachError` if it cannot be asked."""
         return []
 
     async def describe(self) -> str:
-        """What the agent says it is for. Raises a `ReachError` if it cannot be asked."""
+        """The agent's own description. Raises a `ReachError` if it cannot be asked."""
         return ""
 
     async def aclose(self) -> None:  # noqa: B027
         """Called once, when no call is running."""
 
     async def retire(self) -> None:
-        """Closes, once its calls have ended. Each of them has a deadline."""
+        """Closes once its calls have ended. Each call has a deadline, so the wait is bounded."""
         while self.running:  # noqa: ASYNC110
             await asyncio.sleep(0.01)
         await self.aclose()

@@ -1,4 +1,4 @@
-"""What the adapters that speak HTTP share: the pool, credentials, health, and what a status means."""
+"""The base of the HTTP adapters: connection pool, credentials, health checks and status codes."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class HttpAdapter(Adapter):
         url = f"{self._origin}{endpoint.path}?{endpoint.query}"
         self.pool = Pool(url, self.credential.tls if self.credential else None)
         if agent.health_check:
-            self.start_of(b"GET", agent.health_check.path.encode())  # refuses now what it would refuse later
+            self.start_of(b"GET", agent.health_check.path.encode())  # so that it fails at registration
 
     def start_of(self, method: bytes, target: bytes) -> bytes:
         """The request line and Host, with the credential if it covers `target`."""
@@ -47,7 +47,7 @@ class HttpAdapter(Adapter):
             headers = credential.all_headers()
             head += "".join(f"{name}: {value}\r\n" for name, value in headers.items()).encode()
         elif credential.cert_file:
-            # Headers can be left out of one request, but a certificate speaks for the whole connection.
+            # Headers can be left out of one request, but a certificate applies to the whole connection.
             raise Forbidden(
                 f"The client certificate of `{self.agent.name}` is only for {credential.endpoint} "
                 "and the paths below it. Ask for one of those."
@@ -74,7 +74,9 @@ class HttpAdapter(Adapter):
         except TooLarge as error:
             raise InvalidResponse(f"The reply of `{self.agent.name}` was dropped. {error.detail}") from None
 
-    async def ask(self, head: bytes, body: bytes = b"", *, timeout: float = PORT_CHECK_SECONDS) -> Received:
+    async def control_request(
+        self, head: bytes, body: bytes = b"", *, timeout: float = PORT_CHECK_SECONDS
+    ) -> Received:
         """Sends a request that runs no work. Raises `Unreachable` if there is no answer."""
         try:
             async with asyncio.timeout(timeout):
@@ -92,9 +94,7 @@ class HttpAdapter(Adapter):
             self.start_of(b"GET", quote(check.path, safe=string.punctuation).encode())
             + b"connection: close\r\n"
         )
-        received = await self.ask(head, timeout=check.timeout_seconds)
-        if received.stream:
-            await received.stream.aclose()
+        received = await without_stream(await self.control_request(head, timeout=check.timeout_seconds))
         if not 200 <= received.status < 300:
             raise Unreachable(
                 f"`{self.agent.name}` fails its health check, GET {check.path}: status {received.status}. "
@@ -109,6 +109,14 @@ class HttpAdapter(Adapter):
         self.pool.close()
 
 
+async def without_stream(received: Received) -> Received:
+    """Closes the stream of a response that should not have had one."""
+    if received.stream:
+        await received.stream.aclose()
+        received.stream = None
+    return received
+
+
 def reply_from(received: Received) -> Reply:
     """An HTTP response as the agent's reply."""
     status, headers = received.status, received.headers
@@ -120,7 +128,7 @@ def reply_from(received: Received) -> Reply:
         if b"retry-after" in headers:
             reply.retry_after = _seconds_from_now(headers[b"retry-after"].decode("latin-1"))
         if status in (502, 504):
-            reply.outcome = "unknown"  # a gateway speaks, which does not know either
+            reply.outcome = "unknown"  # it comes from a gateway, which does not know either
         elif status in (429, 503) and reply.retry_after is not None:
             reply.outcome = "not_started"
     return reply

@@ -1,4 +1,4 @@
-"""What only a sidecar's operator may decide: credentials, and the commands that it may run.
+"""The operator's configuration file: credentials, and the commands that the sidecar may run.
 
 A registration can name one of these. It cannot define one, and the registry never holds them.
 """
@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import base64
 import os
+import re
 import ssl
-import string
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import unquote
@@ -92,13 +92,13 @@ class Config(Document, kw_only=True, frozen=True):
 
 
 def read_config(path: Path) -> Config:
-    from agent_reach._servers.model.yaml_file import (
-        read_documents,  # only a sidecar with a file pays for YAML
-    )
+    # Imported here, so that only a sidecar with a file loads YAML.
+    from agent_reach._servers.model.yaml_file import read_documents
 
     def expand(value: str) -> str:
         try:
-            return _Variables(value).substitute(os.environ)
+            # Only the braced form, so that a secret may hold a bare `$`.
+            return re.sub(r"\$\{(\w+)\}", lambda found: os.environ[found[1]], value)
         except KeyError as error:
             raise InvalidRequest(f"{path} uses the variable {error}, which is not set.") from None
 
@@ -117,11 +117,6 @@ def read_config(path: Path) -> Config:
                 command, env={key: expand(value) for key, value in command.env.items()}
             )
     return Config(credentials=credentials, commands=commands)
-
-
-class _Variables(string.Template):
-    # Only the braced form, so that a secret may hold a bare `$`.
-    pattern = r"\$\{(?P<braced>\w+)\}|(?P<escaped>(?!))|(?P<named>(?!))|(?P<invalid>(?!))"  # type: ignore[assignment]
 
 
 def _check(credential: Credential, place: str) -> None:

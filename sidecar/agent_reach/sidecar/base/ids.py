@@ -1,4 +1,4 @@
-"""Ids: random ones, drawn in bulk because a call needs four, and ones derived from names."""
+"""Random ids, generated in batches because a call needs four, and ids derived from names."""
 
 import hashlib
 import os

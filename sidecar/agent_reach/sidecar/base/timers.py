@@ -1,4 +1,4 @@
-"""Deadlines that cost next to nothing when, as nearly always, they do not fire.
+"""Timers for deadlines. They are cheap to add and cancel, since nearly none of them fires.
 
 They share one of the event loop's timers, which is set for the earliest.
 """

@@ -24,6 +24,7 @@ MAX_BYTES = 1 << 30
 
 _SCHEMA = f"""
 PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
 PRAGMA secure_delete = ON;
 PRAGMA cache_size = -256; -- KiB; few records are read again, and the system caches the file
 PRAGMA user_version = {FORMAT};
@@ -67,16 +68,15 @@ class TtlStore:
         return bool(await self._run(write))
 
     async def delete(self, name: str) -> None:
-        await self._run(
-            lambda database: database.execute("DELETE FROM records WHERE name = ?", (name,)).close()
-        )
+        await self._delete("name = ?", name)
 
     async def expire(self) -> None:
         if self._database or self._file.exists():
-            cutoff = (time.time() - KEEP_SECONDS,)
-            await self._run(
-                lambda database: database.execute("DELETE FROM records WHERE stored_at < ?", cutoff).close()
-            )
+            await self._delete("stored_at < ?", time.time() - KEEP_SECONDS)
+
+    async def _delete(self, condition: str, value: str | float) -> None:
+        query = f"DELETE FROM records WHERE {condition}"
+        await self._run(lambda database: database.execute(query, (value,)).close())
 
     async def _read(self, condition: str, value: str, kind: type[T]) -> list[tuple[str, T]]:
         def read(database: sqlite3.Connection) -> list[tuple[str, T]]:
@@ -102,6 +102,6 @@ class TtlStore:
         database = sqlite3.connect(self._file)
         if database.execute("PRAGMA user_version").fetchone()[0] > FORMAT:
             raise sqlite3.DatabaseError("a newer release wrote it")
-        database.executescript(_SCHEMA + "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -256;")
+        database.executescript(_SCHEMA)
         self._database = database
         return database

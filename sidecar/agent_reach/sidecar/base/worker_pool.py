@@ -1,7 +1,7 @@
-"""Keeps the parsing of a huge document from stalling every other call.
+"""Parses huge documents in worker processes, so that they do not stall other calls.
 
-Time goes by the number of values, not bytes. A thread would hold the interpreter's lock just the same,
-so past a point the work goes to a process of its own, which also gives its memory back.
+The cost depends on the number of values, not bytes. A thread would still hold the GIL, and a process
+also gives its memory back when it ends.
 """
 
 from __future__ import annotations
@@ -25,21 +25,21 @@ _workers = asyncio.Semaphore(2)
 
 
 async def parse_with(function: Callable[..., T], text: bytes, *more: Any) -> T:
-    """`function(text, *more)`. It must be a plain function of arguments that can be pickled."""
+    """Calls `function(text, *more)`, in a worker if `text` is heavy. All of them must be picklable."""
     if len(text) <= _MAX_BYTES_UNCOUNTED or not has_more_values(text, _MAX_VALUES, b",[&"):
         return function(text, *more)
     return await run_in_worker(function, text, *more)
 
 
 async def walk_with(function: Callable[..., T], text: bytes, *more: Any) -> T:
-    """The same, for a function that visits each value in Python, of JSON, XML, a form or prose."""
+    """Like `parse_with`, with a lower limit, for Python code that walks JSON, XML, a form or prose."""
     if not has_more_values(text, _MAX_VALUES_WALKED, b",[{<&=`~"):
         return function(text, *more)
     return await run_in_worker(function, text, *more)
 
 
 async def run_in_worker(function: Callable[..., T], text: bytes, *more: Any) -> T:
-    """The same, always in a process of its own: for input that is not JSON, and is known to be heavy."""
+    """Calls `function(text, *more)` in a new process."""
     async with _workers:
         pipe = asyncio.subprocess.PIPE
         worker = await asyncio.create_subprocess_exec(

@@ -21,7 +21,7 @@ from agent_reach.sidecar.context.inbound_call import InboundCall
 from agent_reach.sidecar.inbound.redaction import redact_stream
 from agent_reach.sidecar.inbound.replies import read_reply
 from agent_reach.sidecar.link.messages import Reply
-from agent_reach.sidecar.payload.stream_endings import whole_events, with_true_errors
+from agent_reach.sidecar.payload.stream_endings import whole_events, with_agent_errors
 from agent_reach.sidecar.payload.usage import usage_in_json
 
 
@@ -35,7 +35,7 @@ async def relay_stream(inbound: InboundCall, head: Reply) -> Reply:
         async with asyncio.timeout(inbound.deadline - time.monotonic()):
             if not head.ok:
                 head.body, head.stream = (
-                    with_true_errors(redact_stream(inbound, await anext(stream, b""))),
+                    with_agent_errors(redact_stream(inbound, await anext(stream, b""))),
                     None,
                 )
                 read_reply(inbound, head)
@@ -49,7 +49,7 @@ async def relay_stream(inbound: InboundCall, head: Reply) -> Reply:
                         ending.input_tokens, ending.output_tokens = usage
                 if ERROR_EVENT in events and any(one.name == ERROR_EVENT for one in parse_events(events)):
                     ending.status = AgentError.status
-                await inbound.execution.relay(with_true_errors(redact_stream(inbound, events)))
+                await inbound.execution.relay(with_agent_errors(redact_stream(inbound, events)))
     except TimeoutError:
         limit = "chain_total" if call.limit == "process" else call.limit
         return ending.replaced_by(timed_out(name, limit, call.stream_left, "unknown"))

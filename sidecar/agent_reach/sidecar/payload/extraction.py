@@ -22,11 +22,11 @@ _CJK = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _WORD = rf"[^\W{_CJK}]+"
 # A-1001-B, 3.5 and -4 stay whole, so that a pattern cannot take a part of one for a value.
 _TOKEN = re.compile(rf"[{_CJK}]|(?<=[a-zA-Z\d])['’]{_WORD}|[-+]?{_WORD}(?:[-./@:+,]{_WORD})*|\S")
-_NOT = r"(?:\b(?:not|no|non|never|except|excluding|without)\b|n['’]t|[不非未没别除])"
+_NEGATION = r"(?:\b(?:not|no|non|never|except|excluding|without)\b|n['’]t|[不非未没别除])"
 _CLAUSE = r"[^,.;!?，。；！？]"
-# An id is seldom what is denied, as in "don't cancel order A-1001". An option often is: "not in prod".
-_DENIES_ID = re.compile(rf"(?:{_NOT}(?: +[a-z]+|[是要有了])?|\b(?:but|than))\s*$", re.IGNORECASE)
-_DENIES_OPTION = re.compile(rf"(?:{_NOT}{_CLAUSE}*|\b(?:but|than)\s*)$", re.IGNORECASE)
+# An id is seldom what is negated, as in "don't cancel order A-1001". An option often is: "not in prod".
+_NEGATED_ID = re.compile(rf"(?:{_NEGATION}(?: +[a-z]+|[是要有了])?|\b(?:but|than))\s*$", re.IGNORECASE)
+_NEGATED_OPTION = re.compile(rf"(?:{_NEGATION}{_CLAUSE}*|\b(?:but|than)\s*)$", re.IGNORECASE)
 _MAX_CLAUSE_CHARACTERS = 80
 
 
@@ -51,24 +51,24 @@ def certain_values(words: str, parameters: Parameters) -> dict[str, Any]:
     found = {
         name: _matches(words, spans, parameters.properties.get(name, {})) for name in parameters.required
     }
-    claims = Counter(at for matches in found.values() for span in matches for at in range(*span))
+    match_counts = Counter(at for matches in found.values() for span in matches for at in range(*span))
 
-    def is_doubtful(name: str, span: _Span) -> bool:
-        is_shared = any(claims[at] > 1 for at in range(*span))
-        denial = _DENIES_OPTION if "enum" in parameters.properties[name] else _DENIES_ID
+    def is_ambiguous(name: str, span: _Span) -> bool:
+        is_shared = any(match_counts[at] > 1 for at in range(*span))
+        negation = _NEGATED_OPTION if "enum" in parameters.properties[name] else _NEGATED_ID
         return is_shared or bool(
-            denial.search(words, max(span.start - _MAX_CLAUSE_CHARACTERS, 0), span.start)
+            negation.search(words, max(span.start - _MAX_CLAUSE_CHARACTERS, 0), span.start)
         )
 
     return {
         name: next(iter(matches.values()))
         for name, matches in found.items()
-        if len(set(matches.values())) == 1 and not any(is_doubtful(name, span) for span in matches)
+        if len(set(matches.values())) == 1 and not any(is_ambiguous(name, span) for span in matches)
     }
 
 
 def _matches(words: str, spans: list[_Span], schema: Schema) -> dict[_Span, Any]:
-    """`spans` come leftmost and longest first.
+    """The spans that match the schema, with their values. `spans` come leftmost and longest first.
 
     "York" inside "New York" is no second match of an enum. Inside a pattern's match it is one, or a loose
     pattern would take the whole sentence.
@@ -81,7 +81,7 @@ def _matches(words: str, spans: list[_Span], schema: Schema) -> dict[_Span, Any]
 
 
 def _reader(schema: Schema) -> Callable[[str], Any]:
-    """Gives the value that a piece of the words stands for, or None."""
+    """Gives the value that a span of the words stands for, or None."""
     if "enum" in schema:
         options = [one for one in schema["enum"] if type(one) in (str, int, float)]
         spellings = Counter(_folded(str(one)) for one in options)

@@ -52,7 +52,7 @@ def redact(text: bytes, paths: Paths) -> bytes:
         return text  # it has no fields
     check_json_depth(stripped)
     try:
-        return _without(stripped, paths) or text
+        return _remove(stripped, paths) or text
     except (ValueError, RecursionError) as error:
         # Other parsers take XML, NaN, or a reply that was cut off, and would find the field.
         if _may_hold(text, paths):
@@ -61,7 +61,7 @@ def redact(text: bytes, paths: Paths) -> bytes:
 
 
 def redact_text(text: str, paths: Paths) -> str:
-    """The same for a string, which stays as it was written unless it names such a field."""
+    """Like `redact`, for a string. It stays as it was written unless it names such a field."""
     written = text.encode()
     return redact(written, paths).decode() if _may_hold(written, paths) else text
 
@@ -70,7 +70,9 @@ def redact_body(body: bytes, content_type: bytes, paths: Paths) -> tuple[bytes, 
     """The body and its content type. A field is found in a form too, and in any declared charset."""
     kind, charset = media_type(content_type), charset_of(content_type)
     if kind.startswith(b"multipart/"):
-        if _may_hold(body, paths) or any(() in _inside_field(n, paths) for n in _PART_NAME.findall(body)):
+        if _may_hold(body, paths) or any(
+            () in _paths_below_field(n, paths) for n in _PART_NAME.findall(body)
+        ):
             raise InvalidRequest(f"{_MAY_HOLD}, and is multipart. Leave the field out, or use JSON.")
         return body, content_type
     sent = body
@@ -84,7 +86,7 @@ def redact_body(body: bytes, content_type: bytes, paths: Paths) -> tuple[bytes, 
         and 0 in body[:8]
         and _may_hold(sent.decode(json.detect_encoding(sent), "replace").encode(), paths)
     ):
-        # Other parsers recognise UTF-16 and UTF-32 unasked.
+        # Other parsers detect UTF-16 and UTF-32 without a declared charset.
         raise InvalidRequest(f"{_MAY_HOLD}, and is not UTF-8. State its charset in the Content-Type.")
     # curl calls JSON and XML a form unless it is told otherwise.
     if kind == FORM and not without_bom(body).lstrip().startswith((b"{", b"[")):
@@ -100,7 +102,7 @@ def redact_events(events: bytes, paths: Paths) -> bytes:
     return b"".join(cleaned) or b":\n\n"
 
 
-def _without(text: bytes | msgspec.Raw, paths: Paths) -> bytes | None:
+def _remove(text: bytes | msgspec.Raw, paths: Paths) -> bytes | None:
     try:
         value = _decode(text)
     except msgspec.ValidationError:
@@ -109,19 +111,19 @@ def _without(text: bytes | msgspec.Raw, paths: Paths) -> bytes | None:
         held = redact_text(value, paths)
         return None if held == value else msgspec.json.encode(held)
     in_list, kept = isinstance(value, list), {}
-    wrapped = _wrapped_in(value) if isinstance(value, dict) else None
+    wrapped = _wrapped_member(value) if isinstance(value, dict) else None
     for key, member in (
         value.items() if isinstance(value, dict) else zip(map(str, itertools.count()), value, strict=False)
     ):
-        inside = _inside(key, paths, skippable=in_list or key == wrapped)
+        inside = _paths_below(key, paths, skippable=in_list or key == wrapped)
         if () not in inside:
-            cleaned = _without(member, inside) if inside else None
+            cleaned = _remove(member, inside) if inside else None
             kept[key] = member if cleaned is None else msgspec.Raw(cleaned)
     return msgspec.json.encode(list(kept.values()) if in_list else kept)
 
 
-def _wrapped_in(fields: dict[str, msgspec.Raw]) -> str | None:
-    """The member that is the real value, if the object is only a protocol's wrapping."""
+def _wrapped_member(fields: dict[str, msgspec.Raw]) -> str | None:
+    """The member that is the real value, if the object is only a protocol's envelope."""
     if len(fields) == 1:
         return "result"  # how the MCP SDK gives what is not an object
     if "outcome" in fields and "reply" in fields:
@@ -131,7 +133,7 @@ def _wrapped_in(fields: dict[str, msgspec.Raw]) -> str | None:
     return _MCP_BLOCKS.get(bytes(fields.get("type", b"")))
 
 
-def _inside(key: str, paths: Paths, *, skippable: bool) -> Paths:
+def _paths_below(key: str, paths: Paths, *, skippable: bool) -> Paths:
     """The paths that go on below `key`. An empty one means that the member itself goes."""
     name = _json_name(key)
     below = tuple(path[1:] for path in paths if path[0] == "*" or _json_name(path[0]) == name)
@@ -149,16 +151,16 @@ def _json_name(name: str) -> str:
 def _kept_fields(form: bytes, paths: Paths) -> Iterator[bytes]:
     for field in form.split(b"&"):
         name, _, value = field.partition(b"=")
-        if () not in (inside := _inside_field(without_bom(name), paths)):
+        if () not in (inside := _paths_below_field(without_bom(name), paths)):
             given = unquote_to_bytes(value.replace(b"+", b" ")) if inside else b""
             cleaned = redact(given, inside) if given and _may_hold(given, inside) else given
             yield field if cleaned == given else b"%b=%b" % (name, quote_plus(cleaned).encode())
 
 
-def _inside_field(name: bytes, paths: Paths) -> Paths:
-    """`_inside`, for a form's name such as `cards[0][number]`, `tags[]` or `card.number`."""
+def _paths_below_field(name: bytes, paths: Paths) -> Paths:
+    """`_paths_below`, for a form's name such as `cards[0][number]`, `tags[]` or `card.number`."""
     for step in re.split(r"[.\[]", unquote_plus(name.decode(errors="replace")).replace("]", "")):
-        paths = _inside(step, paths, skippable=not step or step.isdecimal())
+        paths = _paths_below(step, paths, skippable=not step or step.isdecimal())
         if not paths or () in paths:
             break
     return paths

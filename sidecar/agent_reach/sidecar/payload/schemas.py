@@ -67,7 +67,7 @@ class Validator:
 
 
 class _Union:
-    """The library's own lists every error of every branch, which takes time exponential in the depth."""
+    """Replaces the library's `anyOf` and `oneOf`, whose full list of errors takes exponential time."""
 
     def __init__(
         self, validator: Validator, _parent: object, branches: list[Any], path: list[str | int]
@@ -90,7 +90,7 @@ class _Union:
 
 def find_mismatch(text: bytes, validator: Validator) -> Mismatch | None:
     try:
-        # It builds no Python objects, and keeps no track of where it is. It would take UTF-16 and UTF-32 too.
+        # The fast path builds no objects. It would accept UTF-16 and UTF-32, so those skip it.
         if 0 not in text[:4] and validator.for_text.is_valid(text):
             return None
     except ValueError:

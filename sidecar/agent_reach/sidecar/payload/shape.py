@@ -57,14 +57,14 @@ class Shape:
         return frozenset().union(
             *(
                 shape.types or {name for keyword, name in _IMPLIED_TYPES.items() if keyword in shape.keywords}
-                for shape in self._alongside(set())
+                for shape in self._applicable(set())
             )
         )
 
     @cached_property
     def field_names(self) -> frozenset[str]:
         """The fields that it names in any branch."""
-        shapes = self._alongside(set())
+        shapes = self._applicable(set())
         return frozenset(
             name
             for s in shapes
@@ -110,13 +110,13 @@ class Shape:
     def _other_items(self) -> Shape:
         return self._below("additionalItems" if self._listed("items") else "items")
 
-    def _alongside(self, seen: set[Shape]) -> Iterator[Shape]:
+    def _applicable(self, seen: set[Shape]) -> Iterator[Shape]:
         if self not in seen:
             seen.add(self)
             yield self
             for shapes in (self.parts, *self.unions):
                 for shape in shapes:
-                    yield from shape._alongside(seen)
+                    yield from shape._applicable(seen)
 
     def _listed(self, keyword: str) -> list[Shape]:
         listed = self.keywords.get(keyword)

@@ -1,4 +1,4 @@
-"""How an agent's stream ends: in its own error event, or with no blank line after the last event."""
+"""Handles the end of an agent's stream: an error event, or a last event with no blank line after it."""
 
 from __future__ import annotations
 
@@ -30,27 +30,27 @@ class _AgentProblem(msgspec.Struct):
 async def whole_events(stream: Stream) -> AsyncIterator[bytes]:
     """Raises `ReplyLost` if the stream ends in the middle of an event."""
     splitter = EventSplitter()
-    async for piece in stream:
-        if events := splitter.feed(piece):
+    async for chunk in stream:
+        if events := splitter.feed(chunk):
             yield events
     rest = splitter.unfinished
     if any(line.strip() and not line.startswith(b":") for line in rest.split(b"\n")):
-        if not any(_is_closed(event.data.strip()) for event in parse_events(rest)):
+        if not any(_is_complete(event.data.strip()) for event in parse_events(rest)):
             raise ReplyLost("it ended in the middle of an event")
         yield rest.rstrip(b"\n") + b"\n\n"
 
 
-def with_true_errors(events: bytes) -> bytes:
-    """An agent's error event passes as it is, unless it could be taken for the mesh's own word."""
+def with_agent_errors(events: bytes) -> bytes:
+    """Rewrites an agent's error event as an `agent_error` if it could be taken for the mesh's own."""
     if ERROR_EVENT not in events:
         return events
     given = parse_events(events)
-    checked = [_as_the_agents(event) if event.name == ERROR_EVENT else event for event in given]
+    checked = [_as_agent_error(event) if event.name == ERROR_EVENT else event for event in given]
     return events if checked == given else b"".join(event.encode() for event in checked)
 
 
-def _is_closed(data: bytes) -> bool:
-    """Text or a number might have gone on."""
+def _is_complete(data: bytes) -> bool:
+    """Whether the data is known to be whole. Plain text or a number may have been cut off."""
     try:
         msgspec.json.decode(data, type=Raw)
     except (ValueError, RecursionError):
@@ -58,15 +58,17 @@ def _is_closed(data: bytes) -> bool:
     return data.endswith((b"}", b"]", b'"'))
 
 
-def _as_the_agents(event: Event) -> Event:
+def _as_agent_error(event: Event) -> Event:
     try:
         fields = _read_fields(event.data)
         outcome = msgspec.json.decode(fields["outcome"])
     except (ValueError, KeyError, RecursionError):
         return event
     with contextlib.suppress(ValueError):
-        said = msgspec.json.decode(event.data, type=_AgentProblem)
-        error = AgentError(said.detail, outcome=said.outcome, status=said.status, reply=said.reply)
+        problem = msgspec.json.decode(event.data, type=_AgentProblem)
+        error = AgentError(
+            problem.detail, outcome=problem.outcome, status=problem.status, reply=problem.reply
+        )
         return Event.from_error(error.once_started())
     if outcome == "not_started":
         fields["outcome"] = Raw(b'"finished"')

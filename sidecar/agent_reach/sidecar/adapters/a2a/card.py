@@ -19,7 +19,7 @@ class Interface(NamedTuple):
     tenant: str | None
 
 
-class _Listed(Wire):
+class _CardInterface(Wire):
     url: str
     protocol_binding: str = ""
     transport: str = ""  # 0.3
@@ -35,7 +35,7 @@ class _Skill(Wire):
     examples: list[str] | None = None
 
 
-class _Features(Wire):
+class _Capabilities(Wire):
     streaming: bool | None = None
 
 
@@ -43,16 +43,16 @@ class Card(Wire):
     name: str
     description: str = ""
     skills: list[_Skill] = []
-    capabilities: _Features | None = None
-    supported_interfaces: list[_Listed] = []
+    capabilities: _Capabilities | None = None
+    supported_interfaces: list[_CardInterface] = []
     # 0.3
     url: str | None = None
     preferred_transport: str | None = None
-    additional_interfaces: list[_Listed] | None = None
+    additional_interfaces: list[_CardInterface] | None = None
 
     def interface(self) -> Interface:
-        """The newest JSON-RPC one. The host in its URL is never used."""
-        main = [_Listed(self.url, self.preferred_transport or "JSONRPC")] if self.url else []
+        """The newest JSON-RPC interface. The host in its URL is never used."""
+        main = [_CardInterface(self.url, self.preferred_transport or "JSONRPC")] if self.url else []
         usable = [
             listed
             for listed in (*self.supported_interfaces, *main, *(self.additional_interfaces or ()))
@@ -69,8 +69,8 @@ class Card(Wire):
             return Interface(target, "1.0", streams, best.tenant or None)
         return Interface(target, "0.3", streams, None)
 
-    def offered(self) -> list[AgentCapability]:
-        """An agent that lists no skill still takes messages."""
+    def as_capabilities(self) -> list[AgentCapability]:
+        """One for each skill. An agent that lists none still takes messages, so it gets `message`."""
         skills = self.skills or [_Skill("message", self.name, self.description)]
         return [
             AgentCapability(

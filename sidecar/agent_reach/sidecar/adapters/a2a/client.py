@@ -12,25 +12,25 @@ from agent_reach.model.agent import Agent
 from agent_reach.model.limits import why_unreadable
 from agent_reach.model.text import to_text
 from agent_reach.sidecar.adapters.a2a.card import Card, Interface
-from agent_reach.sidecar.adapters.http import HttpAdapter, reply_from
+from agent_reach.sidecar.adapters.http import HttpAdapter, reply_from, without_stream
 from agent_reach.sidecar.base.config import Config
 from agent_reach.sidecar.context.inbound_call import InboundCall
 from agent_reach.sidecar.link.messages import Reply
 from agent_reach.sidecar.protocols.a2a import legacy, rpc, wire
 from agent_reach.sidecar.protocols.a2a.wire import CARD_PATHS, SendParams, Task, TaskParams, Update
 
-_read_answer = msgspec.json.Decoder(rpc.Answer).decode
+_read_response = msgspec.json.Decoder(rpc.Answer).decode
 _read_task = msgspec.json.Decoder(Task).decode
 
 
-class Declined(Exception):
+class ErrorReply(Exception):
     """The agent answered with an error."""
 
     def __init__(self, reply: Reply) -> None:
         self.reply = reply
 
 
-class Peer(HttpAdapter):
+class A2aClient(HttpAdapter):
     def __init__(self, agent: Agent, config: Config) -> None:
         super().__init__(agent, config)
         self._interface: Interface | None = None
@@ -41,10 +41,12 @@ class Peer(HttpAdapter):
 
     async def read_card(self) -> Card:
         """Looks below the endpoint's path, then at its host's root."""
-        own = self.pool.target.partition(b"?")[0].rstrip(b"/")
-        for base in dict.fromkeys((own, b"")):
+        endpoint_path = self.pool.target.partition(b"?")[0].rstrip(b"/")
+        for base in dict.fromkeys((endpoint_path, b"")):
             for path in CARD_PATHS:
-                received = await whole(await self.ask(self.start_of(b"GET", base + path.encode())))
+                received = await without_stream(
+                    await self.control_request(self.start_of(b"GET", base + path.encode()))
+                )
                 if received.status in (404, 405):
                     continue
                 try:
@@ -55,11 +57,11 @@ class Peer(HttpAdapter):
                 except (ValueError, RecursionError) as error:
                     raise Unreachable(f"The card of `{self.agent.name}` is of no use: {error}.") from None
                 # The root's card may be that of another agent on the host.
-                if base == own or interface.target.partition(b"?")[0].rstrip(b"/") == own:
+                if base == endpoint_path or interface.target.partition(b"?")[0].rstrip(b"/") == endpoint_path:
                     self._interface, self._description = interface, card.description
                     return card
         raise Unreachable(
-            f"`{self.agent.name}` has no card at {own.decode()}{CARD_PATHS[0]}. "
+            f"`{self.agent.name}` has no card at {endpoint_path.decode()}{CARD_PATHS[0]}. "
             "Give the URL that its card is below as `endpoint`."
         )
 
@@ -72,68 +74,66 @@ class Peer(HttpAdapter):
         assert self._interface
         return self._interface
 
-    async def begin(
+    async def send_call(
         self,
         inbound: InboundCall,
-        via: Interface,
+        interface: Interface,
         method: str,
         params: SendParams | TaskParams,
         extensions: str,
     ) -> Received:
         """Sends the call itself."""
-        head, body = self._request(via, method, params)
+        head, body = self._request(interface, method, params)
         if extensions:
-            name = b"a2a-extensions" if via.version == "1.0" else b"x-a2a-extensions"
+            name = b"a2a-extensions" if interface.version == "1.0" else b"x-a2a-extensions"
             head += header_lines([(name, extensions.encode("latin-1"))])
         try:
             return await self.exchange(inbound, head, body)
         except Unavailable:
-            self._interface = None  # what comes back may be another version
+            self._interface = None  # the agent may restart with another version
             raise
 
-    async def about_task(self, via: Interface, method: str, params: TaskParams) -> Update:
+    async def task_request(self, interface: Interface, method: str, params: TaskParams) -> Update:
         """GetTask or CancelTask. Raises `Unreachable` if there is no answer."""
-        return self.read_reply(via, method, await whole(await self.ask(*self._request(via, method, params))))
+        return self.read_reply(
+            interface,
+            method,
+            await without_stream(await self.control_request(*self._request(interface, method, params))),
+        )
 
-    def read_reply(self, via: Interface, method: str, received: Received) -> Update:
+    def read_reply(self, interface: Interface, method: str, received: Received) -> Update:
         if received.status == 200:
-            return self.read(via, method, received.body)
+            return self.read(interface, method, received.body)
         if received.status in (404, 405):
             self._interface = None
-        raise Declined(reply_from(received))
+        raise ErrorReply(reply_from(received))
 
-    def read(self, via: Interface, method: str, response: bytes) -> Update:
+    def read(self, interface: Interface, method: str, response: bytes) -> Update:
         try:
-            answer = _read_answer(response if response.isascii() else to_text(response))
+            answer = _read_response(response if response.isascii() else to_text(response))
             if error := answer.error:
                 if error.code in (rpc.METHOD_NOT_FOUND, rpc.WRONG_VERSION):
                     self._interface = None
-                raise Declined(Reply(error.status, JSON, wire.encode(error), faulty=error.status >= 500))
+                raise ErrorReply(Reply(error.status, JSON, wire.encode(error), faulty=error.status >= 500))
             if method in (wire.GET, wire.CANCEL):
                 return Update(_read_task(answer.result))
-            return (wire.read_update if via.version == "1.0" else legacy.read_update)(answer.result)
+            return (wire.read_update if interface.version == "1.0" else legacy.read_update)(answer.result)
         except (ValueError, RecursionError) as error:
             raise InvalidResponse(
-                f"The reply of `{self.agent.name}` is not A2A {via.version}: {why_unreadable(error)}. "
+                f"The reply of `{self.agent.name}` is not A2A {interface.version}: {why_unreadable(error)}. "
                 "Check its log.",
                 outcome="unknown",
             ) from None
 
-    def _request(self, via: Interface, method: str, params: SendParams | TaskParams) -> tuple[bytes, bytes]:
-        params.tenant = via.tenant
-        head = self.start_of(b"POST", via.target) + _lines(via.version, method)
-        return head, rpc.request_body(via.version, method, params)
-
-
-async def whole(received: Received) -> Received:
-    """For a response that should not have been a stream."""
-    if received.stream:
-        await received.stream.aclose()
-        received.stream = None
-    return received
+    def _request(
+        self, interface: Interface, method: str, params: SendParams | TaskParams
+    ) -> tuple[bytes, bytes]:
+        params.tenant = interface.tenant
+        head = self.start_of(b"POST", interface.target) + _header_lines(interface.version, method)
+        return head, rpc.request_body(interface.version, method, params)
 
 
 @functools.cache
-def _lines(version: str, method: str) -> bytes:
+def _header_lines(version: str, method: str) -> bytes:
     accept = b"text/event-stream" if method in (wire.STREAM, wire.SUBSCRIBE) else JSON
     return b"%baccept: %b\r\na2a-version: %b\r\n" % (JSON_HEADER, accept, version.encode())

@@ -1,4 +1,4 @@
-"""What an agent's updates add up to. It does no I/O."""
+"""The state of an A2A task, built from the agent's updates. It does no I/O."""
 
 from __future__ import annotations
 
@@ -6,16 +6,16 @@ from agent_reach.sidecar.protocols.a2a import wire
 from agent_reach.sidecar.protocols.a2a.wire import Artifact, Conversation, Part, Status, Task, Update
 
 
-class Progress:
-    def __init__(self, begun: Conversation, *, keeps_parts: bool) -> None:
-        """A stream has no limit on its total, so whoever passes parts on does not keep them."""
-        self.context_id, self.task_id = begun.context_id, begun.task_id
+class TaskProgress:
+    def __init__(self, conversation: Conversation, *, keeps_parts: bool) -> None:
+        """A stream has no limit on its total, so `keeps_parts` is false when parts are streamed on."""
+        self.context_id, self.task_id = conversation.context_id, conversation.task_id
         self.status = Status(wire.WORKING)
         self.replaced = False  # the last update's parts take the place of earlier ones
         self._keeps_parts = keeps_parts
         self._artifacts: dict[str, Artifact] = {}
         self._counts: dict[str, int] = {}
-        self._whole: Update | None = None  # the last update, if it says everything by itself
+        self._snapshot: Update | None = None  # the last update, if it is a whole task or message
 
     @property
     def settled(self) -> bool:
@@ -31,14 +31,14 @@ class Progress:
         return self.status.state in wire.UNSUCCESSFUL
 
     @property
-    def closing_words(self) -> list[Part]:
+    def final_parts(self) -> list[Part]:
         """The status message, if it is the question, the reason or the only result."""
-        overshadowed = self._counts and self.status.state == wire.COMPLETED
-        return self.status.message.parts if self.status.message and not overshadowed else []
+        has_artifacts = self._counts and self.status.state == wire.COMPLETED
+        return self.status.message.parts if self.status.message and not has_artifacts else []
 
     def apply(self, update: Update) -> list[Part]:
         """Returns the artifacts' parts that are new."""
-        self._whole = update if update.task or update.message else None
+        self._snapshot = update if update.task or update.message else None
         self.replaced = False
         if message := update.message:
             self.context_id, self.status = message.context_id, Status(wire.COMPLETED, message)
@@ -58,26 +58,26 @@ class Progress:
         return []
 
     def result(self) -> list[list[Part]]:
-        if self.closing_words or self.status.state != wire.COMPLETED:
-            return [self.closing_words]
+        if self.final_parts or self.status.state != wire.COMPLETED:
+            return [self.final_parts]
         return [artifact.parts for artifact in self._artifacts.values()]
 
     def as_update(self) -> Update:
         artifacts = list(self._artifacts.values()) or None
-        return self._whole or Update(Task(self.task_id or "", self.status, self.context_id, artifacts))
+        return self._snapshot or Update(Task(self.task_id or "", self.status, self.context_id, artifacts))
 
     def conversation(self) -> str:
-        """A task that has ended takes no more messages, but its context does."""
+        """The ids for the next message. A task that has ended takes no more, but its context does."""
         task_id = self.task_id if self.interrupted or not self.settled else None
         if not (self.context_id or task_id):
             return ""
         return Conversation(self.context_id, task_id, unsure=not self.settled).encode()
 
     def _add(self, artifact: Artifact, *, append: bool = False, known: int = 0) -> list[Part]:
-        name, fresh = artifact.artifact_id, artifact.parts[known:]
+        name, new_parts = artifact.artifact_id, artifact.parts[known:]
         self._counts[name] = len(artifact.parts) + (self._counts.get(name, 0) if append else 0)
         if append and name in self._artifacts:
             self._artifacts[name].parts += artifact.parts
         elif self._keeps_parts:
             self._artifacts[name] = artifact
-        return fresh
+        return new_parts

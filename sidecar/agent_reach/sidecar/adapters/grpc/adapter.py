@@ -15,10 +15,10 @@ from agent_reach.model.agent import Agent, AgentCapability, HealthCheck
 from agent_reach.sidecar.adapters.base import PORT_CHECK_SECONDS, Adapter
 from agent_reach.sidecar.adapters.grpc.catalog import Catalog
 from agent_reach.sidecar.adapters.grpc.connection import Connection
-from agent_reach.sidecar.adapters.grpc.events import Events
+from agent_reach.sidecar.adapters.grpc.events import EventStream
 from agent_reach.sidecar.adapters.grpc.methods import INVOKE, MESH_METHODS, DescribedMethod, Method
 from agent_reach.sidecar.adapters.grpc.reflection import reflect
-from agent_reach.sidecar.adapters.grpc.statuses import failure_reply, in_words
+from agent_reach.sidecar.adapters.grpc.statuses import failure_reply, status_text
 from agent_reach.sidecar.base.config import Config
 from agent_reach.sidecar.base.endpoint import parse_endpoint
 from agent_reach.sidecar.context.inbound_call import InboundCall
@@ -40,7 +40,7 @@ class GrpcAdapter(Adapter):
         self._catalog: Catalog | None = None
         self._reflected_at: int | None = None  # the connection's generation
         self._reflecting = asyncio.Lock()
-        self._proven = False
+        self._methods_checked = False
         if agent.descriptor_set is not None:
             try:
                 self._catalog = Catalog(agent.descriptor_set)
@@ -66,12 +66,12 @@ class GrpcAdapter(Adapter):
         request = await method.request(inbound.call)
         channel = await self._channel(connect)  # the steps above may have taken a while
         metadata = (*self._connection.metadata, *inbound.headers().items())
-        timeout = _seconds_awaited(inbound, streams=method.streams) + _DEADLINE_MARGIN_SECONDS
+        timeout = _deadline_seconds(inbound, streams=method.streams) + _DEADLINE_MARGIN_SECONDS
         inbound.sending()
         try:
             if method.streams:
                 stream: grpc.aio.UnaryStreamMultiCallable[bytes, bytes] = channel.unary_stream(f"/{name}")
-                events = Events(stream(request, metadata=metadata, timeout=timeout), method)
+                events = EventStream(stream(request, metadata=metadata, timeout=timeout), method)
                 return Reply(200, EVENT_STREAM, stream=await events.begin())
             unary: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(f"/{name}")
             call = unary(request, metadata=metadata, timeout=timeout)
@@ -86,19 +86,19 @@ class GrpcAdapter(Adapter):
         return reply
 
     async def check_port(self) -> None:
-        """The first time, it also proves that the document's methods exist."""
+        """The first time, it also checks that the document's methods exist."""
         try:
             channel = await self._channel(PORT_CHECK_SECONDS)
-            if self._declared and not self._proven:
+            if self._declared and not self._methods_checked:
                 await self._reflect(channel)
                 for name in self._declared:
                     self._described(name)
-                self._proven = True
+                self._methods_checked = True
         except ReachError as error:
             raise Unreachable(error.detail) from None
 
     async def check_health(self, check: HealthCheck) -> float:
-        """The default path asks about the whole server, and `/package.Service` about that one."""
+        """The default path checks the whole server, and `/package.Service` checks one service."""
         service = "" if check.path == HealthCheck().path else check.path[1:]
         try:
             channel = await self._channel(check.timeout_seconds)
@@ -106,7 +106,7 @@ class GrpcAdapter(Adapter):
         except ReachError as error:
             raise Unreachable(error.detail) from None
         except grpc.aio.AioRpcError as error:
-            status = in_words(error)
+            status = status_text(error)
         if status != "SERVING":
             raise Unreachable(
                 f"`{self.agent.name}` fails its health check, grpc.health.v1.Health: {status}. Check its log."
@@ -128,7 +128,7 @@ class GrpcAdapter(Adapter):
             raise self.cannot_connect(error) from None
 
     async def _reflect(self, channel: grpc.aio.Channel) -> None:
-        """Once a connection, since a server that has restarted may have other messages."""
+        """Loads descriptors once for each connection, since a restarted server may have new ones."""
         async with self._reflecting:
             generation = self._connection.generation
             if self.agent.descriptor_set is not None or self._reflected_at == generation:
@@ -140,7 +140,7 @@ class GrpcAdapter(Adapter):
                 if source != (self._catalog and self._catalog.source):
                     self._catalog = Catalog(*source) if source else None
             except (grpc.aio.AioRpcError, TimeoutError, ValueError, DecodeError) as error:
-                reason = in_words(error) if isinstance(error, grpc.aio.AioRpcError) else str(error)
+                reason = status_text(error) if isinstance(error, grpc.aio.AioRpcError) else str(error)
                 raise Unavailable(
                     f"Reflection gave no usable descriptors for `{self.agent.name}` "
                     f"({reason or 'no answer in time'}). Check its log, or give `descriptor_set`."
@@ -163,8 +163,8 @@ def _method_of(capability: AgentCapability | None) -> str:
     return capability.grpc_method.lstrip("/") if capability and capability.grpc_method else INVOKE
 
 
-def _seconds_awaited(inbound: InboundCall, *, streams: bool) -> float:
-    """A gRPC deadline stops the work, and unsafe work is to outlive its caller's timeout."""
+def _deadline_seconds(inbound: InboundCall, *, streams: bool) -> float:
+    """The gRPC deadline. It stops the work, so unsafe work gets more than its caller's timeout."""
     call = inbound.call
     allowed = (
         call.stream_left if streams else call.chain_left if inbound.capability.unsafe else call.time_left

@@ -25,12 +25,12 @@ _EFFECTS: dict[int, Effects] = {
     MethodOptions.NO_SIDE_EFFECTS: "read_only",
     MethodOptions.IDEMPOTENT: "idempotent",
 }
-_PLUMBING = ("grpc.health.", "grpc.reflection.", "grpc.channelz.")
+_INFRASTRUCTURE_PREFIXES = ("grpc.health.", "grpc.reflection.", "grpc.channelz.")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 
 
-def is_business(service: str) -> bool:
-    return service != AGENT_SERVICE and not service.startswith(_PLUMBING)
+def is_application_service(service: str) -> bool:
+    return service != AGENT_SERVICE and not service.startswith(_INFRASTRUCTURE_PREFIXES)
 
 
 class Catalog:
@@ -69,22 +69,22 @@ class Catalog:
         return method
 
     def capabilities(self) -> list[AgentCapability]:
-        offered = {
+        callable_methods = {
             path: method
             for path, method in sorted(self._methods.items())
-            if is_business(method.containing_service.full_name) and not method.client_streaming
+            if is_application_service(method.containing_service.full_name) and not method.client_streaming
         }
-        namesakes = Counter(method.name for method in offered.values())
+        name_counts = Counter(method.name for method in callable_methods.values())
         return [
             AgentCapability(
-                name=method.name if namesakes[method.name] == 1 else method.full_name,
+                name=method.name if name_counts[method.name] == 1 else method.full_name,
                 description=self._comments.get(method.full_name)
                 or f"{_words(method.name).capitalize()} ({_words(method.containing_service.name)})",
                 effects=_EFFECTS.get(method.GetOptions().idempotency_level, "unsafe"),
                 input_schema=schema_of(method.input_type, self._comments),
                 grpc_method=path,
             )
-            for path, method in offered.items()
+            for path, method in callable_methods.items()
         ]
 
 

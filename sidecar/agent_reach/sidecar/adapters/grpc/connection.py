@@ -50,7 +50,7 @@ class Connection:
             async with asyncio.timeout(timeout):
                 while (state := channel.get_state(True)) is not grpc.ChannelConnectivity.READY:
                     if state is grpc.ChannelConnectivity.TRANSIENT_FAILURE:
-                        await self._sit_out_backoff(channel)
+                        await self._wait_for_reconnect(channel)
                     else:
                         await channel.wait_for_state_change(state)
         return channel
@@ -69,7 +69,7 @@ class Connection:
         if self._channel:
             await self._channel.close()
 
-    async def _sit_out_backoff(self, channel: grpc.aio.Channel) -> None:
+    async def _wait_for_reconnect(self, channel: grpc.aio.Channel) -> None:
         """The channel reports its last failure until it tries again, though the agent may be back."""
         transport, _ = await asyncio.get_running_loop().create_connection(asyncio.Protocol, *self._address)
         transport.close()
@@ -86,7 +86,7 @@ class Connection:
                     ) from None
 
     def _open(self) -> grpc.aio.Channel:
-        target, credential = f"dns:///{self._address}", self._credential  # or a host could pose as a scheme
+        target, credential = f"dns:///{self._address}", self._credential  # a host may look like a scheme
         if not self._secure:
             return grpc.aio.insecure_channel(target, _OPTIONS)
         files: tuple[str | None, ...] = ()

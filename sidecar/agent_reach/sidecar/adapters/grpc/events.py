@@ -7,11 +7,12 @@ import msgspec
 
 from agent_reach.errors import AgentError
 from agent_reach.http.events import USAGE_EVENT, Event
+from agent_reach.http.message import Stream
 from agent_reach.sidecar.adapters.grpc.methods import Method
-from agent_reach.sidecar.adapters.grpc.statuses import failure_reply, in_words
+from agent_reach.sidecar.adapters.grpc.statuses import failure_reply, status_text
 
 
-class Events:
+class EventStream(Stream):
     """Reads a message only when asked for an event, so gRPC's flow control holds the agent back."""
 
     def __init__(self, call: grpc.aio.UnaryStreamCall[bytes, bytes], method: Method) -> None:
@@ -19,16 +20,13 @@ class Events:
         self._first: object = None
         self._failed = False
 
-    async def begin(self) -> Events:
+    async def begin(self) -> EventStream:
         """Waits for the first message, so that a refusal is an ordinary reply with a status."""
         try:
             self._first = await self._call.read()
         except BaseException:
             self._call.cancel()
             raise
-        return self
-
-    def __aiter__(self) -> Events:
         return self
 
     async def __anext__(self) -> bytes:
@@ -41,7 +39,7 @@ class Events:
             self._failed, failure = True, failure_reply(error)
             return Event.from_error(
                 AgentError(
-                    f"The agent ended its stream with {in_words(error)}",
+                    f"The agent ended its stream with {status_text(error)}",
                     status=failure.status,
                     outcome=failure.outcome,
                     reply=msgspec.Raw(failure.body),

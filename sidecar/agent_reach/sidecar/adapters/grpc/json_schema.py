@@ -29,7 +29,7 @@ _SCALARS: dict[int, Schema] = {
     FieldDescriptor.CPPTYPE_DOUBLE: {"type": "number"},
     FieldDescriptor.CPPTYPE_INT32: {"type": "integer"},
     FieldDescriptor.CPPTYPE_UINT32: {"type": "integer", "minimum": 0},
-    # Replies give these as strings, and a caller may well send one back.
+    # Replies give these as strings, and a caller may send one back.
     FieldDescriptor.CPPTYPE_INT64: {"type": ["integer", "string"]},
     FieldDescriptor.CPPTYPE_UINT64: {"type": ["integer", "string"], "minimum": 0},
 }

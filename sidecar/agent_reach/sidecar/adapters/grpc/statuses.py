@@ -1,4 +1,4 @@
-"""What a gRPC status says about a call that was sent."""
+"""Maps the gRPC status of a call that was sent to a reply and an outcome."""
 
 from __future__ import annotations
 
@@ -29,18 +29,18 @@ _HTTP_STATUSES = {
     StatusCode.DEADLINE_EXCEEDED: 504,
 }
 # gRPC itself, or a proxy, gives these for a stream that was reset while the work went on.
-_UNSURE = StatusCode.CANCELLED, StatusCode.DEADLINE_EXCEEDED, StatusCode.INTERNAL
+_OUTCOME_UNKNOWN = StatusCode.CANCELLED, StatusCode.DEADLINE_EXCEEDED, StatusCode.INTERNAL
 
 
-def in_words(error: grpc.aio.AioRpcError) -> str:
+def status_text(error: grpc.aio.AioRpcError) -> str:
     return f"{error.code().name}: {error.details() or 'no details':.400}"
 
 
 def failure_reply(error: grpc.aio.AioRpcError) -> Reply:
-    """The agent's error. Raises if the failure is not its answer."""
+    """The agent's error as a reply. Raises if the status did not come from the agent."""
     code, message = error.code(), error.details() or ""
     if code is StatusCode.UNAVAILABLE:
-        raise ReplyLost(f"gRPC reported {in_words(error)}")
+        raise ReplyLost(f"gRPC reported {status_text(error)}")
     if code is StatusCode.RESOURCE_EXHAUSTED and "CLIENT: Received message larger than max" in message:
         raise InvalidResponse(f"A gRPC reply is over the limit of {MAX_BODY >> 20} MiB. Return less.")
     body = {"code": code.name, "message": message}
@@ -52,6 +52,6 @@ def failure_reply(error: grpc.aio.AioRpcError) -> Reply:
         status,
         JSON,
         msgspec.json.encode(body),
-        "unknown" if code in _UNSURE else "finished",
-        faulty=status >= 500 and code is not StatusCode.UNIMPLEMENTED,  # its other methods may be well
+        "unknown" if code in _OUTCOME_UNKNOWN else "finished",
+        faulty=status >= 500 and code is not StatusCode.UNIMPLEMENTED,  # its other methods may still work
     )

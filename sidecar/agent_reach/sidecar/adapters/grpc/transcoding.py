@@ -24,13 +24,13 @@ if TYPE_CHECKING:
 
 Path = tuple[str | int, ...]
 
-_EXACT_IN_A_DOUBLE = 2**53
+_MAX_EXACT_DOUBLE = 2**53
 _BASE64 = re.compile(r"[A-Za-z0-9+/_-]*={0,2}")
 _INTEGER = re.compile(r"-?[0-9]+")
 _FLOATS = FieldDescriptor.CPPTYPE_FLOAT, FieldDescriptor.CPPTYPE_DOUBLE
 _LONGS = FieldDescriptor.CPPTYPE_INT64, FieldDescriptor.CPPTYPE_UINT64
 # The library lets these through for some wrong values.
-_REFUSALS = json_format.Error, ValueError, TypeError, AttributeError, KeyError, OverflowError
+_PARSE_ERRORS = json_format.Error, ValueError, TypeError, AttributeError, KeyError, OverflowError
 
 
 def to_protobuf(text: bytes, catalog: Catalog, method: str) -> bytes:
@@ -38,19 +38,19 @@ def to_protobuf(text: bytes, catalog: Catalog, method: str) -> bytes:
     try:
         value = msgspec.json.decode(without_bom(text) or b"{}")
     except (ValueError, RecursionError) as error:
-        raise _misfit((), f"it is not valid JSON ({error})") from None
+        raise _invalid((), f"it is not valid JSON ({error})") from None
     for _ in _checked_fields(value, kind, ()):
         pass
     try:
         return bytes(_parse(value, kind, catalog).SerializeToString())
-    except (*_REFUSALS, EncodeError) as error:
+    except (*_PARSE_ERRORS, EncodeError) as error:
         # The library's messages give no path that can be relied on, so each field is tried alone.
         for path, owner, alone in _checked_fields(value, kind, ()):
             try:
                 _parse(alone, owner, catalog)
-            except _REFUSALS as own_error:
-                raise _misfit(path, str(own_error)) from None
-        raise _misfit((), str(error)) from None
+            except _PARSE_ERRORS as own_error:
+                raise _invalid(path, str(own_error)) from None
+        raise _invalid((), str(error)) from None
 
 
 def from_protobuf(wire: bytes, catalog: Catalog, method: str) -> bytes:
@@ -64,28 +64,28 @@ def from_protobuf(wire: bytes, catalog: Catalog, method: str) -> bytes:
                 descriptor_pool=catalog.pool,
             )
         )
-    except (*_REFUSALS, DecodeError) as error:
+    except (*_PARSE_ERRORS, DecodeError) as error:
         raise InvalidResponse(
             f"`{method}` answered, but not with a {kind.full_name} that JSON can hold ({error}). "
             "Check that the descriptors match the server."
         ) from None
 
 
-def holds_more_than(most: int, wire: bytes, kind: Descriptor) -> bool:
-    """Whether the message has over `most` values. It looks at no more than that."""
+def has_more_fields(limit: int, wire: bytes, kind: Descriptor) -> bool:
+    """Whether the message has over `limit` values. It looks at no more than that."""
     try:
         pending = [GetMessageClass(kind).FromString(wire)]
     except DecodeError:
         return False
-    while pending and most >= 0:
+    while pending and limit >= 0:
         message = pending.pop()
         if message.DESCRIPTOR.full_name == "google.protobuf.Any":
-            most -= message.ByteSize()  # still packed, so each byte may be one
+            limit -= message.ByteSize()  # still packed, so each byte may be one
         for field, value in message.ListFields():
-            most -= len(value) if field.is_repeated else 1
-            if most >= 0 and (map_value(field) or field).message_type:
+            limit -= len(value) if field.is_repeated else 1
+            if limit >= 0 and (map_value(field) or field).message_type:
                 pending += value.values() if map_value(field) else value if field.is_repeated else [value]
-    return most < 0
+    return limit < 0
 
 
 def _parse(value: Any, kind: Descriptor, catalog: Catalog) -> Any:
@@ -99,13 +99,13 @@ def _checked_fields(value: Any, kind: Descriptor, path: Path) -> Iterator[tuple[
     elif kind.full_name in SPECIAL_FORMS:
         _check_doubles(value, path)
     elif not isinstance(value, dict):
-        raise _misfit(path, f"{kind.full_name} is written as an object")
+        raise _invalid(path, f"{kind.full_name} is written as an object")
     else:
         seen = set()
         for name, given in value.items():
             field = _field(kind, name, path)
             if field.number in seen:
-                raise _misfit((*path, name), "it is given twice, in two spellings")
+                raise _invalid((*path, name), "it is given twice, in two spellings")
             seen.add(field.number)
             for place, item, holder in _items(given, field, (*path, name)):
                 if holder.message_type and item is not None:
@@ -119,7 +119,7 @@ def _field(kind: Descriptor, name: str, path: Path) -> FieldDescriptor:
     field = kind.fields_by_name.get(name) or next((one for one in kind.fields if one.json_name == name), None)
     if field is None:
         hint = suggestion(near_names(name, kind.fields_by_name))
-        raise _misfit((*path, name), f"{kind.full_name} has no such field.{hint}")
+        raise _invalid((*path, name), f"{kind.full_name} has no such field.{hint}")
     return field
 
 
@@ -136,28 +136,28 @@ def _items(given: Any, field: FieldDescriptor, path: Path) -> Iterator[tuple[Pat
 def _check_scalar(value: Any, field: FieldDescriptor, path: Path) -> None:
     if field.type == FieldDescriptor.TYPE_BYTES:
         if isinstance(value, str) and not _BASE64.fullmatch(value):
-            raise _misfit(path, "bytes are written in base64")
+            raise _invalid(path, "bytes are written in base64")
     elif field.enum_type and isinstance(value, bool | float):
-        raise _misfit(path, f"it must be one of {', '.join(field.enum_type.values_by_name)}")
+        raise _invalid(path, f"it must be one of {', '.join(field.enum_type.values_by_name)}")
     elif field.cpp_type in _FLOATS:
         if isinstance(value, bool):
-            raise _misfit(path, "it must be a number")
+            raise _invalid(path, "it must be a number")
         _check_doubles(value, path)
     elif field.cpp_type in _LONGS:
-        rounded = isinstance(value, float) and abs(value) >= _EXACT_IN_A_DOUBLE
+        rounded = isinstance(value, float) and abs(value) >= _MAX_EXACT_DOUBLE
         if rounded or (isinstance(value, str) and not _INTEGER.fullmatch(value)):
-            raise _misfit(path, "it must be an integer in plain digits")
+            raise _invalid(path, "it must be an integer in plain digits")
 
 
 def _check_doubles(value: Any, path: Path) -> None:
     if isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             _check_doubles(item, (*path, key))
-    elif isinstance(value, int) and abs(value) > _EXACT_IN_A_DOUBLE:
-        raise _misfit(path, "a double may round an integer past 2^53. Send it as a string")
+    elif isinstance(value, int) and abs(value) > _MAX_EXACT_DOUBLE:
+        raise _invalid(path, "a double may round an integer past 2^53. Send it as a string")
 
 
-def _misfit(path: Path, problem: str) -> InvalidPayload:
+def _invalid(path: Path, problem: str) -> InvalidPayload:
     field = format_path(path)
     where, problem = f" at `{field}`" if field else "", problem[:400].rstrip(".")
     ending = "" if problem.endswith("?") else "."

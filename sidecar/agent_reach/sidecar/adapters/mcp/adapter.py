@@ -1,4 +1,4 @@
-"""What an MCP client does on any transport: agree on a version, list tools, call and cancel."""
+"""The MCP client for any transport: it negotiates a version, lists tools, calls and cancels."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_ASK_SECONDS = 30  # a command may have to install itself first
+_RPC_SECONDS = 30  # a command may have to install itself first
 _MAX_PAGES = MAX_CAPABILITIES
 _SERVER_INFO_KEY = "io.modelcontextprotocol/serverInfo"
 _STATELESS_META = {
@@ -39,7 +39,7 @@ _STATELESS_META = {
 
 
 class Session:
-    """What was agreed with the server. In the stateless version, the server keeps none of it."""
+    """The result of negotiation. In the stateless version, the server keeps none of it."""
 
     def __init__(self, version: str = "") -> None:
         self.version = version
@@ -54,13 +54,13 @@ class Session:
         return self.version == wire.STATELESS
 
 
-class Outgoing(NamedTuple):
+class RpcRequest(NamedTuple):
     id: int
     method: str
     body: bytes
 
 
-class NotRun(Exception):
+class SessionLost(Exception):
     """The session is lost, and the request provably did not reach a tool."""
 
 
@@ -72,7 +72,7 @@ class _Capabilities(msgspec.Struct):
     tools: _ToolsCapability | None = None
 
 
-class _Greeting(msgspec.Struct, rename="camel"):
+class _ServerInfo(msgspec.Struct, rename="camel"):
     capabilities: _Capabilities
     protocol_version: str = ""
     supported_versions: list[str] = []
@@ -87,7 +87,7 @@ class _Greeting(msgspec.Struct, rename="camel"):
         return description_from(info.get("description"), info.get("title"), self.instructions)
 
 
-class _Page(msgspec.Struct, rename="camel"):
+class _ToolsPage(msgspec.Struct, rename="camel"):
     tools: list[Raw]
     next_cursor: str | None = None
 
@@ -103,49 +103,49 @@ class McpAdapter(Adapter):
         self._opening: asyncio.Task[Session] | None = None
         self._ids = itertools.count(1)
         self._background: set[asyncio.Task[Any]] = set()
-        self._already_read: dict[bytes, Tool] = {}  # so that an unchanged list costs little
-        self._left_out = 0
+        self._tool_cache: dict[bytes, Tool] = {}  # so that an unchanged list costs little
+        self._skipped = 0
 
     @abstractmethod
     async def request(
-        self, session: Session, sent: Outgoing, inbound: InboundCall | None
+        self, session: Session, sent: RpcRequest, inbound: InboundCall | None
     ) -> wire.Message | Reply:
-        """The answer, or a failure that is not in MCP's terms. With a `inbound`, it is the call itself."""
+        """The answer, or a failure that is not in MCP's terms. `inbound` is given for a tool call."""
 
     @abstractmethod
-    async def tell(self, session: Session, method: str, body: bytes) -> None:
+    async def send(self, session: Session, method: str, body: bytes) -> None:
         """Sends a message that has no answer."""
 
     @abstractmethod
     async def listen(self, session: Session) -> None:
-        """Has changes to the list of tools passed to `hear` from now on."""
+        """Subscribes to changes of the tool list, which then go to `on_message`."""
 
     async def deliver(self, inbound: InboundCall) -> Reply:
         params = {"name": inbound.call.capability, "arguments": arguments_in(inbound.call.body)}
         for _ in range(2):
             try:
-                session = await self.opened()
+                session = await self.current_session()
             except Unreachable as error:
                 raise Unavailable(error.detail) from None
-            sent = self.outgoing(session, "tools/call", params, inbound.headers())
-            with contextlib.suppress(NotRun):
+            sent = self.new_request(session, "tools/call", params, inbound.headers())
+            with contextlib.suppress(SessionLost):
                 answer = await self.request(session, sent, inbound)
                 return answer if isinstance(answer, Reply) else reply_to(answer, self.agent.name)
         raise Unavailable(f"`{self.agent.name}` lost two MCP sessions in a row. Check its log.")
 
     async def discover(self) -> list[AgentCapability]:
         try:
-            await self._follow_tools(await self.opened())
+            await self._watch_tools(await self.current_session())
         except Unreachable:
             if not (self.session and self.session.lost):
                 raise
-            await self._follow_tools(await self.opened())
+            await self._watch_tools(await self.current_session())
         return [tool.capability for tool in self.tools.values()]
 
     async def describe(self) -> str:
-        return (await self.opened()).description
+        return (await self.current_session()).description
 
-    async def _follow_tools(self, session: Session) -> None:
+    async def _watch_tools(self, session: Session) -> None:
         if session.announces_changes and not session.listening:
             await self.listen(session)  # first, so that no change falls between the two
         await self.list_tools(session)
@@ -156,7 +156,9 @@ class McpAdapter(Adapter):
         cursors: list[str] = []
         listed = 0
         while True:
-            page = await self._ask(session, "tools/list", {"cursor": cursors[-1]} if cursors else {}, _Page)
+            page = await self._control_rpc(
+                session, "tools/list", {"cursor": cursors[-1]} if cursors else {}, _ToolsPage
+            )
             listed += len(page.tools)
             if listed > MAX_CAPABILITIES or len(cursors) > _MAX_PAGES:
                 raise TooLarge(
@@ -165,17 +167,17 @@ class McpAdapter(Adapter):
                 )
             for entry in map(bytes, page.tools):
                 with contextlib.suppress(ValueError, TooLarge):
-                    read[entry] = tool = self._already_read.get(entry) or read_tool(entry)
+                    read[entry] = tool = self._tool_cache.get(entry) or read_tool(entry)
                     tools.setdefault(tool.capability.name, tool)
             if not page.next_cursor or page.next_cursor in cursors:
                 break
             cursors.append(page.next_cursor)
-        if (left_out := listed - len(tools)) and left_out != self._left_out:
-            log.warning("Leaving out %d malformed or repeated tools of `%s`", left_out, self.agent.name)
-        self.tools, self._already_read, self._left_out = dict(sorted(tools.items())), read, left_out
+        if (skipped := listed - len(tools)) and skipped != self._skipped:
+            log.warning("Leaving out %d malformed or repeated tools of `%s`", skipped, self.agent.name)
+        self.tools, self._tool_cache, self._skipped = dict(sorted(tools.items())), read, skipped
 
-    async def opened(self) -> Session:
-        """The session, made anew if it was lost. Calls share one attempt, which none of them can cancel."""
+    async def current_session(self) -> Session:
+        """The session, reopened if it was lost. Calls share one attempt, which none of them can cancel."""
         if self.session and not self.session.lost:
             return self.session
         if self._opening is None or self._opening.done():
@@ -183,100 +185,102 @@ class McpAdapter(Adapter):
         return await asyncio.shield(self._opening)
 
     async def _open(self) -> Session:
-        self.session = await self.agree()
+        self.session = await self.negotiate()
         return self.session
 
-    async def agree(self) -> Session:
+    async def negotiate(self) -> Session:
         """Raises `Unreachable` if the server speaks neither generation of the protocol."""
-        first, second = (self._greet, self._shake_hands)[:: 1 if self.stateless_first else -1]
+        first, second = (self._discover_server, self._initialize)[:: 1 if self.stateless_first else -1]
         try:
             return await first()
-        except _Declined:
+        except _Rejected:
             return await second()
 
-    async def _greet(self) -> Session:
+    async def _discover_server(self) -> Session:
         session = Session(wire.STATELESS)
-        greeting = await self._ask(session, "server/discover", {}, _Greeting)
-        if wire.STATELESS not in greeting.supported_versions:
-            raise self._declined("server/discover", f"it lacks version {wire.STATELESS}")
-        return _with_capabilities(session, greeting)
+        server = await self._control_rpc(session, "server/discover", {}, _ServerInfo)
+        if wire.STATELESS not in server.supported_versions:
+            raise self._rejected("server/discover", f"it lacks version {wire.STATELESS}")
+        return _with_server_info(session, server)
 
-    async def _shake_hands(self) -> Session:
+    async def _initialize(self) -> Session:
         session = Session()
-        hello = {
+        params = {
             "protocolVersion": wire.HANDSHAKE_VERSIONS[0],
             "capabilities": {},
             "clientInfo": wire.IDENTITY,
         }
-        greeting = await self._ask(session, "initialize", hello, _Greeting)
-        if greeting.protocol_version not in wire.HANDSHAKE_VERSIONS:
-            raise self._declined("initialize", f"it wants version {greeting.protocol_version!r:.40}")
-        session.version = greeting.protocol_version
+        server = await self._control_rpc(session, "initialize", params, _ServerInfo)
+        if server.protocol_version not in wire.HANDSHAKE_VERSIONS:
+            raise self._rejected("initialize", f"it wants version {server.protocol_version!r:.40}")
+        session.version = server.protocol_version
         await self.notify(session, "notifications/initialized", {})
-        return _with_capabilities(session, greeting)
+        return _with_server_info(session, server)
 
-    async def _ask(self, session: Session, method: str, params: dict[str, Any], kind: type[T]) -> T:
-        """For requests that run no work."""
+    async def _control_rpc(self, session: Session, method: str, params: dict[str, Any], kind: type[T]) -> T:
+        """Sends a request that runs no tool, and decodes its result."""
         try:
-            async with asyncio.timeout(_ASK_SECONDS):
-                answer = await self.request(session, self.outgoing(session, method, params), None)
+            async with asyncio.timeout(_RPC_SECONDS):
+                answer = await self.request(session, self.new_request(session, method, params), None)
         except TimeoutError:
             raise Unreachable(
-                f"`{self.agent.name}` did not answer {method} within {_ASK_SECONDS}s. Check its log."
+                f"`{self.agent.name}` did not answer {method} within {_RPC_SECONDS}s. Check its log."
             ) from None
-        except NotRun:
-            raise self._declined(method, "it lost the session") from None
+        except SessionLost:
+            raise self._rejected(method, "it lost the session") from None
         except ReachError as error:
             raise Unreachable(error.detail) from None
         if isinstance(answer, Reply):
-            raise self._declined(method, f"status {answer.status}")
+            raise self._rejected(method, f"status {answer.status}")
         if answer.error:
-            raise self._declined(method, f"error {answer.error.code}, {answer.error.message!r:.200}")
+            raise self._rejected(method, f"error {answer.error.code}, {answer.error.message!r:.200}")
         try:
             return msgspec.json.decode(answer.result, type=kind)
         except (ValueError, RecursionError) as error:
-            raise self._declined(method, str(error)) from None
+            raise self._rejected(method, str(error)) from None
 
-    def _declined(self, method: str, reason: str) -> _Declined:
-        return _Declined(
+    def _rejected(self, method: str, reason: str) -> _Rejected:
+        return _Rejected(
             f"`{self.agent.name}` did not answer {method} as an MCP server does ({reason}). "
             "Check its `endpoint` and `credential`."
         )
 
-    def outgoing(
+    def new_request(
         self, session: Session, method: str, params: dict[str, Any], meta: dict[str, str] | None = None
-    ) -> Outgoing:
+    ) -> RpcRequest:
         request_id = next(self._ids)
         if members := (meta or {}) | (_STATELESS_META if session.stateless else {}):
             params = params | {"_meta": members}
-        return Outgoing(request_id, method, wire.framed(id=request_id, method=method, params=params))
+        return RpcRequest(request_id, method, wire.framed(id=request_id, method=method, params=params))
 
-    def subscription(self, session: Session) -> Outgoing:
-        return self.outgoing(session, "subscriptions/listen", {"notifications": {"toolsListChanged": True}})
+    def subscription(self, session: Session) -> RpcRequest:
+        return self.new_request(
+            session, "subscriptions/listen", {"notifications": {"toolsListChanged": True}}
+        )
 
     async def notify(self, session: Session, method: str, params: dict[str, Any]) -> None:
-        await self.tell(session, method, wire.framed(method=method, params=params))
+        await self.send(session, method, wire.framed(method=method, params=params))
 
-    def cancel(self, session: Session, sent: Outgoing) -> None:
+    def cancel(self, session: Session, sent: RpcRequest) -> None:
         if sent.method != "initialize":
             self.in_background(self.notify(session, "notifications/cancelled", {"requestId": sent.id}))
 
-    def hear(self, session: Session, message: wire.Message) -> None:
-        """Takes what a server says unasked. Its requests are answered, so that no tool waits for ever."""
+    def on_message(self, session: Session, message: wire.Message) -> None:
+        """Handles a server's notification or request. Requests are answered, so that no tool hangs."""
         if message.method == "notifications/tools/list_changed":
             self.offer_changed.set()
         elif message.method and message.id is not UNSET:
-            refusal = wire.Fault(wire.METHOD_NOT_FOUND, "This client offers no capabilities.")
-            answer: dict[str, object] = {"result": {}} if message.method == "ping" else {"error": refusal}
-            self.in_background(self.tell(session, "", wire.framed(id=message.id, **answer)))
+            error = wire.Fault(wire.METHOD_NOT_FOUND, "This client offers no capabilities.")
+            answer: dict[str, object] = {"result": {}} if message.method == "ping" else {"error": error}
+            self.in_background(self.send(session, "", wire.framed(id=message.id, **answer)))
 
     def in_background(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
         self._background.add(task)
-        task.add_done_callback(self._forget)
+        task.add_done_callback(self._on_task_done)
         return task
 
-    def _forget(self, task: asyncio.Task[Any]) -> None:
+    def _on_task_done(self, task: asyncio.Task[Any]) -> None:
         self._background.discard(task)
         if not task.cancelled() and (error := task.exception()) and not isinstance(error, ReachError):
             log.error("The MCP adapter of `%s` failed", self.agent.name, exc_info=error)
@@ -288,12 +292,12 @@ class McpAdapter(Adapter):
         await super().aclose()
 
 
-class _Declined(Unreachable):
-    """The server is there, and said no."""
+class _Rejected(Unreachable):
+    """The server was reached, and rejected the request."""
 
 
-def _with_capabilities(session: Session, greeting: _Greeting) -> Session:
-    tools = greeting.capabilities.tools
+def _with_server_info(session: Session, server: _ServerInfo) -> Session:
+    tools = server.capabilities.tools
     session.announces_changes = bool(tools and tools.list_changed)
-    session.description = greeting.description()
+    session.description = server.description()
     return session

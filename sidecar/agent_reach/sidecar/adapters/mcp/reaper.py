@@ -15,12 +15,12 @@ _GRACE_SECONDS = 1
 def _reap(group: int) -> None:
     sys.stdin.buffer.read()
     with contextlib.suppress(ProcessLookupError, PermissionError):
-        for ending in (signal.SIGTERM, signal.SIGKILL):
+        for number in (signal.SIGTERM, signal.SIGKILL):
             deadline = time.monotonic() + _GRACE_SECONDS
             while time.monotonic() < deadline:
                 os.killpg(group, 0)
                 time.sleep(0.02)
-            os.killpg(group, ending)
+            os.killpg(group, number)
 
 
 if __name__ == "__main__":

@@ -13,27 +13,27 @@ from agent_reach.errors import Forbidden, Unreachable
 from agent_reach.model.agent import Agent
 from agent_reach.model.limits import MAX_BODY
 from agent_reach.sidecar.adapters.mcp import reaper
-from agent_reach.sidecar.adapters.mcp.adapter import McpAdapter, NotRun, Outgoing, Session
+from agent_reach.sidecar.adapters.mcp.adapter import McpAdapter, RpcRequest, Session, SessionLost
 from agent_reach.sidecar.base.config import Command, Config
 from agent_reach.sidecar.base.endpoint import parse_endpoint
 from agent_reach.sidecar.context.inbound_call import InboundCall
 from agent_reach.sidecar.protocols.mcp import wire
 
-_INHERITED = ("HOME", "LANG", "PATH", "TMPDIR")
+_INHERITED_VARIABLES = ("HOME", "LANG", "PATH", "TMPDIR")
 _ON_ONE_LINE = bytes.maketrans(b"\r\n", b"  ")  # in valid JSON, these are only ever white space
 
 
 class _Child:
     """One run of the command. A request that it never answers gets None."""
 
-    def __init__(self, server: Process, guard: Process) -> None:
-        self._server, self._guard = server, guard
+    def __init__(self, server: Process, reaper_process: Process) -> None:
+        self._server, self._reaper = server, reaper_process
         self.waiting: dict[object, asyncio.Future[wire.Message | None]] = {}
-        self.ending = ""
+        self.end_reason = ""
 
     @classmethod
     async def start(cls, command: Command) -> _Child:
-        inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        inherited = {name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ}
         server = await asyncio.create_subprocess_exec(
             *command.run,
             env=inherited | command.env,
@@ -45,7 +45,7 @@ class _Child:
             start_new_session=True,
         )
         try:
-            guard = await asyncio.create_subprocess_exec(
+            reaper_process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-I", "-S", reaper.__file__, str(server.pid)),
                 stdin=PIPE,
                 stdout=DEVNULL,
@@ -55,59 +55,59 @@ class _Child:
         except BaseException:
             server.kill()
             raise
-        return cls(server, guard)
+        return cls(server, reaper_process)
 
     def write(self, message: bytes) -> None:
         assert self._server.stdin
         if not self._server.stdin.is_closing():
             self._server.stdin.write(message.translate(_ON_ONE_LINE) + b"\n")
 
-    async def has_room(self) -> bool:
+    async def drain(self) -> bool:
         """Waits while the server is behind on its input. False if it has ended."""
         assert self._server.stdin
-        self.notice_exit()
-        if not (self.ending or self._server.stdin.is_closing()):
+        self.check_exit()
+        if not (self.end_reason or self._server.stdin.is_closing()):
             with contextlib.suppress(OSError):
                 await self._server.stdin.drain()
-                return not self.ending
+                return not self.end_reason
         return False
 
-    async def read(self, hear: Callable[[wire.Message], None]) -> None:
+    async def read(self, on_message: Callable[[wire.Message], None]) -> None:
         assert self._server.stdout
         try:
             async for line in self._server.stdout:
                 if (message := wire.message_in(line)) is None:
-                    continue  # a stray print
+                    continue  # stray output, such as a log line
                 if message.method:
-                    hear(message)
-                elif (asker := self.waiting.get(message.id)) and not asker.done():
-                    asker.set_result(message)
+                    on_message(message)
+                elif (future := self.waiting.get(message.id)) and not future.done():
+                    future.set_result(message)
         except ValueError:
             self.end(f"it wrote a message over the limit of {MAX_BODY >> 20} MiB")
         finally:
             self.end("its process ended")
 
-    def notice_exit(self) -> None:
-        """Its output stays open if a process of its own outlives it."""
+    def check_exit(self) -> None:
+        """Needed because its output stays open if one of its own children outlives it."""
         if self._server.returncode is not None:
             self.end("its process ended")
 
     def end(self, reason: str) -> None:
-        self.ending = self.ending or reason
-        for process in (self._server, self._guard):
+        self.end_reason = self.end_reason or reason
+        for process in (self._server, self._reaper):
             assert process.stdin
             process.stdin.close()
-        for asker in self.waiting.values():
-            if not asker.done():
-                asker.set_result(None)
+        for future in self.waiting.values():
+            if not future.done():
+                future.set_result(None)
 
     async def stop(self) -> None:
         self.end("it was stopped")
-        await self._guard.wait()
+        await self._reaper.wait()
 
 
 class StdioMcpAdapter(McpAdapter):
-    stateless_first = False  # an older server may say nothing at all to what comes before its handshake
+    stateless_first = False  # an older server may ignore any request that comes before `initialize`
 
     def __init__(self, agent: Agent, config: Config) -> None:
         super().__init__(agent, config)
@@ -124,10 +124,10 @@ class StdioMcpAdapter(McpAdapter):
 
     async def check_port(self) -> None:
         if self._child:
-            self._child.notice_exit()
-        await self.opened()
+            self._child.check_exit()
+        await self.current_session()
 
-    async def agree(self) -> Session:
+    async def negotiate(self) -> Session:
         if self._child:
             await self._child.stop()
         if self._closed:
@@ -138,21 +138,21 @@ class StdioMcpAdapter(McpAdapter):
             raise Unreachable(
                 f"The command `{self._name}` cannot be started ({error}). Check its `run` and `cwd`."
             ) from None
-        reading = self.in_background(child.read(lambda message: self.hear(Session(), message)))
+        reading = self.in_background(child.read(lambda message: self.on_message(Session(), message)))
         try:
-            session = await super().agree()
+            session = await super().negotiate()
         except BaseException:
             child.end("it was stopped")
             raise
         reading.add_done_callback(lambda _: setattr(session, "lost", True))
         return session
 
-    async def request(self, session: Session, sent: Outgoing, inbound: InboundCall | None) -> wire.Message:
+    async def request(self, session: Session, sent: RpcRequest, inbound: InboundCall | None) -> wire.Message:
         child = self._child
         assert child
-        if session.lost or not await child.has_room():
+        if session.lost or not await child.drain():
             session.lost = True
-            raise NotRun if inbound else self._ended(sent)
+            raise SessionLost if inbound else self._ended(sent)
         if inbound:
             inbound.sending()
         child.waiting[sent.id] = asyncio.get_running_loop().create_future()
@@ -166,15 +166,15 @@ class StdioMcpAdapter(McpAdapter):
             del child.waiting[sent.id]
         if answer is None:
             session.lost = True
-            raise self.reply_lost(child.ending) if inbound else self._ended(sent)
+            raise self.reply_lost(child.end_reason) if inbound else self._ended(sent)
         return answer
 
-    def _ended(self, sent: Outgoing) -> Unreachable:
+    def _ended(self, sent: RpcRequest) -> Unreachable:
         return Unreachable(
             f"The command `{self._name}` ended before it answered {sent.method}. Run it by hand to see why."
         )
 
-    async def tell(self, session: Session, method: str, body: bytes) -> None:
+    async def send(self, session: Session, method: str, body: bytes) -> None:
         if self._child:
             self._child.write(body)
 
@@ -182,7 +182,7 @@ class StdioMcpAdapter(McpAdapter):
         session.listening = True
         if session.stateless:
             sent = self.subscription(session)
-            await self.tell(session, sent.method, sent.body)
+            await self.send(session, sent.method, sent.body)
 
     async def aclose(self) -> None:
         self._closed = True

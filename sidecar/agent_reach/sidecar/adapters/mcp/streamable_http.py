@@ -10,8 +10,8 @@ from agent_reach.http.client import ReplyLost
 from agent_reach.http.events import EventSplitter, parse_events
 from agent_reach.http.message import JSON_HEADER, Received, Stream, header_lines
 from agent_reach.model.agent import Agent
-from agent_reach.sidecar.adapters.http import HttpAdapter, reply_from
-from agent_reach.sidecar.adapters.mcp.adapter import McpAdapter, NotRun, Outgoing, Session
+from agent_reach.sidecar.adapters.http import HttpAdapter, reply_from, without_stream
+from agent_reach.sidecar.adapters.mcp.adapter import McpAdapter, RpcRequest, Session, SessionLost
 from agent_reach.sidecar.adapters.mcp.tools import mirrored_headers
 from agent_reach.sidecar.base.config import Config
 from agent_reach.sidecar.context.inbound_call import InboundCall
@@ -20,9 +20,9 @@ from agent_reach.sidecar.protocols.mcp import wire
 
 _ACCEPT = b"accept: application/json, text/event-stream\r\n"
 _HEAD_SECONDS = 10
-_GOODBYE_SECONDS = 1
-# The server is no longer the one that the session was agreed with.
-_OUT_OF_STEP = (wire.UNSUPPORTED_VERSION, wire.HEADER_MISMATCH, wire.INVALID_REQUEST)
+_CLOSE_SECONDS = 1
+# These errors mean that the server has changed since the session was negotiated.
+_STALE_SESSION_CODES = (wire.UNSUPPORTED_VERSION, wire.HEADER_MISMATCH, wire.INVALID_REQUEST)
 
 
 class HttpMcpAdapter(McpAdapter, HttpAdapter):
@@ -33,17 +33,17 @@ class HttpMcpAdapter(McpAdapter, HttpAdapter):
         self._post = self.start_of(b"POST", self.pool.target) + JSON_HEADER + _ACCEPT
         self._listener: asyncio.Task[None] | None = None
 
-    async def agree(self) -> Session:
+    async def negotiate(self) -> Session:
         if self._listener:
             self._listener.cancel()
-        session = await super().agree()
+        session = await super().negotiate()
         if session.stateless:  # only the list says which arguments must also be headers
             with contextlib.suppress(TooLarge):
                 await self.list_tools(session)
         return session
 
     async def request(
-        self, session: Session, sent: Outgoing, inbound: InboundCall | None
+        self, session: Session, sent: RpcRequest, inbound: InboundCall | None
     ) -> wire.Message | Reply:
         head = self._post + _session_lines(session, sent.method)
         try:
@@ -51,13 +51,13 @@ class HttpMcpAdapter(McpAdapter, HttpAdapter):
                 lines = self._tool_lines(inbound) if session.stateless else b""
                 received = await self.exchange(inbound, head + lines, sent.body)
             else:
-                received = await self.ask(head, sent.body, timeout=_HEAD_SECONDS)
+                received = await self.control_request(head, sent.body, timeout=_HEAD_SECONDS)
             if sent.method == "initialize":
                 session.id = received.headers.get(b"mcp-session-id", b"")
             if received.stream:
                 return await self._answer_in_stream(session, sent, received.stream)
         except asyncio.CancelledError:
-            if not session.stateless:  # there, closing the connection says it
+            if not session.stateless:  # in the stateless version, closing the connection cancels
                 self.cancel(session, sent)
             raise
         return self._answer_in_body(session, sent, received)
@@ -67,23 +67,23 @@ class HttpMcpAdapter(McpAdapter, HttpAdapter):
         mirrored = mirrored_headers(tool, inbound.call.body) if tool else ()
         return header_lines([(b"mcp-name", wire.as_header(name)), *mirrored])
 
-    def _answer_in_body(self, session: Session, sent: Outgoing, received: Received) -> wire.Message | Reply:
+    def _answer_in_body(self, session: Session, sent: RpcRequest, received: Received) -> wire.Message | Reply:
         message, status = wire.message_in(received.body), received.status
         if message and message.answers(sent.id) and status in (200, 400, 404):
-            if status == 400 and message.error and message.error.code in _OUT_OF_STEP:
+            if status == 400 and message.error and message.error.code in _STALE_SESSION_CODES:
                 session.lost = True
             return message
         unreadable = message and message.error and message.error.code == wire.PARSE_ERROR
         if status in (400, 404) and not unreadable:
             session.lost = True
-            # The protocol's word for an unknown session is 404. Many servers say 400, naming no request.
+            # The specification gives 404 for an unknown session. Many servers send 400, with no id.
             if session.id and (status == 404 or (message and message.error)):
-                raise NotRun
+                raise SessionLost
         if status >= 300:
             return reply_from(received)
         raise self.reply_lost("what it sent back is not an MCP answer")
 
-    async def _answer_in_stream(self, session: Session, sent: Outgoing, stream: Stream) -> wire.Message:
+    async def _answer_in_stream(self, session: Session, sent: RpcRequest, stream: Stream) -> wire.Message:
         try:
             answer = await self._read(session, stream, sent.id)
         except BaseException:
@@ -91,17 +91,17 @@ class HttpMcpAdapter(McpAdapter, HttpAdapter):
             raise
         if answer is None:
             raise self.reply_lost("its stream ended with no answer")
-        self.in_background(self._read_to_end(session, stream, _GOODBYE_SECONDS))  # saves the connection
+        self.in_background(self._read_to_end(session, stream, _CLOSE_SECONDS))  # for keep-alive
         return answer
 
     async def _read(self, session: Session, stream: Stream, request_id: int) -> wire.Message | None:
         splitter, answer = EventSplitter(), None
         try:
-            async for piece in stream:
-                for event in parse_events(splitter.feed(piece)):
+            async for chunk in stream:
+                for event in parse_events(splitter.feed(chunk)):
                     if message := wire.message_in(event.data):
                         answer = message if message.answers(request_id) else answer
-                        self.hear(session, message)
+                        self.on_message(session, message)
                 if answer:
                     break
         except ReplyLost as error:
@@ -118,10 +118,8 @@ class HttpMcpAdapter(McpAdapter, HttpAdapter):
                 async with asyncio.timeout(seconds):
                     await self._read(session, stream, request_id=0)
 
-    async def tell(self, session: Session, method: str, body: bytes) -> None:
-        received = await self.ask(self._post + _session_lines(session, method), body)
-        if received.stream:
-            await received.stream.aclose()
+    async def send(self, session: Session, method: str, body: bytes) -> None:
+        await without_stream(await self.control_request(self._post + _session_lines(session, method), body))
 
     async def listen(self, session: Session) -> None:
         if session.stateless:
@@ -130,11 +128,11 @@ class HttpMcpAdapter(McpAdapter, HttpAdapter):
         else:
             head, body = self.start_of(b"GET", self.pool.target) + _ACCEPT + _session_lines(session), b""
         try:
-            stream = (await self.ask(head, body)).stream
+            stream = (await self.control_request(head, body)).stream
         except Unreachable:
             stream = None
         if stream is None:
-            session.announces_changes = False  # the regular asking will have to do
+            session.announces_changes = False  # falls back on periodic discovery
             return
         session.listening = True
         self._listener = self.in_background(self._read_to_end(session, stream, None))
@@ -144,7 +142,7 @@ class HttpMcpAdapter(McpAdapter, HttpAdapter):
         if self.session and self.session.id and not self.session.lost:
             head = self.start_of(b"DELETE", self.pool.target) + _session_lines(self.session)
             with contextlib.suppress(Unreachable):
-                await self.ask(head, timeout=_GOODBYE_SECONDS)
+                await self.control_request(head, timeout=_CLOSE_SECONDS)
         await super().aclose()
 
 

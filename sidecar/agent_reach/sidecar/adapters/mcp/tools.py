@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Raw
 
 from agent_reach.errors import InvalidPayload, InvalidResponse
-from agent_reach.http.message import JSON
+from agent_reach.http.message import JSON, TEXT
 from agent_reach.model.agent import AgentCapability, Effects, Schema
 from agent_reach.model.limits import check_json_depth, why_unreadable
 from agent_reach.model.text import to_text
@@ -18,7 +18,6 @@ from agent_reach.sidecar.link.messages import Reply
 from agent_reach.sidecar.payload.schemas import validator_for
 from agent_reach.sidecar.protocols.mcp import wire
 
-_TEXT = b"text/plain; charset=utf-8"
 _SERVER_FAILURES = (wire.INTERNAL_ERROR, -32000, -32001)
 
 
@@ -28,7 +27,7 @@ class Tool(NamedTuple):
     mirrored: dict[str, tuple[str, ...]]
 
 
-class _Listed(msgspec.Struct, rename="camel"):
+class _ToolEntry(msgspec.Struct, rename="camel"):
     name: str
     title: str | None = None
     description: str | None = None
@@ -52,7 +51,7 @@ class _Block(msgspec.Struct):
 def read_tool(listed: bytes) -> Tool:
     """Raises ValueError or `TooLarge` for a tool that cannot be a capability."""
     check_json_depth(b"[[%b]]" % listed)  # as deep as it will lie in the agent's document
-    tool = msgspec.json.decode(listed, type=_Listed)
+    tool = msgspec.json.decode(listed, type=_ToolEntry)
     hints = tool.annotations or {}
     effects: Effects = "unsafe"
     if hints.get("readOnlyHint") is True:
@@ -64,14 +63,14 @@ def read_tool(listed: bytes) -> Tool:
         name=tool.name,
         description=(tool.description or "").strip() or (tool.title or "").strip() or tool.name,
         effects=effects,
-        input_schema=_usable(tool.input_schema) or _names_alone(tool.input_schema),
+        input_schema=_usable(tool.input_schema) or _names_only(tool.input_schema),
         output_schema=_usable(tool.output_schema),
     )
     return Tool(capability, mirrored)
 
 
 def _take_mirrored(schema: Any, path: tuple[str, ...]) -> Iterator[tuple[str, tuple[str, ...]]]:
-    """Takes the marks out of the schema, since they concern only the last hop."""
+    """Removes the `x-mcp-header` keywords and yields them. They concern only the last hop."""
     if isinstance(schema, dict):
         if isinstance(header := schema.pop("x-mcp-header", None), str):
             yield header, path
@@ -81,15 +80,15 @@ def _take_mirrored(schema: Any, path: tuple[str, ...]) -> Iterator[tuple[str, tu
 
 
 def _usable(schema: Any) -> Schema | None:
-    """A tool whose schema the mesh cannot check still works: its server checks for itself."""
+    """The schema, if it compiles. Without one the tool still works, as its server validates too."""
     try:
         return schema if isinstance(schema, dict) and validator_for(schema) else None
     except (ValueError, jsonschema_rs.ReferencingError):
         return None
 
 
-def _names_alone(schema: Any) -> Schema | None:
-    """Checks no value, but keeps words from being sent to a tool that needs arguments."""
+def _names_only(schema: Any) -> Schema | None:
+    """A fallback schema that checks no value, but shows that the tool needs arguments, not words."""
     properties = schema.get("properties") if isinstance(schema, dict) else None
     if not (properties and isinstance(properties, dict)):
         return None
@@ -99,7 +98,7 @@ def _names_alone(schema: Any) -> Schema | None:
 
 
 def arguments_in(payload: bytes) -> Raw:
-    """Checked, because it is set into a larger message as it is."""
+    """The payload as a JSON object. It is checked because it is embedded in the request unparsed."""
     try:
         arguments = msgspec.json.decode(to_text(payload) or "{}", type=Raw)
         if memoryview(arguments)[0] == ord("{"):
@@ -124,8 +123,8 @@ def mirrored_headers(tool: Tool, payload: bytes) -> Iterator[tuple[bytes, bytes]
 
 def reply_to(answer: wire.Message, agent: str) -> Reply:
     if answer.error:
-        broke = answer.error.code in _SERVER_FAILURES
-        return Reply(500 if broke else 400, JSON, wire.encode(answer.error), faulty=broke)
+        server_failed = answer.error.code in _SERVER_FAILURES
+        return Reply(500 if server_failed else 400, JSON, wire.encode(answer.error), faulty=server_failed)
     try:
         result = msgspec.json.decode(answer.result, type=_Result)
         content = result.content or []
@@ -144,5 +143,5 @@ def reply_to(answer: wire.Message, agent: str) -> Reply:
     if (structured := bytes(result.structured_content)) not in (b"", b"null"):
         return Reply(status, JSON, structured)
     if only and only.type == "text":
-        return Reply(status, _TEXT, only.text.encode())
+        return Reply(status, TEXT, only.text.encode())
     return Reply(status, JSON, wire.encode(content))

@@ -11,7 +11,7 @@ from typing import Any
 
 from agent_reach.errors import InvalidResponse, ReachError, TooLarge, Unavailable, Unreachable
 from agent_reach.http.client import ReplyLost
-from agent_reach.http.message import Received, header_lines
+from agent_reach.http.message import Received, Stream, header_lines
 from agent_reach.model.agent import Agent, HealthCheck
 from agent_reach.queues import wire
 from agent_reach.queues.connection import BrokerError, Connection, Login, Undeliverable
@@ -29,7 +29,7 @@ from agent_reach.sidecar.link.messages import Reply
 # It logs whole messages, and a traceback for each lost connection.
 logging.getLogger("aiormq").setLevel(logging.CRITICAL)
 
-_LOOK_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 
 
 class QueueAdapter(Adapter):
@@ -39,10 +39,10 @@ class QueueAdapter(Adapter):
         if given := self.credential:
             tls = given.tls() if given.ca_file or given.cert_file else None
             login = Login(given.username, given.password, tls)
-        self.line = Reconnector(self.place, login, self._hear, self._prepare)
-        self.pending: dict[str, _Pending] = {}
+        self.line = Reconnector(self.place, login, self._on_message, self._prepare)
+        self.pending: dict[str, _PendingCall] = {}
         self._mailbox = f"reach.replies.{new_id()}"
-        self._errands: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
 
     async def deliver(self, inbound: InboundCall) -> Reply:
         call = inbound.call
@@ -64,7 +64,7 @@ class QueueAdapter(Adapter):
             wire.EXPIRES: str(int((time.time() + seconds) * 1000)),
         }
         inbound.sending()
-        self.pending[call_id] = pending = _Pending(self, call_id, inbound, connection)
+        self.pending[call_id] = pending = _PendingCall(self, call_id, inbound, connection)
         # A reply can come before the broker's confirmation, which waits for its disk.
         self._start(pending.publish(Message(call_id, headers, call.body), seconds))
         try:
@@ -85,46 +85,46 @@ class QueueAdapter(Adapter):
         return 0
 
     async def aclose(self) -> None:
-        if self._errands:
-            await asyncio.wait(self._errands, timeout=1)
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=1)
         if self.place.durable and (connection := self.line.current):
             with contextlib.suppress(BrokerError):
                 await connection.do(connection.remove_mailbox(), 1)
         await self.line.close()
 
-    def tell(self, call_id: str, inbox: str, claim: str, going: QueuedCall | None) -> None:
-        """Sends a verdict. One that is lost is made good when the consumer repeats its claim."""
-        verdict = {wire.CLAIM: claim, wire.VERDICT: "go" if going else "stop"}
-        if going:
-            verdict[wire.WINDOW] = str(going.open_window())
-            verdict["reach-timeout-ms"] = str(max(0, int((going.deadline - time.monotonic()) * 1000)))
+    def send_verdict(self, call_id: str, inbox: str, claim: str, granted: QueuedCall | None) -> None:
+        """Grants or denies a claim. A lost verdict is sent again when the consumer repeats its claim."""
+        verdict = {wire.CLAIM: claim, wire.VERDICT: "go" if granted else "stop"}
+        if granted:
+            verdict[wire.WINDOW] = str(granted.open_window())
+            verdict["reach-timeout-ms"] = str(max(0, int((granted.deadline - time.monotonic()) * 1000)))
         self._start(self._send(inbox, Message(call_id, verdict)))
 
-    async def _send(self, inbox: str, letter: Message) -> None:
+    async def _send(self, inbox: str, message: Message) -> None:
         with contextlib.suppress(BrokerError):
             connection = await self.line.connected()
-            await connection.do(connection.send(inbox, letter))
+            await connection.do(connection.send(inbox, message))
 
-    def _start(self, errand: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(errand)
-        self._errands.add(task)
-        task.add_done_callback(self._errands.discard)
+    def _start(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
 
     async def _prepare(self, connection: Connection) -> None:
         await (connection.listen_durably(self._mailbox) if self.place.durable else connection.listen())
 
-    def _hear(self, letter: Message) -> None:
-        pending, headers = self.pending.get(letter.id), letter.headers
+    def _on_message(self, message: Message) -> None:
+        pending, headers = self.pending.get(message.id), message.headers
         if claim := headers.get(wire.CLAIM):
             if wire.is_mailbox(inbox := headers.get(wire.INBOX, "")):
-                going = (
+                granted = (
                     pending.state if pending and pending.state.claim(claim, inbox, time.monotonic()) else None
                 )
-                self.tell(letter.id, inbox, claim, going)
+                self.send_verdict(message.id, inbox, claim, granted)
         elif pending and wire.NOBODY in headers:
-            pending.refusal = self.not_taken(f"nobody subscribes to `{self.place.name}`")
+            pending.rejection = self.not_taken(f"nobody subscribes to `{self.place.name}`")
         elif pending:
-            pending.state.receive(letter)
+            pending.state.receive(message)
         if pending:
             pending.changed.set()
 
@@ -144,14 +144,14 @@ class QueueAdapter(Adapter):
             raise Unreachable(f"Nobody consumes from {self.agent.endpoint}. Start `{self.agent.name}`.")
 
 
-class _Pending:
+class _PendingCall(Stream):
     """Waits for one call's reply, and is the `Stream` of one that comes in parts."""
 
     def __init__(
         self, adapter: QueueAdapter, call_id: str, inbound: InboundCall, connection: Connection
     ) -> None:
         self.state, self.changed = QueuedCall(inbound.deadline), asyncio.Event()
-        self.refusal: ReachError | None = None
+        self.rejection: ReachError | None = None
         self._adapter, self._id, self._visit, self._connection = adapter, call_id, inbound, connection
         self._first, self._more = b"", True
 
@@ -162,7 +162,7 @@ class _Pending:
             if self.state.reached_consumer:
                 return
             if isinstance(error, Undeliverable):
-                self.refusal = self._adapter.not_taken(error)
+                self.rejection = self._adapter.not_taken(error)
             else:
                 self.state.fail(f"its broker did not confirm it ({error})")
             self.changed.set()
@@ -184,23 +184,20 @@ class _Pending:
         self._first = first.body
         return reply_from(Received(status, headers, stream=self))
 
-    def __aiter__(self) -> _Pending:
-        return self
-
     async def __anext__(self) -> bytes:
-        piece, self._first = self._first, b""
-        while not piece:
+        chunk, self._first = self._first, b""
+        while not chunk:
             if not self._more:
                 raise StopAsyncIteration
-            piece = (await self._next_part()).body
+            chunk = (await self._next_part()).body
         if self.state.window_is_low:
-            self._adapter.tell(self._id, self.state.inbox, self.state.holder, self.state)
-        return piece
+            self._adapter.send_verdict(self._id, self.state.inbox, self.state.holder, self.state)
+        return chunk
 
     async def aclose(self) -> None:
         state = self.state
         if self._adapter.pending.pop(self._id, None) and state.holder and not state.ended:
-            self._adapter.tell(self._id, state.inbox, state.holder, None)
+            self._adapter.send_verdict(self._id, state.inbox, state.holder, None)
 
     async def _next_part(self) -> Message:
         state, adapter, call = self.state, self._adapter, self._visit.call
@@ -210,15 +207,15 @@ class _Pending:
                 state.fail("the connection to its broker broke")
             elif current:
                 state.check_holder(time.monotonic(), current.opened_at)
-            if self.refusal:
-                raise self.refusal
+            if self.rejection:
+                raise self.rejection
             if state.problem:
                 raise ReplyLost(state.problem)
             if state.too_late:
                 raise timed_out(adapter.agent.name, call.limit, call.time_left, "not_started")
             self.changed.clear()
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_LOOK_SECONDS):
+                async with asyncio.timeout(_POLL_SECONDS):
                     await self.changed.wait()
         self._more = wire.MORE in part.headers
         return part

@@ -1,4 +1,4 @@
-"""What a sidecar knows of one call that it gave to a broker: who runs it, and the parts of its reply."""
+"""The state of one call that was given to a broker: its consumer, and the parts of its reply."""
 
 from __future__ import annotations
 
@@ -11,21 +11,21 @@ from agent_reach.queues.wire import Message
 WINDOW_BYTES = 256 * 1024
 SILENCE_SECONDS = 5 * wire.CLAIM_SECONDS
 _PART_OVERHEAD = 16  # so that empty parts cannot pile up without limit
-_MAX_WAITING = 2 * MAX_BODY
+_MAX_BUFFERED = 2 * MAX_BODY
 
 
 class QueuedCall:
     def __init__(self, deadline: float) -> None:
         self.deadline = deadline
         self.holder = ""  # the one claim that may run it
-        self.inbox = ""  # where the holder hears verdicts
+        self.inbox = ""  # where the holder receives verdicts
         self.too_late = False  # it was first claimed after its deadline, and refused
         self.problem = ""  # why no more of the reply will come
         self.ended = False
         self._contested = False
-        self._heard_at = 0.0
+        self._last_claim_at = 0.0
         self._parts: deque[Message] = deque()
-        self._next_part = self._waiting = self._taken = self._window = 0
+        self._next_part = self._buffered = self._taken = self._window = 0
 
     @property
     def reached_consumer(self) -> bool:
@@ -42,7 +42,7 @@ class QueuedCall:
             if self.too_late:
                 return False
             self.holder = claim
-        self._heard_at = now
+        self._last_claim_at = now
         if claim != self.holder:
             self._contested = True
             return False
@@ -56,7 +56,7 @@ class QueuedCall:
 
     def check_holder(self, now: float, connected_since: float) -> None:
         """A redelivery alone proves nothing: the first consumer may only have lost its connection."""
-        silence = now - max(self._heard_at, connected_since)
+        silence = now - max(self._last_claim_at, connected_since)
         if self._contested and silence > SILENCE_SECONDS:
             self.fail("the consumer that ran it is gone, and it was not run again")
 
@@ -68,19 +68,19 @@ class QueuedCall:
             self.fail("a part of its reply is missing")
         elif len(part.body) > MAX_BODY:
             self.fail(f"its reply is over the limit of {MAX_BODY >> 20} MiB")
-        elif self._waiting > _MAX_WAITING:
+        elif self._buffered > _MAX_BUFFERED:
             self.fail(f"its stream ran far past `{wire.WINDOW}`")
         else:
             self._parts.append(part)
             self._next_part += 1
-            self._waiting += len(part.body) + _PART_OVERHEAD
+            self._buffered += len(part.body) + _PART_OVERHEAD
             self.ended = wire.MORE not in part.headers
 
     def take(self) -> Message | None:
         if not self._parts:
             return None
         part = self._parts.popleft()
-        self._waiting -= len(part.body) + _PART_OVERHEAD
+        self._buffered -= len(part.body) + _PART_OVERHEAD
         self._taken += len(part.body)
         return part
 

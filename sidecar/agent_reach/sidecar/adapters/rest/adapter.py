@@ -31,21 +31,19 @@ class RestAdapter(HttpAdapter):
     async def deliver(self, inbound: InboundCall) -> Reply:
         call = inbound.call
         if call.proxied:
-            return await self._pass_on(inbound)
+            return await self._proxy(inbound)
         if template := self._templates.get(call.capability):
             target, lines, body = await parse_with(template.fill, call.body)
             head = self.start_of(template.method, target) + lines + _content_lines(b"", call.wants_stream)
-            return reply_from(await self.exchange(inbound, head, body))
-        head = self._start + _content_lines(call.content_type, call.wants_stream)
-        return reply_from(await self.exchange(inbound, head, call.body))
+        else:
+            head, body = self._start + _content_lines(call.content_type, call.wants_stream), call.body
+        return reply_from(await self.exchange(inbound, head, body))
 
     def _read_templates(self) -> Iterator[tuple[str, Template]]:
-        secret_headers = [*self.credential.headers] if self.credential else []
-        if self.credential and self.credential.username:
-            secret_headers.append("authorization")
+        secret_headers = self.credential.all_headers() if self.credential else {}
         for index, capability in enumerate(self.agent.capabilities):
             if capability.http:
-                # Only a sidecar that hosts a template pays for the module.
+                # Imported here, so that only a sidecar with a template loads it.
                 from agent_reach.sidecar.adapters.rest.template import Template
 
                 try:
@@ -56,13 +54,13 @@ class RestAdapter(HttpAdapter):
                         field=f"capabilities[{index}].http",
                     ) from None
 
-    async def _pass_on(self, inbound: InboundCall) -> Reply:
+    async def _proxy(self, inbound: InboundCall) -> Reply:
         call = inbound.call
         method, target, headers = checked(call.proxied)
         start = self.start_of(method, target)
-        theirs = [(name, value) for name, value in headers if b"\r\n%b:" % name not in start]
+        forwarded = [(name, value) for name, value in headers if b"\r\n%b:" % name not in start]
         received = await self.exchange(
-            inbound, start + header_lines(theirs) + _content_lines(call.content_type, False), call.body
+            inbound, start + header_lines(forwarded) + _content_lines(call.content_type, False), call.body
         )
         reply = reply_from(received)
         reply.headers = end_to_end(received.headers)

@@ -1,4 +1,4 @@
-"""Fills a capability's `http` template from a payload. A value is only ever text in its own place."""
+"""Fills a capability's `http` template from a payload. Values cannot alter its structure."""
 
 from __future__ import annotations
 
@@ -26,13 +26,13 @@ _read_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 Fields = dict[str, msgspec.Raw]  # never parsed into numbers, so every digit arrives
 
 
-class Filled(NamedTuple):
+class FilledRequest(NamedTuple):
     target: bytes
     header_lines: bytes
     body: bytes
 
 
-class _Text:
+class _Pattern:
     """Literal text with `{field}` and `{field?}` in it."""
 
     def __init__(self, source: str) -> None:
@@ -70,12 +70,13 @@ class Template:
         self._base = base.rstrip("/") if path else base
         if path[:1] not in ("", "/") or "#" in TEMPLATE_FIELD.sub("", declared.path):
             raise ValueError("needs a `path` that starts with / or ?, and has no #")
-        self._steps = [_Text(step) for step in path.split("/")[1:]]
+        self._segments = [_Pattern(segment) for segment in path.split("/")[1:]]
         if any(
-            step.optional or _leaves_its_place(step.joined(["x"] * len(step.names))) for step in self._steps
+            segment.optional or _escapes_segment(segment.joined(["x"] * len(segment.names)))
+            for segment in self._segments
         ):
             raise ValueError("has a `path` with an optional field, a step of dots or an escaped slash")
-        self._query = [_Text(pair) for pair in query.split("&") if pair]
+        self._query = [_Pattern(pair) for pair in query.split("&") if pair]
         if any(pair.names and "=" not in pair.literals[0] for pair in self._query):
             raise ValueError("has a field for a query parameter's name. Write `name={field}`")
 
@@ -84,23 +85,23 @@ class Template:
         self._is_form = media_type(self._content_type) == FORM
         if not (self._is_form or is_json(self._content_type)):
             raise ValueError(f"can send only JSON or {FORM.decode()}")
-        self._headers = {name: _Text(value) for name, value in headers.items()}
+        self._headers = {name: _Pattern(value) for name, value in headers.items()}
         _check_headers(declared.headers, secret_headers)
 
         self._sends_rest = declared.body is None and declared.method not in ("GET", "HEAD")
-        self._body = _Text(f"{{{declared.body}}}") if declared.body is not None else None
-        texts = [*self._steps, *self._query, *self._headers.values()]
+        self._body = _Pattern(f"{{{declared.body}}}") if declared.body is not None else None
+        texts = [*self._segments, *self._query, *self._headers.values()]
         self._in_head = {name for text in texts for name in text.names}
 
     def _target(self, fields: Fields) -> str:
         path = self._base
-        for step in self._steps:
-            (values,) = step.values(fields)
-            filled = step.in_url(values)
+        for segment in self._segments:
+            (values,) = segment.values(fields)
+            filled = segment.in_url(values)
             # Escaping is not enough: many servers decode %2F and %2E before they route.
-            if not all(values) or _leaves_its_place(filled):
-                name = step.names[values.index("") if "" in values else 0]
-                raise _unfit(name, "is one step of a path, so it cannot be empty or dots, or hold a slash")
+            if not all(values) or _escapes_segment(filled):
+                name = segment.names[values.index("") if "" in values else 0]
+                raise _invalid(name, "is one step of a path, so it cannot be empty or dots, or hold a slash")
             path += f"/{filled}"
         pairs = [pair.in_url(values) for pair in self._query for values in pair.values(fields, repeats=True)]
         query = "&".join(filter(None, [self._base_query, *pairs]))
@@ -111,23 +112,23 @@ class Template:
             for values in text.values(fields):
                 for name, value in zip(text.names, values, strict=True):
                     if not _fits_a_header(value):
-                        raise _unfit(name, "goes in a header, so it must be one line of unpadded ASCII")
+                        raise _invalid(name, "goes in a header, so it must be one line of unpadded ASCII")
                 yield header.encode(), text.joined(values).encode()
 
     def _filled_body(self, fields: Fields) -> bytes:
         rest = {name: value for name, value in fields.items() if name not in self._in_head}
         if self._sends_rest:
-            nothing_to_say = not rest and self.method in (b"DELETE", b"OPTIONS")
-            return b"" if nothing_to_say else _as_form(rest) if self._is_form else msgspec.json.encode(rest)
+            is_empty = not rest and self.method in (b"DELETE", b"OPTIONS")
+            return b"" if is_empty else _as_form(rest) if self._is_form else msgspec.json.encode(rest)
         for name in rest.keys() - set(self._body.names if self._body else ()):
-            raise _unfit(name[:300], "has no place in this request. Leave it out")
+            raise _invalid(name[:300], "has no place in this request. Leave it out")
         if self._body is None or any(_is_absent(fields, name) for name in self._body.optional):
             return b""
         (name,) = self._body.names
         value = bytes(_required(fields, name))
         return _as_form(_fields_of(value, name)) if self._is_form else value
 
-    def fill(self, payload: bytes) -> Filled:
+    def fill(self, payload: bytes) -> FilledRequest:
         if (
             self._sends_rest
             and not (self._in_head or self._is_form)
@@ -143,15 +144,13 @@ class Template:
             [*self._filled_headers(fields), *[(b"content-type", self._content_type)] * bool(body)]
         )
         _check_size(len(target) + len(lines))
-        return Filled(target, lines, body)
+        return FilledRequest(target, lines, body)
 
 
 def _check_headers(headers: dict[str, str], secret_headers: Collection[str]) -> None:
     for name, value in headers.items():
-        folded, literal = (
-            name.lower().replace("_", "-"),
-            TEMPLATE_FIELD.sub("x", value),
-        )  # WSGI reads both alike
+        folded = name.lower().replace("_", "-")  # WSGI does not tell the two apart
+        literal = TEMPLATE_FIELD.sub("x", value)
         if folded in {secret.replace("_", "-") for secret in secret_headers}:
             raise ValueError(f"sets `{name}`, which its credential sets. Take it out")
         if name.lower() != "content-type" and not crosses(folded.encode()):
@@ -169,8 +168,8 @@ def _check_size(size: int) -> None:
         raise TooLarge("The fields that go in the URL and headers pass the limit of 64 KiB. Send less.")
 
 
-def _leaves_its_place(step: str) -> bool:
-    decoded = unquote(step)
+def _escapes_segment(segment: str) -> bool:
+    decoded = unquote(segment)
     return decoded.partition(";")[0] in (".", "..") or bool(re.search(r"[/\\\x00-\x1f\x7f]", decoded))
 
 
@@ -182,7 +181,7 @@ def _fields_of(text: bytes, name: str) -> Fields:
     try:
         return _read_fields(text)
     except (ValueError, RecursionError):
-        raise _unfit(name, "must be a JSON object, as the request is made of its fields") from None
+        raise _invalid(name, "must be a JSON object, as the request is made of its fields") from None
 
 
 def _is_absent(fields: Fields, name: str) -> bool:
@@ -191,18 +190,18 @@ def _is_absent(fields: Fields, name: str) -> bool:
 
 def _required(fields: Fields, name: str) -> msgspec.Raw:
     if _is_absent(fields, name):
-        raise _unfit(name, "is missing, and the request cannot be made without it")
+        raise _invalid(name, "is missing, and the request cannot be made without it")
     return fields[name]
 
 
 def _text(name: str, value: msgspec.Raw) -> str:
     written = bytes(value)
     if written[:1] in b"[{n":
-        raise _unfit(name, "must be a string, a number or a boolean")
+        raise _invalid(name, "must be a string, a number or a boolean")
     try:
         return msgspec.json.decode(written, type=str) if written.startswith(b'"') else written.decode()
     except ValueError:
-        raise _unfit(name, "is not valid Unicode") from None
+        raise _invalid(name, "is not valid Unicode") from None
 
 
 def _texts(name: str, value: msgspec.Raw) -> list[str]:
@@ -214,7 +213,7 @@ def _as_form(fields: Fields) -> bytes:
     return urlencode(given, doseq=True).encode()
 
 
-def _unfit(name: str, problem: str) -> InvalidPayload:
+def _invalid(name: str, problem: str) -> InvalidPayload:
     return InvalidPayload(
         f"The payload's `{name}` {problem}." if name else f"The payload {problem}.", field=name
     )

@@ -12,7 +12,7 @@ import msgspec
 
 from agent_reach.sidecar.payload.field_path import Path
 from agent_reach.sidecar.payload.mapping.times import as_date_time, as_unix_time
-from agent_reach.sidecar.payload.mapping.tree import Unfit
+from agent_reach.sidecar.payload.mapping.tree import ConversionError
 from agent_reach.sidecar.payload.shape import Shape
 
 _UNIX_TICKS_PER_SECOND = {
@@ -28,13 +28,13 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Coercion:
-    """One payload's. It never changes a value in place, since each branch of a union starts afresh."""
+    """Converts one payload. It changes nothing in place, since each branch of a union needs the original."""
 
     def __init__(self, zone: str, *, from_markup: bool) -> None:
         self._zone, self._from_markup = zone, from_markup
         self.wrapped_items: set[Path] = set()  # XML elements whose name was dropped, to make a list
         # Without this, a schema that reaches a field by two ways takes time exponential in the depth.
-        # It holds each value to keep its id.
+        # Each value is kept, so that its id is not reused.
         self._done: dict[tuple[int, Shape], tuple[Any, Any]] = {}
 
     def apply(self, value: Any, shape: Shape, path: Path = (), format_name: str = "") -> Any:
@@ -46,14 +46,14 @@ class Coercion:
         if key not in self._done:
             try:
                 self._done[key] = value, self._convert(value, shape, path, format_name)
-            except Unfit as unfit:
-                self._done[key] = value, unfit
-        if isinstance(converted := self._done[key][1], Unfit):
+            except ConversionError as error:
+                self._done[key] = value, error
+        if isinstance(converted := self._done[key][1], ConversionError):
             raise converted
         return converted
 
     def _convert(self, value: Any, shape: Shape, path: Path, format_name: str) -> Any:
-        """Gives the very same object if nothing in it changes."""
+        """Returns the same object if nothing in it changes."""
         format_name = shape.keywords.get("format", format_name)
         if self._from_markup and shape.types:
             value = self._as_container(value, shape, path)
@@ -71,7 +71,7 @@ class Coercion:
             try:
                 return self._from_text(value, shape.types, format_name)
             except ValueError as error:
-                raise Unfit(path, str(error)) from None
+                raise ConversionError(path, str(error)) from None
         return value
 
     def _from_text(self, text: str, types: frozenset[str], format_name: str) -> Any:
@@ -115,27 +115,29 @@ class Coercion:
         return value if isinstance(value, list) else [value]
 
     def _choose(self, value: Any, branches: list[Shape], path: Path, format_name: str) -> Any:
-        """The value as it is if a branch takes that, or else the one change that any branch takes."""
-        given, fitting, misfits, refusals = _encode(value), {}, [], []
+        """The value unchanged if a branch accepts it, or else the only conversion that one accepts."""
+        given, fitting, mismatched, errors = _encode(value), {}, [], []
         for branch in branches:
             if branch.types == {"null"} and value is not None:
                 continue
             try:
                 changed = self.apply(value, branch, path, format_name)
-            except Unfit as unfit:
-                refusals.append(unfit)
+            except ConversionError as error:
+                errors.append(error)
                 continue
             written = _encode(changed)
             if not branch.matches(msgspec.json.decode(written)):
-                misfits.append(changed)
+                mismatched.append(changed)
             elif written == given:
                 return value
             else:
                 fitting[written] = changed
         if len(fitting) > 1:
-            raise Unfit(path, "it can be converted in more than one way. Send it in the type that is meant")
+            raise ConversionError(
+                path, "it can be converted in more than one way. Send it in the type that is meant"
+            )
         if fitting:
             return fitting.popitem()[1]
-        if refusals:
-            raise max(refusals, key=lambda unfit: len(unfit.path))
-        return misfits[0] if len(misfits) == 1 else value  # the validator will say what is wrong
+        if errors:
+            raise max(errors, key=lambda error: len(error.path))
+        return mismatched[0] if len(mismatched) == 1 else value  # the validator will say what is wrong

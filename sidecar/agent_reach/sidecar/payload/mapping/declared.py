@@ -1,4 +1,4 @@
-"""Applies a capability's renames and defaults, and follows a field to redact through them."""
+"""Applies a capability's renames and defaults, and maps redaction paths through the renames."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from agent_reach.model.agent import PayloadMapping
 from agent_reach.model.limits import MAX_BODY, body_too_large
 from agent_reach.sidecar.payload.field_path import Path, parse_path
 from agent_reach.sidecar.payload.mapping.times import zone_named
-from agent_reach.sidecar.payload.mapping.tree import Unfit, from_json
+from agent_reach.sidecar.payload.mapping.tree import ConversionError, from_json
 from agent_reach.sidecar.payload.redact import Paths
 
 _MAX_STEPS = 32
@@ -26,22 +26,22 @@ class Move(NamedTuple):
 
 
 def check_mapping(mapping: PayloadMapping, place: str) -> None:
-    def refusal(field: str, problem: str) -> InvalidRequest:
+    def invalid(field: str, problem: str) -> InvalidRequest:
         return InvalidRequest(f"`{place}.{field}`: {problem}.", field=f"{place}.{field}")
 
     try:
         zone_named(mapping.timezone)
     except ValueError as error:
-        raise refusal("timezone", str(error)) from None
+        raise invalid("timezone", str(error)) from None
     for field, paths in ("rename", itertools.chain(*mapping.rename.items())), ("defaults", mapping.defaults):
         for path in paths:
             steps = parse_path(path)
             if "" in steps or steps[-1] == "*" or len(steps) > _MAX_STEPS:
                 problem = f"is not a path of up to {_MAX_STEPS} steps, such as `customer.id` or `lines.*.qty`"
-                raise refusal(field, f"{path!r:.100} {problem}")
+                raise invalid(field, f"{path!r:.100} {problem}")
     for source, destination in mapping.rename.items():
         if _split(source)[0] != _split(destination)[0]:
-            raise refusal(
+            raise invalid(
                 "rename",
                 f"{source!r:.100} and {destination!r:.100} must agree up to the last `*`. "
                 "Rename the list in an entry of its own",
@@ -49,14 +49,14 @@ def check_mapping(mapping: PayloadMapping, place: str) -> None:
 
 
 def rename(payload: Any, mapping: PayloadMapping) -> None:
-    for moves in _rounds(mapping):
-        for at, holder in _holders(payload, moves[0].scope, ()):
-            # All leave before any arrives, so that two fields can swap names.
+    for moves in _moves_by_scope(mapping):
+        for at, holder in _objects_in(payload, moves[0].scope, ()):
+            # All fields are removed before any is added, so that two fields can swap names.
             taken = [(move, value) for move in moves for value in _take(holder, move.source)]
             for move, value in sorted(taken, key=lambda pair: len(pair[0].destination)):
                 parent = _parent(holder, move.destination)
                 if parent is None or move.destination[-1] in parent:
-                    raise Unfit(
+                    raise ConversionError(
                         (*at, *move.source),
                         f"it is renamed to `{'.'.join(move.destination)}`, which is given too. Send only one",
                     )
@@ -67,7 +67,7 @@ def fill_defaults(payload: Any, mapping: PayloadMapping) -> None:
     added = 0
     for dotted in sorted(mapping.defaults, key=lambda dotted: dotted.count(".")):
         (scope, path), default = _split(dotted), msgspec.json.encode(mapping.defaults[dotted])
-        for _, holder in _holders(payload, scope, ()):
+        for _, holder in _objects_in(payload, scope, ()):
             if (parent := _parent(holder, path)) is not None and path[-1] not in parent:
                 added += len(path[-1]) + len(default)
                 if added > MAX_BODY:  # a default for each item of a list multiplies
@@ -76,13 +76,13 @@ def fill_defaults(payload: Any, mapping: PayloadMapping) -> None:
 
 
 def after_renames(paths: Paths, mapping: PayloadMapping) -> Paths:
-    for moves in _rounds(mapping):
+    for moves in _moves_by_scope(mapping):
         paths = after_moves(paths, moves)
     return paths
 
 
 def before_renames(paths: Paths, mapping: PayloadMapping) -> Paths:
-    for moves in reversed(_rounds(mapping)):
+    for moves in reversed(_moves_by_scope(mapping)):
         paths = after_moves(paths, [Move(scope, to, source) for scope, source, to in moves])
     return paths
 
@@ -109,7 +109,7 @@ def _follow(path: Path, move: Move) -> Iterator[Path]:
             yield from ((step, *rest) for rest in _follow(path[1:], inside))
 
 
-def _rounds(mapping: PayloadMapping) -> list[list[Move]]:
+def _moves_by_scope(mapping: PayloadMapping) -> list[list[Move]]:
     """The moves of each scope, the deepest first, so that every path is in the caller's names."""
     moves = [Move(*_split(source), _split(to)[1]) for source, to in mapping.rename.items()]
     moves.sort(key=lambda move: (len(move.scope), move.scope, len(move.source)), reverse=True)
@@ -122,16 +122,16 @@ def _split(dotted: str) -> tuple[Path, Path]:
     return steps[:end], steps[end:]
 
 
-def _holders(value: Any, scope: Path, at: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
+def _objects_in(value: Any, scope: Path, at: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
     if not scope:
         if isinstance(value, dict):
             yield at, value
     elif scope[0] == "*":
         # In XML, a list of one looks like its item.
         for index, item in enumerate(value if isinstance(value, list) else [value]):
-            yield from _holders(item, scope[1:], (*at, str(index)))
+            yield from _objects_in(item, scope[1:], (*at, str(index)))
     elif isinstance(value, dict) and scope[0] in value:
-        yield from _holders(value[scope[0]], scope[1:], (*at, scope[0]))
+        yield from _objects_in(value[scope[0]], scope[1:], (*at, scope[0]))
 
 
 def _take(holder: Any, path: Path) -> list[Any]:

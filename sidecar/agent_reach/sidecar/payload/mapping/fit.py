@@ -20,7 +20,7 @@ from agent_reach.sidecar.payload.mapping.declared import (
     rename,
 )
 from agent_reach.sidecar.payload.mapping.markup import from_form, from_xml
-from agent_reach.sidecar.payload.mapping.tree import Unfit, from_json
+from agent_reach.sidecar.payload.mapping.tree import ConversionError, from_json
 from agent_reach.sidecar.payload.redact import Paths, redact_body
 from agent_reach.sidecar.payload.schemas import Mismatch, Validator, find_mismatch
 from agent_reach.sidecar.payload.shape import Shape
@@ -45,8 +45,8 @@ def fit(
         converts = validator and (from_markup or find_mismatch(fitted, validator))
         if shape and converts:
             fitted = _encode(coercion.apply(payload, shape))
-    except Unfit as unfit:
-        return Mismatch(format_path(unfit.path), unfit.problem)
+    except ConversionError as error:
+        return Mismatch(format_path(error.path), error.problem)
     except (UnicodeError, LookupError):
         return Mismatch("", "it is not text in the charset that its Content-Type states. Send UTF-8")
     except msgspec.ValidationError as error:
@@ -64,10 +64,10 @@ def fit(
         return result
     # A rule may name the XML elements that the JSON has no name for.
     redactions = after_renames(after_moves(redactions, [Move((), (root,), ())] if root else []), mapping)
-    most = 2 * len(redactions) + _MAX_PATHS_GAINED
+    max_paths = 2 * len(redactions) + _MAX_PATHS_GAINED
     for item in sorted(coercion.wrapped_items, key=len):
         redactions = after_moves(redactions, [Move(item[:-1], item[-1:], ())])
-        if len(redactions) > most:
+        if len(redactions) > max_paths:
             return Mismatch(
                 "", f"a `redact` rule with `*` reaches into over {_MAX_PATHS_GAINED} of its lists. Send JSON"
             )

@@ -11,7 +11,7 @@ from xml.parsers import expat
 
 from agent_reach.model.limits import MAX_JSON_DEPTH, too_deep
 from agent_reach.sidecar.payload.field_path import Path
-from agent_reach.sidecar.payload.mapping.tree import Unfit
+from agent_reach.sidecar.payload.mapping.tree import ConversionError
 
 _SCHEMA_INSTANCE = "http://www.w3.org/2001/XMLSchema-instance"
 _NESTED_NAME = re.compile(r"([^\[\]]+)((?:\[[^\[\]]+])*+)(\[])?")
@@ -28,7 +28,9 @@ def from_form(text: str, charset: str) -> dict[str, Any]:
             errors="strict",
         )
     except ValueError:
-        raise Unfit((), f"it is neither JSON nor a form. Send NAME=VALUE pairs in {charset}") from None
+        raise ConversionError(
+            (), f"it is neither JSON nor a form. Send NAME=VALUE pairs in {charset}"
+        ) from None
     form: dict[str, Any] = {}
     for name, value in pairs:
         nested = _NESTED_NAME.fullmatch(name)
@@ -39,7 +41,9 @@ def from_form(text: str, charset: str) -> dict[str, Any]:
         for step in path[:-1]:
             parent = parent.setdefault(step, {}) if isinstance(parent, dict) else parent
         if not isinstance(parent, dict) or isinstance(parent.get(path[-1]), dict):
-            raise Unfit(path, "it is given both as a value and with fields of its own. Send one of them")
+            raise ConversionError(
+                path, "it is given both as a value and with fields of its own. Send one of them"
+            )
         if nested and nested[3]:
             parent.setdefault(path[-1], [])
         _add(parent, path[-1], value)
@@ -57,7 +61,7 @@ def from_xml(document: str | bytes) -> tuple[str, Any]:
     try:
         parser.Parse(document, True)
     except (expat.ExpatError, ValueError, LookupError) as error:
-        raise Unfit((), f"it is not valid XML ({error}). Correct it, or send JSON") from None
+        raise ConversionError((), f"it is not valid XML ({error}). Correct it, or send JSON") from None
     return reader.document.fields.popitem()
 
 
@@ -76,7 +80,7 @@ class _Element:
 
     def field_for(self, name: _Name) -> str:
         if self.names.setdefault(name.local, name) != name:
-            raise Unfit(
+            raise ConversionError(
                 (*self.path[1:], name.local),
                 "it is both an attribute and an element, or is in two namespaces. Rename one",
             )
@@ -89,7 +93,9 @@ class _Element:
         if not text.strip(" \t\r\n"):
             return self.fields
         if not all(name.is_attribute for name in self.names.values()):
-            raise Unfit(self.path[1:], "it mixes text with elements. Put the text in an element, or in CDATA")
+            raise ConversionError(
+                self.path[1:], "it mixes text with elements. Put the text in an element, or in CDATA"
+            )
         return self.fields | {"#text": text}
 
 
@@ -144,4 +150,6 @@ def _add(fields: dict[str, Any], name: str, value: Any) -> None:
 
 
 def _refuse_dtd(*_: object) -> NoReturn:
-    raise Unfit((), "XML with a DTD or entities is not read. Remove the DOCTYPE, and write the values out")
+    raise ConversionError(
+        (), "XML with a DTD or entities is not read. Remove the DOCTYPE, and write the values out"
+    )

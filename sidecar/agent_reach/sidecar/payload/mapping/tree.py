@@ -1,4 +1,4 @@
-"""A payload while it is being changed. Numbers stay as they were written, in `msgspec.Raw`."""
+"""A parsed payload that mapping can change. Numbers stay as they were written, in `msgspec.Raw`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import msgspec
 from agent_reach.sidecar.payload.field_path import Path
 
 
-class Unfit(Exception):
+class ConversionError(Exception):
     """Why a payload cannot be made to fit, and what to send instead. It never quotes a value."""
 
     def __init__(self, path: Path, problem: str) -> None:
@@ -27,7 +27,7 @@ def from_json(text: str | bytes) -> Any:
             object_pairs_hook=_without_repeats,
         )
     except ValueError as error:
-        raise Unfit(
+        raise ConversionError(
             (), f"it is not valid JSON ({error}). Send JSON, or XML or a form with its Content-Type"
         ) from None
 
@@ -40,6 +40,6 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for name, value in pairs:
         if name in fields:
-            raise Unfit((name,), "it is given twice in one object. Send it once")
+            raise ConversionError((name,), "it is given twice in one object. Send it once")
         fields[name] = value
     return fields

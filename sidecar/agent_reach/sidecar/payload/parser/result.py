@@ -11,7 +11,7 @@ import msgspec
 from agent_reach._servers.model.policy import Parser
 from agent_reach.http.message import charset_of, is_json
 from agent_reach.model.text import to_text
-from agent_reach.sidecar.payload.parser.scan import Span, Unreadable, scan
+from agent_reach.sidecar.payload.parser.scan import ParseError, Span, scan
 from agent_reach.sidecar.payload.schemas import Mismatch, Validator, find_mismatch
 from agent_reach.sidecar.payload.shape import Shape
 
@@ -63,7 +63,7 @@ def result_in(body: bytes, content_type: bytes, validator: Validator, settings: 
     try:
         spans, answer = scan(text)
         found = _only_value(spans, wanted, settings) or (answer if _is_json(answer) else "")
-    except Unreadable as error:
+    except ParseError as error:
         return Result(b"", Mismatch("", str(error)))
     if found:
         return checked(found.encode())
@@ -73,25 +73,25 @@ def result_in(body: bytes, content_type: bytes, validator: Validator, settings: 
 
 
 def _only_value(spans: set[Span], wanted: frozenset[str], settings: Parser) -> str:
-    """The schema does not choose between values: an example or a draft may match it as well as the answer."""
-    meanings: dict[bytes, str] = {}
+    """The one JSON value. The schema is not used to choose, since an example or a draft may match too."""
+    values: dict[bytes, str] = {}
     for text, fenced in sorted(spans):
-        if not _could_be_meant(text, wanted):
+        if not _is_candidate(text, wanted):
             continue
         try:
-            meanings.setdefault(_encode_sorted(_decode_exactly(text)), text)
+            values.setdefault(_encode_sorted(_decode_exactly(text)), text)
         except (ValueError, ArithmeticError):
             if _FIELD.search(text) or (text[0] == "[" and (fenced or '"' in text)):
-                raise Unreadable("it holds JSON that is not valid") from None
+                raise ParseError("it holds JSON that is not valid") from None
             continue
         if fenced and not settings.extract_from_markdown:
-            raise Unreadable("its JSON is in a code fence, and `parser.extract_from_markdown` is off")
-        if len(meanings) > 1:
-            raise Unreadable("it holds two different JSON values. Have the agent give only one")
-    return next(iter(meanings.values()), "")
+            raise ParseError("its JSON is in a code fence, and `parser.extract_from_markdown` is off")
+        if len(values) > 1:
+            raise ParseError("it holds two different JSON values. Have the agent give only one")
+    return next(iter(values.values()), "")
 
 
-def _could_be_meant(text: str, wanted: frozenset[str]) -> bool:
+def _is_candidate(text: str, wanted: frozenset[str]) -> bool:
     """Where an object is wanted, `[1]` is a footnote."""
     if not wanted or "{" in text:
         return True

@@ -25,10 +25,10 @@ _MARK = re.compile(
 _TO_NEXT_BRACKET = re.compile(r'(?:[^"\[\]{}]++|"(?:[^"\\]++|\\.)*+")*+[\[\]{}]', re.DOTALL)
 _ANY_TAG = re.compile(rf"</?{_TAG}[\s>]")
 _NOTHING_MORE = re.compile(r"[ \t]*+\w*+\s*+\Z")
-_GOES_ON = re.compile(r'\s*+,\s*+"[^"\n]{0,200}"\s*+:')
+_NEXT_MEMBER = re.compile(r'\s*+,\s*+"[^"\n]{0,200}"\s*+:')
 
 
-class Unreadable(Exception):
+class ParseError(Exception):
     """Why no result can be taken from a reply."""
 
 
@@ -38,7 +38,7 @@ class Span(NamedTuple):
 
 
 def scan(text: str) -> tuple[set[Span], str]:
-    """What may be values outside the reasoning, and the text that follows the last of the reasoning."""
+    """The candidate values outside reasoning tags, and the text after the last such tag."""
     spans: set[Span] = set()
     at = answer_from = _end_of_unopened_reasoning(text)
     fenced = False
@@ -47,7 +47,7 @@ def scan(text: str) -> tuple[set[Span], str]:
         if mark["opening"]:
             closing = re.compile(f"</{mark['opening'].lower()}>", re.IGNORECASE).search(text, at)
             if not closing:
-                raise Unreadable("it is cut off in its reasoning. Raise the agent's limit on output")
+                raise ParseError("it is cut off in its reasoning. Raise the agent's limit on output")
             at = answer_from = closing.end()
         elif mark["closing"]:
             spans, answer_from, fenced = set(), at, False
@@ -56,17 +56,17 @@ def scan(text: str) -> tuple[set[Span], str]:
         elif mark["fence"]:
             fenced = not fenced
             if fenced and _NOTHING_MORE.match(text, at):
-                raise Unreadable("it is cut off where a code fence opens. Raise the agent's limit on output")
+                raise ParseError("it is cut off where a code fence opens. Raise the agent's limit on output")
         else:
             at = _end_of_value(text, at)
-            if _GOES_ON.match(text, at):
-                raise Unreadable("it holds part of a larger JSON object")
+            if _NEXT_MEMBER.match(text, at):
+                raise ParseError("it holds part of a larger JSON object")
             spans.add(Span(text[mark.start() : at], fenced))
     return spans, text[answer_from:].strip()
 
 
 def _end_of_unopened_reasoning(text: str) -> int:
-    """Some models get the opening tag in their prompt. Next to a line break, a tag is in no JSON string."""
+    """Some models get the opening tag in their prompt. A tag beside a line break is outside any string."""
     tag = _ANY_TAG.search(text)
     if tag and tag[0].startswith("</"):
         before, after = text[tag.start() - 1 : tag.start()], text[tag.end() : tag.end() + 1]
@@ -80,9 +80,9 @@ def _end_of_value(text: str, at: int) -> int:
     while depth:
         bracket = _TO_NEXT_BRACKET.match(text, at)
         if not bracket:
-            raise Unreadable("its JSON is cut off. Raise the agent's limit on output")
+            raise ParseError("its JSON is cut off. Raise the agent's limit on output")
         at = bracket.end()
         depth += 1 if text[at - 1] in "[{" else -1
         if depth > MAX_JSON_DEPTH:
-            raise Unreadable(f"it is nested past the depth limit of {MAX_JSON_DEPTH}")
+            raise ParseError(f"it is nested past the depth limit of {MAX_JSON_DEPTH}")
     return at

@@ -9,13 +9,11 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from agent_reach.errors import InvalidRequest
-from agent_reach.http.message import JSON, charset_of, is_json, media_type
+from agent_reach.http.message import JSON, TEXT, charset_of, is_json, media_type
 from agent_reach.model.limits import MAX_BODY, body_too_large
 from agent_reach.model.text import to_text
 from agent_reach.sidecar.protocols.a2a.numbers import with_integers
 from agent_reach.sidecar.protocols.a2a.wire import Part, encode
-
-TEXT = b"text/plain; charset=utf-8"
 
 
 class _Query(msgspec.Struct, forbid_unknown_fields=True):
@@ -54,7 +52,7 @@ def text_of(parts: list[Part]) -> str:
 def take_payload(parts: list[Part]) -> tuple[bytes, list[Part], int | None]:
     """A message's payload, the parts without it, and the slot that it came from.
 
-    What schemas and redaction see is thus the only copy, and `put_payload` undoes this.
+    This leaves one copy, which validation and redaction see. `put_payload` reverses it.
     """
     others = [index for index, part in enumerate(parts) if part.text is None]
     if len(others) == 1 and (part := parts[slot := others[0]]).data:

@@ -133,7 +133,7 @@ class Update(Wire):
             raise ValueError("A result is a task, a message or an update")
 
     def holders(self) -> Iterator[Message | Artifact]:
-        """All that has parts."""
+        """The messages and artifacts in it."""
         if self.message:
             yield self.message
         if (changed := self.task or self.status_update) and changed.status.message:
@@ -194,7 +194,7 @@ class Conversation(msgspec.Struct, array_like=True):
 
     context_id: str | None = None
     task_id: str | None = None
-    unsure: bool = False  # it was given as a stream began, so the task may have ended since
+    unsure: bool = False  # it was issued when a stream began, so the task may have ended since
 
     def encode(self) -> str:
         return encode(self).decode()

@@ -63,7 +63,7 @@ def framed(**members: Any) -> bytes:
 
 
 def as_header(value: str) -> bytes:
-    """A value that HTTP would spoil travels in base64."""
+    """The value as a header, in base64 if HTTP would alter it."""
     if value.isascii() and value.isprintable() and value == value.strip() and not _is_wrapped(value.encode()):
         return value.encode()
     return b"=?base64?%b?=" % base64.b64encode(value.encode())
