@@ -18,12 +18,14 @@ JOBS = {
     "reports": {"summarise": "Summarise a long report"},
     "weather_agent": {"forecast": "Say whether it will rain tomorrow"},
 }
+READ_ONLY = {"invoice_total"}  # The pages call it in words, with no confirmation.
 
 
 def offer(name):
     node = AgentNode(name)
     for capability, description in JOBS[name].items():
-        node.capability(capability, description)(lambda payload: {"got": payload})
+        effects = "read_only" if capability in READ_ONLY else "unsafe"
+        node.capability(capability, description, effects=effects)(lambda payload: {"got": payload})
     node.start()
 
 

@@ -87,7 +87,7 @@ NOTES = {
     "docs/guides/write-an-agent.md": [
         Note("Refusal", before=(UP,), says="'total': 120"),
         Note("one two three", says='"words": ?3'),
-        Note("register_capability", before=(cast("9011"),)),
+        Note("register_capability", before=(cast("9012"),)),
     ],
     "docs/guides/call-agents.md": [
         Note("client.stream", before=(UP, cast("invoice_agent", "writer")), says="All about tea"),
