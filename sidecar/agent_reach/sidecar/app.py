@@ -19,6 +19,7 @@ from agent_reach.sidecar.base.config import Config
 from agent_reach.sidecar.base.state_file import State, load_state, save_state
 from agent_reach.sidecar.base.timers import Timers
 from agent_reach.sidecar.base.ttl_store import TtlStore
+from agent_reach.sidecar.base.waiting import poll_until
 from agent_reach.sidecar.context.accounts import Accounts
 from agent_reach.sidecar.context.caller import Callers
 from agent_reach.sidecar.context.conversation import Signatures
@@ -81,9 +82,9 @@ class App:
         self.recorder, self.tally = Recorder(), Tally(table)
         self.recorder.sinks.append(self.tally.add)
         self._publisher = Publisher(control)
-        self.enrolment = Preflight(identity, rules, config)
+        self.preflight = Preflight(identity, rules, config)
         self.registrations = Registrations(
-            folder / "agents", identity, self.enrolment, table, self._publisher
+            folder / "agents", identity, self.preflight, table, self._publisher
         )
         self._reporter = Reporter(self.recorder, table, self.registrations.hosted)
         self.recorder.sinks += outputs.sinks
@@ -109,7 +110,7 @@ class App:
         self.accounts = Accounts(self._ledger, self._peers, table, identity.id)
         self.matcher = Matcher(table, control, self._publisher)
         self.lookup = Lookup(table, identity.home)
-        self.callers = Callers(identity, self.inbound.visits, outputs.sampler)
+        self.callers = Callers(identity, self.inbound.active, outputs.sampler)
         resolver, ranker = Resolver(table, self.lookup), Ranker(table, self.matcher, self.accounts)
         sticky = StickyTargets(self._claims, table, identity.home)
         selector = Selector(table, self.lookup, resolver, ranker, sticky)
@@ -154,15 +155,12 @@ class App:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self.registrations.withdraw_all()
-                while any(one.running for one in self.registrations.hosted.values()) or self.inbound.visits:  # noqa: ASYNC110
+                while any(one.running for one in self.registrations.hosted.values()) or self.inbound.active:  # noqa: ASYNC110
                     await asyncio.sleep(0.01)
 
     async def close(self, seconds: float) -> None:
         """Waits for the chains whose first caller has left, which still need their accounts."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                while self._ledger.accounts:  # noqa: ASYNC110
-                    await asyncio.sleep(0.01)
+        await poll_until(lambda: not self._ledger.accounts, seconds)
         await asyncio.gather(self._listener.close(grace=1), self._claims.release_all())
         await self.registrations.close()
 
@@ -191,7 +189,7 @@ class App:
             outbound_calls=max(self._peers.pending, sum(i.inflight for i in self.table.instances.values())),
             inbound_calls=sum(one.inflight for one in hosted),
             queued_calls=sum(one.queued for one in hosted),
-            context_handles=len(self.inbound.visits),
+            context_handles=len(self.inbound.active),
             chain_accounts=len(self._ledger.accounts),
             running_tasks=self.tasks.running,
             kept_results=self._listener.results_kept,
@@ -200,7 +198,7 @@ class App:
     def _apply(self, update: RouteUpdate) -> None:
         self.routes.apply(update)
         if update.snapshot or update.matches_changed:
-            self.matcher.forget()
+            self.matcher.clear_cache()
 
     async def _listen(self, peer: Address) -> int:
         """Takes the same free port as last time if it can, as peers may have no way to learn a new one."""

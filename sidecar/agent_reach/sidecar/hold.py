@@ -5,12 +5,10 @@ The kubelet makes that request from outside the pod, so it cannot be allowed to 
 
 from __future__ import annotations
 
-import asyncio
-import contextlib
-
 from agent_reach._servers.daemon.address import Address
 from agent_reach.http.message import Request, Response
 from agent_reach.http.server import HttpServer
+from agent_reach.sidecar.base.waiting import poll_until
 from agent_reach.sidecar.frontends.http.server import Gateway
 
 # A pod's hooks start together. With no drain by then, only the app is being restarted.
@@ -19,13 +17,10 @@ _START_SECONDS = 5
 
 async def serve_hold(address: Address, gateway: Gateway, drain_seconds: float) -> HttpServer:
     async def handle(_: Request) -> Response:
-        core = await gateway.sidecar(0)
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_START_SECONDS):
-                while not core.draining:  # noqa: ASYNC110
-                    await asyncio.sleep(0.1)
-        if core.draining:
-            await core.drain(drain_seconds)
+        sidecar = await gateway.sidecar(0)
+        await poll_until(lambda: sidecar.draining, _START_SECONDS)
+        if sidecar.draining:
+            await sidecar.drain(drain_seconds)
         return Response(204)
 
     server = HttpServer(handle)

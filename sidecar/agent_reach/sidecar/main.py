@@ -1,4 +1,4 @@
-"""reach-sidecar"""
+"""The `reach-sidecar` program: opens its ports, joins the mesh, and drains on SIGTERM."""
 
 from __future__ import annotations
 
@@ -65,8 +65,8 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event, outputs: Ou
     open_folder(flags.data, exclusive=True)
     credentials = Credentials(flags.data, token)
     control = ControlConnection(flags.control, credentials)
-    core: App | None = None
-    ready: App | None = None
+    app: App | None = None  # once it has joined
+    ready: App | None = None  # once it has routes too
 
     async def checkup() -> Checkup:
         from agent_reach.sidecar.doctor.checks import examine  # few sidecars are ever asked
@@ -102,40 +102,34 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event, outputs: Ou
     )
 
     async def start(tasks: asyncio.TaskGroup) -> None:
-        nonlocal core, ready
+        nonlocal app, ready
         await control.join(once=bool(static))
-        joined = App(
-            flags.data,
-            credentials,
-            control,
-            EndpointRules(flags.allow_endpoint, server.port),
-            config,
-            outputs,
-        )
+        rules = EndpointRules(flags.allow_endpoint, server.port)
+        joined = App(flags.data, credentials, control, rules, config, outputs)
         closing.callback(joined.recorder.flush)
         await joined.start(flags.peer, flags.advertise, tasks)
-        core = joined
+        app = joined
         for agent in agents:
-            tasks.create_task(_keep_trying(core.registrations, core.enrolment.complete(agent)))
+            tasks.create_task(_keep_registering(app.registrations, app.preflight.complete(agent)))
         for agent in static:
-            core.registrations.add_static(agent)
+            app.registrations.add_static(agent)
         if not static:
-            await core.routes.has_routes.wait()
-        ready = core
-        gateway.open(core)
+            await app.routes.has_routes.wait()
+        ready = app
+        gateway.open(app)
         if grpc_server:
             await grpc_server.report(serving=True)
         # Calls leave no cycles, so frequent collections would only scan what is in flight or lives for ever.
         gc.freeze()
         gc.set_threshold(10_000)
-        log.info("Sidecar %s is ready at %s", core.identity.id, url)
+        log.info("Sidecar %s is ready at %s", app.identity.id, url)
 
     try:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(start(tasks))
             await stopping.wait()
-            if core:
-                await _shut_down(core, server, grpc_server, flags.drain)
+            if app:
+                await _shut_down(app, server, grpc_server, flags.drain)
             raise _Stop
     except ExceptionGroup as group:
         if not isinstance(group.exceptions[0], _Stop):
@@ -147,28 +141,26 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event, outputs: Ou
 
 
 async def _serve_grpc(port: int, gateway: Gateway) -> GrpcServer:
-    from agent_reach.sidecar.frontends.grpc.server import (
-        GrpcServer,  # only a sidecar with --grpc-port pays for it
-    )
+    from agent_reach.sidecar.frontends.grpc.server import GrpcServer  # only --grpc-port needs it
 
     server = GrpcServer(Address(LOOPBACK, port), gateway.sidecar)
     await server.start()
     return server
 
 
-async def _shut_down(core: App, server: HttpServer, grpc_server: GrpcServer | None, seconds: float) -> None:
+async def _shut_down(app: App, server: HttpServer, grpc_server: GrpcServer | None, seconds: float) -> None:
     """Its agents' calls end first, then the chains that began here, and last the links that those need."""
     log.info("Draining")
     deadline = time.monotonic() + seconds
     if grpc_server:
         await grpc_server.report(serving=False)
-    await core.drain(seconds)
-    await asyncio.gather(*(door.close(deadline - time.monotonic()) for door in (server, grpc_server) if door))
-    await core.close(deadline - time.monotonic())
+    await app.drain(seconds)
+    await asyncio.gather(*(one.close(deadline - time.monotonic()) for one in (server, grpc_server) if one))
+    await app.close(deadline - time.monotonic())
 
 
-async def _keep_trying(registrations: Registrations, agent: Agent) -> None:
-    """The agent may well start after its sidecar."""
+async def _keep_registering(registrations: Registrations, agent: Agent) -> None:
+    """Retries for ever, since the agent may start after its sidecar."""
     problem, pause = "", 0.05
     while True:
         try:

@@ -84,7 +84,7 @@ def peer_of(mesh, *flags):
             wait_for(lambda: not asker.agents(name="far"))
 
 
-def test_a_sound_mesh_has_nothing_broken(tmp_path):
+def test_a_healthy_mesh_has_nothing_broken(tmp_path):
     with Mesh(tmp_path) as mesh, HttpAgent() as agent:
         control = mesh.add_control(environment=matching_by_words(tmp_path))
         sidecar = mesh.add_sidecar()

@@ -59,7 +59,7 @@ def test_capabilities_change_while_running(pair):
     assert len(pair.near.agents()) == 1
 
 
-def test_a_new_version_on_a_new_port_leaves_no_ghost_and_spares_its_siblings(pair):
+def test_a_new_version_on_a_new_port_removes_the_old_instance_but_not_other_replicas(pair):
     old = pair.host("a", version="1", capabilities=capabilities("x", "dropped"))
     sibling = pair.host("a", version="1", capabilities=capabilities("x"))
     old.stop()

@@ -179,7 +179,7 @@ def test_a_result_outlives_a_restart_and_its_loss_is_reported(mesh):
         assert len(agent.requests) == 1
 
 
-def test_a_repeat_is_not_drawn_away_by_a_nearer_namesake(pair, key):
+def test_a_repeat_ignores_a_new_agent_of_that_name_in_the_callers_namespace(pair, key):
     pair.host("pay", namespace="default/eu")
     assert keyed(pair.near, key, agent="pay", capability="work").json()["replayed"] is False
     nearer = pair.host("pay")
@@ -187,7 +187,7 @@ def test_a_repeat_is_not_drawn_away_by_a_nearer_namesake(pair, key):
     assert nearer.requests == []
 
 
-def test_a_result_is_replayed_while_its_agent_is_sick_but_not_to_another_user(pair, key):
+def test_a_result_is_replayed_while_its_agent_is_unhealthy_but_not_to_another_user(pair, key):
     agent = pair.host("pay", health_check={"interval_seconds": 0.05})
     keyed(pair.near, key, agent="pay", context={"user": "ann"})
     agent.health = ({}, 500)

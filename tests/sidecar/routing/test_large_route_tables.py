@@ -60,7 +60,7 @@ async def test_a_restarted_sidecar_needs_no_document_that_it_saved(tmp_path):
     assert versions(table) == {"shop/kept": "1", "shop/new": "2"}
 
 
-def test_what_a_hello_offered_outlasts_changes_on_the_stream_before(tmp_path):
+def test_documents_announced_in_a_hello_outlast_changes_on_the_old_stream(tmp_path):
     (table, sync), one, other = follower(tmp_path), route("one", version="1"), route("other", version="1")
     sync.apply(snapshot(one, other))
     sync.held_digests()
@@ -91,7 +91,7 @@ def test_schemas_that_stay_text_read_and_list_as_parsed_ones_do():
 @pytest.mark.parametrize(
     "slip", ["xrder_17_42_total", "order_17_42_totl", "ORDER_17_42_TOTAL", "order_17_42_otal"]
 )
-def test_a_slip_finds_its_name_among_thousands(tmp_path, slip):
+def test_a_typo_finds_its_name_among_thousands(tmp_path, slip):
     table, sync = follower(tmp_path)
     offers = {a: [f"order_{a}_{n}_total" for n in range(100)] for a in range(30)}
     sync.apply(snapshot(*(route(f"agent_{a}", "shop", names) for a, names in offers.items())))

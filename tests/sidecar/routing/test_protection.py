@@ -89,7 +89,7 @@ def test_waiting_ends_as_not_started(pair):
 
 
 @pytest.mark.parametrize("streaming", [False, True])
-def test_after_a_storm_of_cancels_every_count_is_zero(pair, streaming):
+def test_after_many_cancellations_every_count_is_zero(pair, streaming):
     def behaviour(call):
         if streaming:
             call.start_stream()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 from collections.abc import Iterator
 
@@ -10,6 +9,7 @@ import msgspec
 
 from agent_reach._servers.model.policy import Policy
 from agent_reach.errors import ReachError, Unavailable
+from agent_reach.sidecar.base.background import in_background
 from agent_reach.sidecar.context.ledger import Account, Ledger
 from agent_reach.sidecar.link.client import LinkLost
 from agent_reach.sidecar.link.messages import AccountQuery, AccountRef, Call, Charge, Message, Reply, Settle
@@ -20,7 +20,6 @@ from agent_reach.sidecar.routing.table import RouteTable
 class Accounts:
     def __init__(self, ledger: Ledger, peers: Peers, table: RouteTable, sidecar_id: str) -> None:
         self._ledger, self._peers, self._table, self._sidecar_id = ledger, peers, table, sidecar_id
-        self._settling: set[asyncio.Task[None]] = set()
 
     def open(
         self,
@@ -81,11 +80,7 @@ class Accounts:
             elif link := self._peers.ready(account.sidecar_id):
                 link.send(0, Settle(account.account_id, tokens, ended), 0)
             else:  # the link idled out during a long call, or broke
-                settling = asyncio.create_task(
-                    self._settle_later(account, Settle(account.account_id, tokens, ended))
-                )
-                self._settling.add(settling)
-                settling.add_done_callback(self._settling.discard)
+                in_background(self._settle_later(account, Settle(account.account_id, tokens, ended)))
 
     async def balances(self, accounts: tuple[AccountRef, ...], timeout: float) -> list[Account]:
         replies = [

@@ -17,6 +17,7 @@ from agent_reach._servers.daemon.address import Address
 from agent_reach._servers.rpc.channel import CHANNEL_OPTIONS, fetch_root, fetch_roots
 from agent_reach._servers.rpc.token import Token, roots_tag
 from agent_reach.errors import DeadlineExceeded, Forbidden, ReachError, Unavailable
+from agent_reach.sidecar.base.waiting import wait_for_event
 from agent_reach.sidecar.control.credentials import Credentials
 from agent_reach.sidecar.control.session import Session, call
 from agent_reach.v1 import identity_pb2, identity_pb2_grpc
@@ -51,14 +52,11 @@ class ControlConnection:
         self._replica_count = len(replicas)
         self._failures, self._has_had_session = 0, False
         self._connected = asyncio.Event()
-        self._lost_at = asyncio.get_running_loop().time()
-        self._closing: set[asyncio.Task[None]] = set()
+        self._lost_at = time.monotonic()
 
     async def current_session(self) -> Session | None:
         """The session, after a short wait if it has only just been lost."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout_at(self._lost_at + _RECONNECT_GRACE_SECONDS):
-                await self._connected.wait()
+        await wait_for_event(self._connected, self._lost_at + _RECONNECT_GRACE_SECONDS - time.monotonic())
         return self.session
 
     async def next_session(self) -> Session:
@@ -139,9 +137,9 @@ class ControlConnection:
                         raise
                     session = self.session
         finally:
-            self._close(self.session or session)
+            (self.session or session).close()
             if self.session:
-                self.session, self._lost_at = None, asyncio.get_running_loop().time()
+                self.session, self._lost_at = None, time.monotonic()
                 self._connected.clear()
 
     def _open(self, location: _Location, move: Move | None = None) -> Session:
@@ -158,16 +156,11 @@ class ControlConnection:
 
     def _take_over(self, session: Session, replica: Address) -> None:
         if self.session:
-            self._close(self.session, _MAX_CALL_SECONDS)
+            self.session.close(_MAX_CALL_SECONDS)
         else:
             log.info("Connected to the control plane at %s", replica)
         self.session, self._failures, self._has_had_session = session, 0, True
         self._connected.set()
-
-    def _close(self, session: Session, grace: float | None = None) -> None:
-        closing = session.close(grace)
-        self._closing.add(closing)
-        closing.add_done_callback(self._closing.remove)
 
     async def _watch(self, replica: Address, session: Session, hello: Hello) -> None:
         version, applied = 0, asyncio.Event()
@@ -175,9 +168,7 @@ class ControlConnection:
         async def heartbeats() -> AsyncIterator[WatchRequest]:
             yield WatchRequest(hello=hello)
             while True:
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(_HEARTBEAT_SECONDS * random.uniform(0.8, 1)):
-                        await applied.wait()
+                await wait_for_event(applied, _HEARTBEAT_SECONDS * random.uniform(0.8, 1))
                 applied.clear()
                 yield WatchRequest(acknowledged=version)
 
@@ -229,7 +220,7 @@ class ControlConnection:
             await successor.broken()
         finally:
             if self.session is not successor:
-                self._close(successor)
+                successor.close()
 
     async def _renew(self, session: Session) -> bool:
         try:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from agent_reach.errors import ReachError
 from agent_reach.model.agent import Agent
 from agent_reach.model.codec import to_json
+from agent_reach.sidecar.base.waiting import wait_for_event
 from agent_reach.sidecar.control.connection import RPC_SECONDS, ControlConnection
 from agent_reach.sidecar.control.session import Session, call
 from agent_reach.v1 import registry_pb2
@@ -70,8 +71,7 @@ class Publisher:
                 fresh = (key for key in self._dirty if key not in self._failures)
                 keys = list(itertools.islice(fresh, _MAX_CONCURRENT))
                 if not keys:
-                    with contextlib.suppress(TimeoutError):
-                        await asyncio.wait_for(self._wake.wait(), _RETRY_SECONDS)
+                    await wait_for_event(self._wake, _RETRY_SECONDS)
                     self._wake.clear()
                     keys = list(itertools.islice(self._dirty, _MAX_CONCURRENT))
                 if not (session := self._control.session):

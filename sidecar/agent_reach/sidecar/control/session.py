@@ -11,6 +11,7 @@ import grpc
 
 from agent_reach._servers.rpc.status import from_rpc_error
 from agent_reach.errors import Unavailable
+from agent_reach.sidecar.base.background import in_background
 from agent_reach.v1 import claims_pb2_grpc, identity_pb2_grpc, registry_pb2_grpc, routing_pb2_grpc
 from agent_reach.v1.registry_pb2 import Move
 
@@ -83,11 +84,11 @@ class Session:
         task.add_done_callback(self._forget)
         return task
 
-    def close(self, grace: float | None = None) -> asyncio.Task[None]:
+    def close(self, grace: float | None = None) -> asyncio.Task[object]:
         """Ends its tasks at once. Other calls that are under way get `grace` seconds."""
         for task in self._tasks:
             task.cancel()
-        return asyncio.create_task(self.channel.close(grace))
+        return in_background(self.channel.close(grace))
 
     def _forget(self, task: asyncio.Task[None]) -> None:
         self._tasks.remove(task)

@@ -24,39 +24,39 @@ _CONTROL_ADVICE = (
 )
 
 
-async def examine(core: App | None, control: ControlConnection) -> Checkup:
-    """`core` is None until the sidecar has routes."""
-    if core is None:
+async def examine(app: App | None, control: ControlConnection) -> Checkup:
+    """`app` is None until the sidecar has routes."""
+    if app is None:
         waiting = Finding(
             "sidecar", "warning", "The sidecar runs, but has no routes yet.", "It needs the control plane."
         )
         later = unchecked("This is checked once the sidecar has routes.", "agent", "peer")
         return Checkup.of([waiting, *later, *await _control_plane(control)])
-    own_id = core.identity.id
-    remote = [one for one in core.table.instances.values() if one.sidecar_id != own_id]
+    own_id = app.identity.id
+    remote = [one for one in app.table.instances.values() if one.sidecar_id != own_id]
     agents, peers, plane = await asyncio.gather(
-        _agents(core),
+        _agents(app),
         check_peers(remote, control.credentials.client_tls, connected=bool(control.session)),
         _control_plane(control),
     )
     failing = [failing_agent(one.key, one.sidecar_id) for one in remote if not (one.healthy or one.suspect)]
-    return Checkup.of([*agents, *failing, _sidecar(core), *peers, *plane], own_id)
+    return Checkup.of([*agents, *failing, _sidecar(app), *peers, *plane], own_id)
 
 
-def _sidecar(core: App) -> Finding:
-    own_id = core.identity.id
-    if core.inbound.draining:
+def _sidecar(app: App) -> Finding:
+    own_id = app.identity.id
+    if app.inbound.draining:
         return Finding("sidecar", "warning", f"Sidecar {own_id} is draining, and takes no new calls.")
-    routes = len(core.table.instances)
+    routes = len(app.table.instances)
     return Finding("sidecar", "ok", f"Sidecar {own_id} is ready. Instances in its routes: {routes}.")
 
 
-async def _agents(core: App) -> list[Finding]:
-    hosted = dict(core.registrations.hosted)
+async def _agents(app: App) -> list[Finding]:
+    hosted = dict(app.registrations.hosted)
     problems = dict(zip(hosted, await asyncio.gather(*map(_problem_of, hosted.values())), strict=True))
     findings = [
         Finding("agent", "broken", f"`{key}` is not registered yet. {problem}", _AGENT_ADVICE, key)
-        for key, problem in core.registrations.awaited.items()
+        for key, problem in app.registrations.awaited.items()
     ]
     findings += [Finding("agent", "broken", why, _AGENT_ADVICE, key) for key, why in problems.items() if why]
     if not hosted:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import random
 import time
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from collections.abc import Callable
 from agent_reach.errors import Unreachable
 from agent_reach.model.agent import HealthCheck
 from agent_reach.sidecar.adapters import Adapter
+from agent_reach.sidecar.base.waiting import wait_for_event
 
 _PORT_SECONDS = 2.0
 # An agent that has just gone down is probably restarting, so it is probed more often at first.
@@ -28,7 +28,6 @@ class Health:
         self._adapter = adapter
         self._check_due = 0.0
         self._probe_now = asyncio.Event()
-        self._watching: asyncio.Task[None] | None = None
 
     @property
     def problem(self) -> str | None:
@@ -61,16 +60,8 @@ class Health:
         self.answered = False
         self._probe_now.set()
 
-    def watch(self, report: Callable[[], None]) -> None:
-        """Keeps probing, and calls `report` after each probe."""
-        self.stop()
-        self._watching = asyncio.create_task(self._keep_probing(report))
-
-    def stop(self) -> None:
-        if self._watching:
-            self._watching.cancel()
-
-    async def _keep_probing(self, report: Callable[[], None]) -> None:
+    async def keep_probing(self, report: Callable[[], None]) -> None:
+        """Calls `report` after each probe."""
         recheck = _FIRST_RECHECK_SECONDS
         while True:
             pause = _PORT_SECONDS * random.uniform(0.8, 1)
@@ -81,9 +72,7 @@ class Health:
                 recheck = _FIRST_RECHECK_SECONDS
                 if self.check:
                     pause = min(pause, self._check_due - time.monotonic())
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(pause):
-                        await self._probe_now.wait()
+                await wait_for_event(self._probe_now, pause)
             self._probe_now.clear()
             await self.probe()
             report()

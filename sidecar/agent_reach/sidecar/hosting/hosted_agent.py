@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Coroutine
+from typing import Any
 
 from agent_reach._servers.model.policy import Policy
+from agent_reach.sidecar.base.waiting import poll_until
 from agent_reach.sidecar.context.hosted_capability import HostedCapability
 from agent_reach.sidecar.hosting.concurrency_limiter import ConcurrencyLimiter
 from agent_reach.sidecar.hosting.preflight import Backend
@@ -13,7 +16,7 @@ from agent_reach.sidecar.hosting.preflight import Backend
 class HostedAgent:
     def __init__(self, backend: Backend, policy: Policy) -> None:
         self.running = 0  # calls accepted, those that wait for a slot included
-        self.discovering: asyncio.Task[None] | None = None
+        self._watchers: list[asyncio.Task[None]] = []
         self.limiters: dict[str, ConcurrencyLimiter] = {}  # by `HostedCapability.limiter_key`
         self.configure(backend, policy)
 
@@ -48,13 +51,15 @@ class HostedAgent:
             self._capabilities[name] = capability
         return capability
 
+    def watch(self, work: Coroutine[Any, Any, None]) -> None:
+        """Runs a health or discovery loop until `stop_watching`."""
+        self._watchers.append(asyncio.create_task(work))
+
     def stop_watching(self) -> None:
-        self.health.stop()
-        if self.discovering:
-            self.discovering.cancel()
+        while self._watchers:
+            self._watchers.pop().cancel()
 
     async def drain(self) -> None:
         """Waits for the calls that it has accepted, each of which has a deadline, and closes."""
-        while self.running:  # noqa: ASYNC110
-            await asyncio.sleep(0.01)
+        await poll_until(lambda: not self.running)
         await self.adapter.retire()

@@ -18,6 +18,7 @@ from agent_reach.model.codec import to_builtins
 from agent_reach.sidecar.adapters import Adapter, adapter_class
 from agent_reach.sidecar.base.config import Config
 from agent_reach.sidecar.base.ids import digest
+from agent_reach.sidecar.base.waiting import wait_for_event
 from agent_reach.sidecar.hosting.endpoint_rules import EndpointRules
 from agent_reach.sidecar.hosting.health import Health
 from agent_reach.sidecar.payload.agent_schemas import check_schemas
@@ -60,9 +61,7 @@ class Backend(NamedTuple):
         """Returns once the agent's capabilities or description have changed."""
         problem = ""
         while True:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_REDISCOVER_SECONDS):
-                    await self.adapter.offer_changed.wait()
+            await wait_for_event(self.adapter.offer_changed, _REDISCOVER_SECONDS)
             self.adapter.offer_changed.clear()
             try:
                 if not self.health.problem and (fresh := await self.discovered()) is not self:

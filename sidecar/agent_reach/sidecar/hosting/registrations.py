@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import functools
 import logging
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
@@ -16,6 +14,7 @@ from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.errors import AmbiguousRoute, NotFound, ReachError
 from agent_reach.model.agent import Agent, AgentCapability
 from agent_reach.model.names import near_names, suggestion, within
+from agent_reach.sidecar.base.background import in_background
 from agent_reach.sidecar.base.ids import digest
 from agent_reach.sidecar.base.state_file import State, load_state, save_state
 from agent_reach.sidecar.control.publisher import Listing, Publisher
@@ -25,8 +24,6 @@ from agent_reach.sidecar.routing.instance import Instance
 from agent_reach.sidecar.routing.table import RouteTable
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 
 class _Saved(State):
@@ -52,7 +49,6 @@ class Registrations:
         self._policy = table.policy
         self._writing = asyncio.Lock()
         self._confirmed: set[str] = set()
-        self._background: set[asyncio.Task[Any]] = set()
         self._withdrawn = False
         table.on_change.append(self._follow_policy)
 
@@ -171,8 +167,7 @@ class Registrations:
             hosted = self.hosted[agent.key] = HostedAgent(backend, self._policy)
         elif changed or hosted.adapter is not backend.adapter:
             if hosted.adapter is not backend.adapter:
-                self._in_background(hosted.adapter.retire())
-            hosted.stop_watching()
+                in_background(hosted.adapter.retire())
             hosted.configure(backend, self._policy)
         if self._withdrawn:
             return
@@ -180,20 +175,13 @@ class Registrations:
             self._table.put(agent.key, Instance(agent.public, self._identity.id, "", healthy=True), own=True)
             self._publisher.set_desired(agent.key, Listing(agent.public, True))
         hosted.stop_watching()
-        hosted.health.watch(functools.partial(self._report_health, hosted))
+        hosted.watch(hosted.health.keep_probing(lambda: self._report_health(hosted)))
         if backend.discovers:
-            hosted.discovering = asyncio.create_task(self._follow_capabilities(backend, keep))
+            hosted.watch(self._follow_capabilities(backend, keep))
         self._report_health(hosted)
 
     async def _follow_capabilities(self, backend: Backend, keep: bool) -> None:
-        fresh = await backend.next_change()
-        self._in_background(self._commit(fresh, keep))
-
-    def _in_background(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = asyncio.create_task(work)
-        self._background.add(task)
-        task.add_done_callback(self._background.discard)
-        return task
+        in_background(self._commit(await backend.next_change(), keep))
 
     def _report_health(self, hosted: HostedAgent) -> None:
         agent, health = hosted.agent, hosted.health
@@ -227,7 +215,7 @@ class Registrations:
             if replaced or not await hosted.health.port_answers():
                 self._remove(old.key, f"`{agent.agent_id}` took its place")
 
-    def _remove(self, key: str, reason: str) -> asyncio.Task[None] | None:
+    def _remove(self, key: str, reason: str) -> asyncio.Task[object] | None:
         if key not in self.hosted:
             return None
         self.on_load(key, 0)  # before the removal, since who may see the load depends on the agent
@@ -238,7 +226,7 @@ class Registrations:
         self._table.put(key, None, own=True)
         self._publisher.set_desired(key, None)
         hosted.stop_watching()
-        return self._in_background(hosted.drain())
+        return in_background(hosted.drain())
 
     def _follow_policy(self) -> None:
         if self._table.policy is not self._policy:

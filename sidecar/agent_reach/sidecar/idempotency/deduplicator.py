@@ -23,6 +23,7 @@ from agent_reach.errors import (
 )
 from agent_reach.sidecar.base.ids import digest
 from agent_reach.sidecar.base.ttl_store import TtlStore
+from agent_reach.sidecar.base.waiting import wait_for_event
 from agent_reach.sidecar.base.worker_pool import parse_with
 from agent_reach.sidecar.context.chain import context_of
 from agent_reach.sidecar.context.inbound_call import InboundCall
@@ -72,11 +73,8 @@ class Deduplicator:
         """Says what became of a claim that this sidecar holds. `not_started` frees it."""
         if not peer.may_host(fetch.namespace, fetch.agent):
             return Reply.of(Forbidden("Only a sidecar that may host the agent can fetch its results."))
-        if running := self.running.get(fetch.nonce):
-            try:
-                await asyncio.wait_for(running.wait(), fetch.wait)
-            except TimeoutError:
-                return Reply.of(InProgress("The first call with this key is still running. Ask again later."))
+        if (ended := self.running.get(fetch.nonce)) and not await wait_for_event(ended, fetch.wait):
+            return Reply.of(InProgress("The first call with this key is still running. Ask again later."))
         if self.claims.was_abandoned(fetch.nonce):
             return Reply(outcome="not_started")
         stored = await self.results.get(_name(fetch.namespace, fetch.agent, fetch.key), _Result)
@@ -98,7 +96,7 @@ class KeyedCall:
     async def claim(self) -> Reply | None:
         """The first call's result if the key has been used. None if this call is to run."""
         shared, call, unsafe = self._shared, self._inbound.call, self._inbound.capability.unsafe
-        asked, user = call.words_digest.encode() or call.body, context_of(call).user or ""
+        asked, user = call.query_digest.encode() or call.body, context_of(call).user or ""
         self._digest = await parse_with(_payload_digest, asked, user, call.conversation, call.proxied)
         if stored := await shared.results.get(self._name, _Result):
             _check_same(stored.payload_digest, self._digest)

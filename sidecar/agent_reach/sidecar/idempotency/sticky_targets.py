@@ -23,11 +23,11 @@ class StickyTargets:
         self._claims, self._table, self._home = claims, table, home
 
     async def first_target(
-        self, origin: Caller, request: ReachRequest, chosen: Target, check: Callable[[], Awaitable[object]]
+        self, caller: Caller, request: ReachRequest, chosen: Target, check: Callable[[], Awaitable[object]]
     ) -> Target:
-        """`check` raises if the call to `chosen` would be refused, which must not tie the key down."""
+        """`check` raises if the call to `chosen` would be refused, so that the key stays free."""
         capability = request.capability or request.target_capability or ""
-        home = origin.namespace or self._home
+        home = caller.namespace or self._home
         by_name = bool(request.agent and capability)
         asked = (
             request.namespace or "",
@@ -35,19 +35,19 @@ class StickyTargets:
             capability,
             "" if by_name else request.query or "",
         )
-        pin = claim_id(home, origin.name, origin.namespace, origin.idempotency_key, *asked)
+        claim = claim_id(home, caller.name, caller.namespace, caller.idempotency_key, *asked)
         subject = digest(chosen.namespace, chosen.agent) + digest(chosen.capability)
         if chosen.repeatable:
             first = ""
             if self._claims.seem_available:
                 with contextlib.suppress(ReachError):
-                    first = await self._claims.subject_of(pin)
+                    first = await self._claims.subject_of(claim)
         elif by_name and chosen.namespace == (request.namespace or home):
-            # Nothing can come to rank above an exact name. But this one may be what came.
-            first = await self._claims.subject_of(pin)
-        elif not (first := await self._claims.subject_of(pin)):
+            # Nothing can outrank an exact name later, but this target may be newer than the first call.
+            first = await self._claims.subject_of(claim)
+        elif not (first := await self._claims.subject_of(claim)):
             await check()
-            first = (await self._claims.acquire(pin, subject)).subject
+            first = (await self._claims.acquire(claim, subject)).subject
         if first in ("", subject):
             return chosen
         # A claim has room only for digests. The choice seldom changes, so searching for them is cheap enough.

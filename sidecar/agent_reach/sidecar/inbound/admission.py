@@ -18,7 +18,7 @@ def admit(hosted: HostedAgent, inbound: InboundCall) -> ConcurrencyLimiter | Non
     """Takes a free slot, or returns None if the call must wait. Raises if it may not start at all."""
     if hosted.health.check_problem:
         raise Unavailable(hosted.health.check_problem)
-    if inbound.call.only_replay:
+    if inbound.call.replay_only:
         raise timed_out(hosted.agent.name, inbound.call.limit, 0, "not_started")
     limiter = hosted.limiters[inbound.capability.limiter_key]
     return limiter if limiter.enter() else None

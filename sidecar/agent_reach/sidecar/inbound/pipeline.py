@@ -35,7 +35,7 @@ class Inbound:
         recorder: Recorder,
         signatures: Signatures,
     ) -> None:
-        self.visits: dict[str, InboundCall] = {}  # the calls that agents have now, by context handle
+        self.active: dict[str, InboundCall] = {}  # the calls that agents have now, by context handle
         self.draining = False
         self._own_id, self._hosted, self._table = own_id, hosted, table
         self._deduplicator, self._recorder, self._signatures = deduplicator, recorder, signatures
@@ -61,7 +61,7 @@ class Inbound:
             # 4. Take a slot. It is held to the end of a stream, and of unsafe work whose caller has left.
             with _NO_SLOT if replayed else (admit(hosted, inbound) or await wait_for_slot(hosted, inbound)):
                 # 5. Deliver through the agent's adapter, and read its reply or relay its stream.
-                reply = replayed or await deliver(hosted, inbound, self.visits)
+                reply = replayed or await deliver(hosted, inbound, self.active)
                 # 6. Redact, before anything is stored. A replay is redacted again: the rules may have grown.
                 if capability.result_redactions:
                     reply = await redact_reply(inbound, reply)

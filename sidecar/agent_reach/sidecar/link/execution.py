@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from dataclasses import dataclass, field
 
 from agent_reach.errors import InvalidResponse, OutcomeUnknown, Unavailable
 from agent_reach.model.limits import MAX_BODY, body_too_large
@@ -12,32 +13,18 @@ from agent_reach.sidecar.link.messages import STREAM_WINDOW, Data, Delegating, R
 _MAX_REPLY = MAX_BODY + 2 * STREAM_WINDOW
 
 
+@dataclass(slots=True, eq=False)
 class Execution:
-    __slots__ = (
-        "_call_id",
-        "_caller_waits",
-        "_credited",
-        "_send",
-        "_window",
-        "expired",
-        "outlives_caller",
-        "reply",
-        "sent",
-        "task",
-    )
-
-    task: asyncio.Task[None]
-
-    def __init__(self, send: Send, call_id: int) -> None:
-        self.reply: Reply | None = None
-        self.sent = False  # the agent may have the request
-        self.outlives_caller = False  # set once unsafe work is sent
-        self.expired = False
-        self._caller_waits = True
-        self._send: Send | None = send
-        self._call_id = call_id
-        self._window: int | None = None
-        self._credited: asyncio.Future[None] | None = None
+    _send: Send | None  # None while it has no link
+    _call_id: int
+    task: asyncio.Task[None] = field(init=False)
+    reply: Reply | None = None
+    sent: bool = False  # the agent may have the request
+    outlives_caller: bool = False  # set once unsafe work is sent
+    expired: bool = False
+    _caller_waits: bool = True
+    _window: int | None = None
+    _credited: asyncio.Future[None] | None = None
 
     @property
     def streaming(self) -> bool:

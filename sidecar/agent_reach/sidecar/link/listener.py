@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import ssl
 
 import msgspec
 
 from agent_reach._servers.daemon.address import Address
 from agent_reach._servers.model.identity import SidecarIdentity
+from agent_reach.sidecar.base.waiting import poll_until
 from agent_reach.sidecar.link.messages import GoAway, Loads, Send, ToServer
 from agent_reach.sidecar.link.peer_auth import PeerAuth
 from agent_reach.sidecar.link.server import ServerEnd, Service
@@ -60,10 +60,7 @@ class Listener:
             self._server.close()
         for wire in self._wires:
             wire.send(0, GoAway(), 0)
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(grace):
-                while any(link.open for link in self._wires.values()):  # noqa: ASYNC110
-                    await asyncio.sleep(0.01)
+        await poll_until(lambda: not any(link.open for link in self._wires.values()), grace)
         for wire in self._wires:
             wire.abort()
 

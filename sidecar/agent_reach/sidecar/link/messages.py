@@ -53,7 +53,7 @@ class Call(Message, tag=1):
     untouched: bool = False  # the reply is not to be parsed or checked
     proxied: Proxied | None = None
     conversation: str = ""  # what the adapter put in an earlier reply
-    only_replay: bool = False  # it is too late to start, so only a stored result will do
+    replay_only: bool = False  # it is too late to start, so only a stored result will do
 
     # These are set for each attempt.
     instance: str = ""
@@ -64,7 +64,7 @@ class Call(Message, tag=1):
 
     native: bytes = b""  # the rest of the caller's request, for an agent that speaks the same protocol
     attempt_id: str = ""  # span ids are cut from it; empty on the first attempt, which uses `message_id`
-    words_digest: str = ""  # of the query that filled the body; repeats of a key compare this instead
+    query_digest: str = ""  # of the query that filled the body; repeats of a key compare this instead
 
 
 class QueryStatus(Message, tag=2):

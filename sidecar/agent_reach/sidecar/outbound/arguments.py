@@ -60,13 +60,15 @@ async def payload_for(options: CallOptions, request: ReachRequest, choice: Choic
     target = choice.target
     if options.native:  # the whole message is passed on, with its words
         return Prepared(body)
-    if options.has_attachments and not (target.takes_words or "parts" in target.parameters.properties):
+    if options.has_attachments and not (
+        target.parameters.takes_words or "parts" in target.parameters.properties
+    ):
         raise await _not_filled(choice, {}, "it takes no files, and one data part at most")
     if has_only_words(request) or (
         target.read_only and choice.sketch is not None and may_need_arguments(request)
     ):
         body = body if has_only_words(request) else to_json({"query": request.query})
-        if target.takes_words:
+        if target.parameters.takes_words:
             return Prepared(body)
         body = await _filled(request.query or "", choice, body)
         await _check(choice, body)
@@ -76,7 +78,7 @@ async def payload_for(options: CallOptions, request: ReachRequest, choice: Choic
     else:
         await _check(choice, body)
         prepared = Prepared(body)
-        if choice.labelled or (target.takes_words and _words_in(body) == request.query):
+        if choice.labelled or (target.parameters.takes_words and _words_in(body) == request.query):
             return prepared
     if target.read_only or target.policy.routing.confirm == "never":
         return prepared

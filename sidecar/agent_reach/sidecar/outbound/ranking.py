@@ -79,7 +79,9 @@ class Ranker:
                 and filled_for.parameters.schema != target.parameters.schema
             ):
                 return None  # it is gone, or it could stand in for one whose arguments it does not share
-            option = _option(target, match.similarity, match.parts, target.record.with_similar(answer.sketch))
+            option = _option(
+                target, match.similarity, match.parts, target.track_record.with_similar(answer.sketch)
+            )
             if takes_all:
                 return option._replace(unsafe=False, settings=replace(option.settings, min_score=0))
             return option
@@ -131,7 +133,9 @@ def agent_reads_words(request: ReachRequest, named: Sequence[Target]) -> bool:
     """Whether a named agent will judge the words itself, so that they are not the mesh's to refuse."""
     if not request.agent or len(named) == 1:
         return False
-    return named[0].speaks_a2a or (has_only_words(request) and all(target.takes_words for target in named))
+    return named[0].speaks_a2a or (
+        has_only_words(request) and all(target.parameters.takes_words for target in named)
+    )
 
 
 def _needs_words(request: ReachRequest, named: Sequence[Target]) -> bool:

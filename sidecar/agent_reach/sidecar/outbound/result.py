@@ -62,7 +62,7 @@ class Result(msgspec.Struct, frozen=True, gc=False):
             replayed=bool(reply.replayed),
             conversation=self.conversation if reply.conversation else None,
             input_required=reply.input_required,
-            payload=msgspec.Raw(filled) if filled and not (reply.replayed and message.words_digest) else None,
+            payload=msgspec.Raw(filled) if filled and not (reply.replayed and message.query_digest) else None,
         )
 
     def value(self) -> object:

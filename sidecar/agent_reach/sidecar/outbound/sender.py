@@ -42,7 +42,7 @@ class Sender:
             message.body, message.content_type = min(payloads.values())
             instances = _allowed(message, payloads)
         if call.filled and message.idempotency_key and target.policy.routing.llm:
-            message.words_digest = digest(request.query or "")  # a model may fill a repeat differently
+            message.query_digest = digest(request.query or "")  # a model may fill a repeat differently
         if trunk:
             message.lifecycle_id, message.accounts = trunk.lifecycle_id, trunk.accounts
             message.wants_stream = False
@@ -80,12 +80,12 @@ class Sender:
             raise reply.error()
         choice = call.choice
         if choice and choice.sketch is not None and reply.outcome == "finished" and not reply.replayed:
-            choice.target.record.add(choice.sketch, succeeded=reply.ok)
+            choice.target.track_record.add(choice.sketch, succeeded=reply.ok)
         return Result(call, delivery, reply)
 
     async def resend(self, call: OutboundCall, message: Call, target: Target, seconds_left: float) -> Result:
         """Makes one more attempt at a keyed call that an earlier process sent."""
-        message.only_replay, message.attempt_id = seconds_left <= 0, new_id()
+        message.replay_only, message.attempt_id = seconds_left <= 0, new_id()
         until = call.began + max(seconds_left, target.policy.timeout.connect)
         deadline = Deadline(target, None, until, call.began)
         delivery = Delivery(self._peers, self._accounts, message, target, deadline, target.instances)

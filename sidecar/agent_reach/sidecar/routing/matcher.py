@@ -30,9 +30,9 @@ class Matcher:
     def __init__(self, table: RouteTable, control: ControlConnection, publisher: Publisher) -> None:
         self._control, self._publisher = control, publisher
         self._cache: OrderedDict[bytes, tuple[float, bytes]] = OrderedDict()
-        table.on_change.append(self.forget)
+        table.on_change.append(self.clear_cache)
 
-    def forget(self) -> None:
+    def clear_cache(self) -> None:
         # A new dict, so that an answer that is on its way lands in the old one.
         self._cache = OrderedDict()
 
@@ -60,11 +60,12 @@ class Matcher:
                 cache.popitem(last=False)
         return answer
 
-    async def teach(self, rpc: Callable[[RoutingAsyncStub], Awaitable[T]]) -> T:
+    async def update(self, rpc: Callable[[RoutingAsyncStub], Awaitable[T]]) -> T:
+        """Like `ask`, for a request that changes what queries match."""
         try:
             return await self.ask(rpc)
         finally:
-            self.forget()  # the stream will say so too, but perhaps after the caller's next request
+            self.clear_cache()  # the stream will say so too, but perhaps after the caller's next request
 
     async def ask(self, rpc: Callable[[RoutingAsyncStub], Awaitable[T]]) -> T:
         await self._publisher.caught_up()

@@ -36,11 +36,11 @@ class Target:
         capability: str,
         policy: Policy,
         retries: RetryBudget,
-        record: TrackRecord,
+        track_record: TrackRecord,
     ) -> None:
         """`capability` is empty for an agent that declares none."""
         self.instances, self.capability, self.retries = instances, capability, retries
-        self.record = record
+        self.track_record = track_record
         self.namespace, self.agent = instances[0].agent.namespace, instances[0].agent.name
         self.qualified_name = f"{self.namespace}/{self.agent}"
         self.policy = policy.for_target(self.namespace, self.agent, capability)
@@ -75,10 +75,6 @@ class Target:
         """Where replicas differ, these are from the one that is least able to take a plain query."""
         each = (Parameters.of(i.agent, c) for i, c in zip(self.instances, self.declared, strict=False))
         return min(each, key=lambda one: (one.takes_words, not one.needs_arguments), default=Parameters(None))
-
-    @property
-    def takes_words(self) -> bool:
-        return self.parameters.takes_words
 
     @property
     def speaks_a2a(self) -> bool:

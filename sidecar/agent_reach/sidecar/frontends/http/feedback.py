@@ -24,7 +24,7 @@ async def add(sidecar: Sidecar, http: Request) -> Response:
     del given[MAX_LABELS + 1 :]  # enough to be refused; each takes a kilobyte as a message
     request = pb.AddFeedbackRequest(caller_namespace=_caller(sidecar, http), feedback=to_messages(given))
     return _listed(
-        await sidecar.matcher.teach(lambda routing: routing.AddFeedback(request, timeout=_RPC_SECONDS))
+        await sidecar.matcher.update(lambda routing: routing.AddFeedback(request, timeout=_RPC_SECONDS))
     )
 
 
@@ -39,7 +39,7 @@ async def remove(sidecar: Sidecar, http: Request) -> Response:
     ids = unquote(path_of(http.target, b"/v1/feedback/")).split(",")
     request = pb.RemoveFeedbackRequest(caller_namespace=_caller(sidecar, http), ids=ids)
     return _listed(
-        await sidecar.matcher.teach(lambda routing: routing.RemoveFeedback(request, timeout=_RPC_SECONDS))
+        await sidecar.matcher.update(lambda routing: routing.RemoveFeedback(request, timeout=_RPC_SECONDS))
     )
 
 
