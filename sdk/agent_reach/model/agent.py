@@ -212,4 +212,4 @@ def _check_endpoint(endpoint: str) -> None:
         )
 
 
-AGENT = Reader(Agent, "agent document", most_values=MAX_AGENT_VALUES)
+AGENT = Reader(Agent, "agent document", max_values=MAX_AGENT_VALUES)

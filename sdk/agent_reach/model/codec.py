@@ -72,15 +72,15 @@ def json_schema_components(*kinds: Any, ref_template: str = "#/$defs/{name}") ->
 class Reader(Generic[T]):
     """Reads one kind of document, and raises `InvalidRequest` or `TooLarge` for a bad one."""
 
-    def __init__(self, kind: type[T], noun: str, *, wrapping: int = 0, most_values: int = 0) -> None:
-        self._kind, self._noun, self._wrapping, self._most_values = kind, noun, wrapping, most_values
+    def __init__(self, kind: type[T], noun: str, *, wrapping: int = 0, max_values: int = 0) -> None:
+        self._kind, self._noun, self._wrapping, self._max_values = kind, noun, wrapping, max_values
         self._decode = msgspec.json.Decoder(kind, dec_hook=_decode_custom).decode
 
     def from_json(self, text: bytes) -> T:
         check_json_depth(text, wrapping=self._wrapping)
-        if self._most_values and has_more_values(text, self._most_values):
+        if self._max_values and has_more_values(text, self._max_values):
             raise TooLarge(
-                f"The {self._noun} is over the limit of {self._most_values:,} values, "
+                f"The {self._noun} is over the limit of {self._max_values:,} values, "
                 "counted by its commas and opening brackets. Split it into several."
             )
         try:
