@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import time
 
-from agent_reach.errors import (
-    Overloaded,
-    Unavailable,
-)
+from agent_reach.errors import Overloaded, Unavailable
 from agent_reach.sidecar.context.deadline import timed_out
 from agent_reach.sidecar.context.inbound_call import InboundCall
 from agent_reach.sidecar.hosting.concurrency_limiter import ConcurrencyLimiter

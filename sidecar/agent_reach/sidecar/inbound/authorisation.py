@@ -4,11 +4,7 @@ from __future__ import annotations
 
 from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach._servers.model.policy import Policy
-from agent_reach.errors import (
-    Forbidden,
-    InvalidRequest,
-    Unavailable,
-)
+from agent_reach.errors import Forbidden, InvalidRequest, Unavailable
 from agent_reach.model.names import within
 from agent_reach.sidecar.context.hosted_capability import HostedCapability
 from agent_reach.sidecar.hosting.hosted_agent import HostedAgent

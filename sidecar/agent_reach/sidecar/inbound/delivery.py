@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from agent_reach.errors import (
-    ReachError,
-)
+from agent_reach.errors import ReachError
 from agent_reach.sidecar.context.inbound_call import InboundCall
 from agent_reach.sidecar.hosting.hosted_agent import HostedAgent
 from agent_reach.sidecar.inbound.replies import assign_blame, check_output, read_reply

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from agent_reach.errors import (
-    InvalidResponse,
-    ReachError,
-)
+from agent_reach.errors import InvalidResponse, ReachError
 from agent_reach.sidecar.base.worker_pool import parse_with
 from agent_reach.sidecar.context.inbound_call import InboundCall
 from agent_reach.sidecar.link.messages import Reply

@@ -1,4 +1,4 @@
-"""Reads what an agent answered, in its own sidecar, before any of it leaves."""
+"""Reads an agent's reply: its token usage, its fit to the output schema, and who is to blame."""
 
 from __future__ import annotations
 

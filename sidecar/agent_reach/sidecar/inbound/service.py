@@ -7,10 +7,7 @@ import logging
 import time
 
 from agent_reach._servers.model.identity import SidecarIdentity
-from agent_reach.errors import (
-    Outcome,
-    ReachError,
-)
+from agent_reach.errors import Outcome, ReachError
 from agent_reach.sidecar.base.timers import Timers
 from agent_reach.sidecar.context.accounts import answer_for_account
 from agent_reach.sidecar.context.deadline import timed_out

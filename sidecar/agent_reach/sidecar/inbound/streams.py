@@ -7,12 +7,7 @@ import time
 
 from msgspec.structs import replace
 
-from agent_reach.errors import (
-    AgentError,
-    InvalidResponse,
-    OutcomeUnknown,
-    ReachError,
-)
+from agent_reach.errors import AgentError, InvalidResponse, OutcomeUnknown, ReachError
 from agent_reach.http.client import ReplyLost
 from agent_reach.http.events import ERROR_EVENT, parse_events
 from agent_reach.http.message import Stream
@@ -34,10 +29,8 @@ async def relay_stream(inbound: InboundCall, head: Reply) -> Reply:
     try:
         async with asyncio.timeout(inbound.deadline - time.monotonic()):
             if not head.ok:
-                head.body, head.stream = (
-                    with_agent_errors(redact_stream(inbound, await anext(stream, b""))),
-                    None,
-                )
+                head.body = with_agent_errors(redact_stream(inbound, await anext(stream, b"")))
+                head.stream = None
                 read_reply(inbound, head)
                 return head
             signed = inbound.signatures.sign(call, head.conversation)
