@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Coroutine
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from agent_reach.errors import (
     DeadlineExceeded,
@@ -22,6 +24,10 @@ from agent_reach.sidecar.link.messages import Reply
 if TYPE_CHECKING:
     from agent_reach.sidecar.context.inbound_call import InboundCall
 
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
 PORT_CHECK_SECONDS = 3
 
 
@@ -36,6 +42,7 @@ class Adapter(ABC):
         self.credential = config.credential_for(agent)
         self.offer_changed = asyncio.Event()  # set it to have `discover` called soon
         self.running = 0
+        self.background_tasks: set[asyncio.Task[Any]] = set()
 
     @abstractmethod
     async def deliver(self, inbound: InboundCall) -> Reply:
@@ -80,6 +87,18 @@ class Adapter(ABC):
         while self.running:  # noqa: ASYNC110
             await asyncio.sleep(0.01)
         await self.aclose()
+
+    def in_background(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Starts a task that is in `background_tasks` until it ends. An unexpected error is logged."""
+        task = asyncio.create_task(work)
+        self.background_tasks.add(task)
+        task.add_done_callback(self._on_task_done)
+        return task
+
+    def _on_task_done(self, task: asyncio.Task[Any]) -> None:
+        self.background_tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()) and not isinstance(error, ReachError):
+            log.error("The adapter of `%s` failed", self.agent.name, exc_info=error)
 
     def cannot_connect(self, error: BaseException) -> ReachError:
         name, endpoint = self.agent.name, self.agent.public.endpoint

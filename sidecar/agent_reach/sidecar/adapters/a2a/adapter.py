@@ -19,13 +19,12 @@ from agent_reach.errors import (
 )
 from agent_reach.http.events import USAGE_EVENT, Event
 from agent_reach.http.message import EVENT_STREAM, JSON, Stream
-from agent_reach.model.agent import Agent, AgentCapability
+from agent_reach.model.agent import AgentCapability
 from agent_reach.model.limits import MAX_BODY, body_too_large
 from agent_reach.sidecar.adapters.a2a.card import Interface
 from agent_reach.sidecar.adapters.a2a.client import A2aClient, ErrorReply
 from agent_reach.sidecar.adapters.a2a.progress import TaskProgress
 from agent_reach.sidecar.adapters.a2a.task_follower import TaskFollower
-from agent_reach.sidecar.base.config import Config
 from agent_reach.sidecar.context.inbound_call import InboundCall
 from agent_reach.sidecar.link.messages import Reply
 from agent_reach.sidecar.payload.usage import usage_in_json
@@ -46,10 +45,6 @@ _read_native = msgspec.json.Decoder(Native).decode
 
 class A2aAdapter(A2aClient):
     discovers = True
-
-    def __init__(self, agent: Agent, config: Config) -> None:
-        super().__init__(agent, config)
-        self._stopping: set[asyncio.Task[None]] = set()
 
     async def discover(self) -> list[AgentCapability]:
         card = await self.read_card()
@@ -74,8 +69,7 @@ class A2aAdapter(A2aClient):
 
         def stop() -> None:
             if not follower.is_clean:
-                self._stopping.add(stopping := asyncio.create_task(follower.stop(cancel=cancels)))
-                stopping.add_done_callback(self._stopping.discard)
+                self.in_background(follower.stop(cancel=cancels))
 
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(stop)
@@ -97,7 +91,7 @@ class A2aAdapter(A2aClient):
         return _reply(inbound, follower.progress, is_work=not native.about)
 
     async def aclose(self) -> None:
-        await asyncio.gather(*self._stopping, return_exceptions=True)
+        await asyncio.gather(*self.background_tasks, return_exceptions=True)
         await super().aclose()
 
     async def _conversation(self, interface: Interface, state: str) -> Conversation:

@@ -7,7 +7,6 @@ import contextlib
 import itertools
 import logging
 from abc import abstractmethod
-from collections.abc import Coroutine
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import msgspec
@@ -102,7 +101,6 @@ class McpAdapter(Adapter):
         self.session: Session | None = None
         self._opening: asyncio.Task[Session] | None = None
         self._ids = itertools.count(1)
-        self._background: set[asyncio.Task[Any]] = set()
         self._tool_cache: dict[bytes, Tool] = {}  # so that an unchanged list costs little
         self._skipped = 0
 
@@ -274,21 +272,10 @@ class McpAdapter(Adapter):
             answer: dict[str, object] = {"result": {}} if message.method == "ping" else {"error": error}
             self.in_background(self.send(session, "", wire.framed(id=message.id, **answer)))
 
-    def in_background(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = asyncio.create_task(work)
-        self._background.add(task)
-        task.add_done_callback(self._on_task_done)
-        return task
-
-    def _on_task_done(self, task: asyncio.Task[Any]) -> None:
-        self._background.discard(task)
-        if not task.cancelled() and (error := task.exception()) and not isinstance(error, ReachError):
-            log.error("The MCP adapter of `%s` failed", self.agent.name, exc_info=error)
-
     async def aclose(self) -> None:
-        for task in self._background:
+        for task in self.background_tasks:
             task.cancel()
-        await asyncio.gather(*self._background, return_exceptions=True)
+        await asyncio.gather(*self.background_tasks, return_exceptions=True)
         await super().aclose()
 
 

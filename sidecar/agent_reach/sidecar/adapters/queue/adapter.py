@@ -6,8 +6,6 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Coroutine
-from typing import Any
 
 from agent_reach.errors import InvalidResponse, ReachError, TooLarge, Unavailable, Unreachable
 from agent_reach.http.client import ReplyLost
@@ -42,7 +40,6 @@ class QueueAdapter(Adapter):
         self.line = Reconnector(self.place, login, self._on_message, self._prepare)
         self.pending: dict[str, _PendingCall] = {}
         self._mailbox = f"reach.replies.{new_id()}"
-        self._tasks: set[asyncio.Task[None]] = set()
 
     async def deliver(self, inbound: InboundCall) -> Reply:
         call = inbound.call
@@ -66,7 +63,7 @@ class QueueAdapter(Adapter):
         inbound.sending()
         self.pending[call_id] = pending = _PendingCall(self, call_id, inbound, connection)
         # A reply can come before the broker's confirmation, which waits for its disk.
-        self._start(pending.publish(Message(call_id, headers, call.body), seconds))
+        self.in_background(pending.publish(Message(call_id, headers, call.body), seconds))
         try:
             reply = await pending.reply()
         except BaseException:
@@ -85,8 +82,8 @@ class QueueAdapter(Adapter):
         return 0
 
     async def aclose(self) -> None:
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=1)
+        if self.background_tasks:
+            await asyncio.wait(self.background_tasks, timeout=1)
         if self.place.durable and (connection := self.line.current):
             with contextlib.suppress(BrokerError):
                 await connection.do(connection.remove_mailbox(), 1)
@@ -98,17 +95,12 @@ class QueueAdapter(Adapter):
         if granted:
             verdict[wire.WINDOW] = str(granted.open_window())
             verdict["reach-timeout-ms"] = str(max(0, int((granted.deadline - time.monotonic()) * 1000)))
-        self._start(self._send(inbox, Message(call_id, verdict)))
+        self.in_background(self._send(inbox, Message(call_id, verdict)))
 
     async def _send(self, inbox: str, message: Message) -> None:
         with contextlib.suppress(BrokerError):
             connection = await self.line.connected()
             await connection.do(connection.send(inbox, message))
-
-    def _start(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
 
     async def _prepare(self, connection: Connection) -> None:
         await (connection.listen_durably(self._mailbox) if self.place.durable else connection.listen())
