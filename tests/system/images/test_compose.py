@@ -95,7 +95,7 @@ def test_the_published_port_refuses_web_pages_and_is_no_open_proxy(stack):
         assert stack.desk.request("POST", f"{API}/v1/drain", headers=headers).status_code == 403
     assert stack.desk.request("GET", "http://control:9464/healthz", proxy=API).status_code == 403
     order = stack.desk.request(
-        "POST", "http://order_agent.reach/get_order", json={"order_id": "x"}, proxy=API
+        "POST", "http://order_agent.reach/get_order", json={"order_id": "X-1"}, proxy=API
     )
     assert order.json()["status"] == "unknown"
     assert stack.desk.answers(f"http://{stack.hosts['gateway'].address}:8899/healthz")

@@ -1,5 +1,5 @@
 # For `promtool test rules`. A value a minute; `0+96x30` starts at 0 and grows by 96, thirty times.
-rule_files: [../../deploy/helm/agent-reach/files/rules.yaml]
+rule_files: [../../../deploy/helm/agent-reach/files/rules.yaml]
 
 tests:
   - name: all is well, with a few failures, many slips, an idle agent and tokens that only double
