@@ -38,12 +38,20 @@ class ReplicaHealth:
         return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:
-        yield from self._of_state()
-        yield from self._of_work()
+        from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
-    def _of_work(self) -> Iterator[Metric]:
-        from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
-
+        mirror = self._mirror
+        agents = [instance.document.agent for instance in mirror.instances.values()]
+        offered = {(agent.namespace, agent.name, one.name) for agent in agents for one in agent.capabilities}
+        connected = sum(bool(mirror.leases_of(sidecar)) for sidecar in mirror.sidecars)
+        for name, meaning, value in (
+            ("sidecars_connected", "Sidecars whose heartbeats some replica hears.", connected),
+            ("instances", "Agent instances in the registry.", len(agents)),
+            ("capabilities", "Capabilities in the registry, counted once for all replicas.", len(offered)),
+            ("store_up", "1 while this replica follows the store.", self._store_is_up),
+            ("model_up", "1 while this replica can route requests in words.", self._models.is_serving),
+        ):
+            yield GaugeMetricFamily(f"reach_control_{name}", meaning, value=value)
         searches = self._searches
         for name, meaning, histogram in (
             ("route_lag_seconds", "From a change until a sidecar has acknowledged it.", self._route_lag),
@@ -60,22 +68,6 @@ class ReplicaHealth:
         for code, count in searches.refusals.items():
             refusals.add_metric([code], count)
         yield refusals
-
-    def _of_state(self) -> Iterator[Metric]:
-        from prometheus_client.core import GaugeMetricFamily
-
-        mirror = self._mirror
-        agents = [instance.document.agent for instance in mirror.instances.values()]
-        offered = {(agent.namespace, agent.name, one.name) for agent in agents for one in agent.capabilities}
-        connected = sum(bool(mirror.leases_of(sidecar)) for sidecar in mirror.sidecars)
-        for name, meaning, value in (
-            ("sidecars_connected", "Sidecars whose heartbeats some replica hears.", connected),
-            ("instances", "Agent instances in the registry.", len(agents)),
-            ("capabilities", "Capabilities in the registry, counted once for all replicas.", len(offered)),
-            ("store_up", "1 while this replica follows the store.", self._store_is_up),
-            ("model_up", "1 while this replica can route requests in words.", self._models.is_serving),
-        ):
-            yield GaugeMetricFamily(f"reach_control_{name}", meaning, value=value)
 
     @property
     def _store_is_up(self) -> bool:

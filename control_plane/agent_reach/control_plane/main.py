@@ -8,9 +8,10 @@ import contextlib
 import gc
 import os
 import sys
+from dataclasses import fields
 from datetime import timedelta
 from pathlib import Path
-from typing import NoReturn
+from typing import Any
 
 from agent_reach._servers.daemon.address import Address, web_url
 from agent_reach._servers.daemon.program import Program
@@ -76,34 +77,17 @@ def main() -> None:
     # A thread that is downloading or embedding cannot be stopped, and Python would wait for it.
     try:
         program.run(_serve)
+        status = 0
     except SystemExit as ending:
-        _exit_now(int(ending.code or 0))
-    _exit_now(0)
-
-
-def _exit_now(status: int) -> NoReturn:
+        status = int(ending.code or 0)
     sys.stdout.flush()
     os._exit(status)
 
 
 async def _serve(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
     etcd, etcd_access = read_etcd_flags(flags)
-    settings = Settings(
-        listen=flags.listen,
-        mesh_listen=flags.mesh_listen,
-        http=flags.http,
-        console_url=flags.console_url,
-        jaeger_url=flags.jaeger_url,
-        data=flags.data,
-        etcd=etcd,
-        etcd_access=etcd_access,
-        policy=flags.policy,
-        kubernetes_audience=flags.kubernetes_audience,
-        root=flags.root,
-        certificate_lifetime=flags.certificate_lifetime,
-        reap_after=flags.reap_after,
-        max_claims=flags.max_claims,
-    )
+    given: dict[str, Any] = vars(flags) | {"etcd": etcd, "etcd_access": etcd_access}
+    settings = Settings(**{field.name: given[field.name] for field in fields(Settings)})
     try:
         async with asyncio.TaskGroup() as tasks:
             replica = tasks.create_task(run_replica(settings))

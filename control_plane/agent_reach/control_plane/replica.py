@@ -68,6 +68,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    """The flags of `reach-control`, by the same names."""
+
     listen: Address
     mesh_listen: Address
     data: Path

@@ -8,7 +8,7 @@ from contextlib import nullcontext
 
 from msgspec.structs import replace
 
-from agent_reach._servers.model.identity import SidecarIdentity
+from agent_reach._servers.model.identity import SidecarIdentity, tenant_of
 from agent_reach.control_plane.claims.quota import Quota
 from agent_reach.control_plane.claims.retention import Retention
 from agent_reach.control_plane.store import layout
@@ -47,8 +47,7 @@ class ClaimStore:
                     self._retention.forget(ours.lease)
 
     async def look(self, sidecar: SidecarIdentity, claim: ClaimId) -> ClaimRecord | None:
-        item = await self._store.get(_key(sidecar, claim))
-        return layout.decode(item, ClaimRecord) if item else None
+        return await layout.read(self._store, _key(sidecar, claim), ClaimRecord)
 
     async def finish(self, sidecar: SidecarIdentity, claim: ClaimId) -> None:
         await self._settle(sidecar, claim, finished=True)
@@ -82,8 +81,7 @@ def _key(sidecar: SidecarIdentity, claim: ClaimId) -> str:
 
 
 def _tenant_prefix(claim: ClaimId) -> str:
-    """A tenant is a top-level namespace, since it can make any number below that."""
-    return f"{layout.CLAIMS}{_digest(claim.namespace.partition('/')[0])}/"
+    return f"{layout.CLAIMS}{_digest(tenant_of(claim.namespace))}/"
 
 
 def _digest(*names: str) -> str:

@@ -43,7 +43,6 @@ class Retention:
 
     async def sweep(self) -> None:
         """A restart or a new leader gives a lease its whole time again, so it might never end by itself."""
-        for item in (await self._store.scan(layout.CLAIM_LEASES)).items:
-            record = layout.decode(item, ClaimLeaseRecord)
+        for record in (await layout.read_all(self._store, layout.CLAIM_LEASES, ClaimLeaseRecord)).values():
             if record.ends_at < self._clock():
                 await self._store.revoke(record.lease)

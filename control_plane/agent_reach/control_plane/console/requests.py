@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 from starlette.requests import Request
 
-from agent_reach._servers.rpc.status import problem_in
 from agent_reach._servers.rpc.token import Token
 from agent_reach.control_plane.console.backend import Backend
 from agent_reach.control_plane.identity.sessions import signed_out
 from agent_reach.control_plane.identity.tokens import Claims
-from agent_reach.errors import Forbidden, InvalidRequest, ReachError
+from agent_reach.errors import Forbidden, InvalidRequest
 from agent_reach.model.agent import ListedAgent
 from agent_reach.model.codec import Document, Reader
 
@@ -63,9 +62,6 @@ class _TokenContext:
 
     def time_remaining(self) -> float:
         return _PATIENCE
-
-    async def abort(self, code: object, details: str, trailers: Any) -> NoReturn:
-        raise problem_in(trailers) or ReachError(details)
 
 
 def sign_in(backend: Backend, body: bytes) -> object:

@@ -1,37 +1,21 @@
-"""What every gRPC method needs: who is calling, and typed errors."""
+"""Identifies the caller of a gRPC method, by its certificate or its token."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any
 
 import grpc
 
 from agent_reach._servers.model.identity import SidecarIdentity
-from agent_reach._servers.rpc.status import abort
 from agent_reach._servers.rpc.token import Token
 from agent_reach.control_plane.identity.cert_info import CertInfo, read_badge
 from agent_reach.control_plane.identity.tokens import Claims, Tokens
-from agent_reach.errors import Forbidden, InvalidRequest, ReachError
+from agent_reach.errors import Forbidden, InvalidRequest
 
 if TYPE_CHECKING:
     Context = grpc.aio.ServicerContext[Any, Any]
 else:
     Context = grpc.aio.ServicerContext
-
-Method = TypeVar("Method", bound=Callable[..., Awaitable[Any]])
-
-
-def typed_errors(method: Method) -> Method:
-    @functools.wraps(method)
-    async def guarded(service: object, request: object, context: Context) -> Any:
-        try:
-            return await method(service, request, context)
-        except ReachError as error:
-            await abort(context, error)
-
-    return cast("Method", guarded)
 
 
 def has_certificate(context: Context) -> bool:

@@ -29,13 +29,11 @@ class ReplicaStatus:
         authority.listeners.append(self._changed.set)
 
     async def replicas(self) -> list[ReplicaRecord]:
-        return [
-            layout.decode(item, ReplicaRecord) for item in (await self._store.scan(layout.REPLICAS)).items
-        ]
+        return list((await layout.read_all(self._store, layout.REPLICAS, ReplicaRecord)).values())
 
     async def others(self) -> list[ReplicaRecord]:
-        items = (await self._store.scan(layout.REPLICAS)).items
-        return [layout.decode(item, ReplicaRecord) for item in items if item.key != self._key]
+        replicas = await layout.read_all(self._store, layout.REPLICAS, ReplicaRecord)
+        return [record for name, record in replicas.items() if layout.REPLICAS + name != self._key]
 
     async def run(self, address: str, mesh_address: str) -> None:
         name = f"{socket.gethostname()} ({address})"

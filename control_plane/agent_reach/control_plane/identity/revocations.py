@@ -44,11 +44,8 @@ class Revocations:
     ) -> None:
         self.listeners: list[Callable[[], None]] = []
         self._store, self._mirror, self._clock = store, mirror, clock
-        self._authority, self._seals, self._file = (
-            authority,
-            RecordSigner(authority, b"revocations"),
-            folder / FILE,
-        )
+        self._authority, self._file = authority, folder / FILE
+        self._seals = RecordSigner(authority, b"revocations")
         self._until: dict[str, int] = {}
         self._stored: dict[str, int] = {}
         self._item: Item | None = None

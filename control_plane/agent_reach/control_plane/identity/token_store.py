@@ -36,12 +36,10 @@ class TokenStore:
         return token
 
     async def find(self, token_id: str) -> TokenRecord | None:
-        item = await self._store.get(layout.TOKENS + token_id)
-        return layout.decode(item, TokenRecord) if item else None
+        return await layout.read(self._store, layout.TOKENS + token_id, TokenRecord)
 
     async def listed(self) -> dict[str, TokenRecord]:
-        items = (await self._store.scan(layout.TOKENS)).items
-        return {item.key.removeprefix(layout.TOKENS): layout.decode(item, TokenRecord) for item in items}
+        return await layout.read_all(self._store, layout.TOKENS, TokenRecord)
 
     async def run(self) -> None:
         await repeat("forget old tokens", lambda: self.forget_old(time.time()), every=3600)

@@ -18,9 +18,9 @@ from agent_reach._servers.model.record import CallRecord
 from agent_reach._servers.model.reports import Flow, Load, ended_at, select
 from agent_reach.control_plane.insight.relay import Relay
 from agent_reach.control_plane.insight.report_authz import is_witness, with_visible_candidates
-from agent_reach.control_plane.insight.report_streams import may_know_of
 from agent_reach.control_plane.insight.totals import TrafficSum
 from agent_reach.control_plane.registry.informer import Mirror
+from agent_reach.control_plane.registry.visibility import overlap
 from agent_reach.errors import InvalidRequest
 from agent_reach.model.names import within
 from agent_reach.v1.insight_pb2 import Answer, Cursor, Question
@@ -111,7 +111,7 @@ class Insight:
         unheard = {
             id_
             for id_, record in mirror.sidecars.items()
-            if may_know_of(record.scope, scope) and (mirror.leases_of(id_) or mirror.hosted_by(id_))
+            if overlap(record.scope, scope) and (mirror.leases_of(id_) or mirror.hosted_by(id_))
         }
         answers, silent_replicas = await self._relay.ask(question)
         incomplete = set()

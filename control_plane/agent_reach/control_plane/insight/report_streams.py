@@ -7,15 +7,10 @@ import itertools
 
 from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.control_plane.identity.callers import Context
-from agent_reach.model.names import within
+from agent_reach.control_plane.registry.visibility import overlap
 from agent_reach.v1.insight_pb2 import Answer, Cursor, Question
 
 ANSWER_SECONDS = 1.5
-
-
-def may_know_of(sidecar_scope: str, scope: str) -> bool:
-    """Whether a sidecar can have records that belong to `scope`."""
-    return within(sidecar_scope, scope) or within(scope, sidecar_scope)
 
 
 class _ReportStream:
@@ -47,7 +42,7 @@ class ReportStreams:
     async def ask(self, question: Question) -> dict[str, Answer]:
         """The answers that come in time, by the SPIFFE id of the sidecar."""
         id_, loop = next(self._ids), asyncio.get_running_loop()
-        asked = {s: stream for s, stream in self._streams.items() if may_know_of(s.scope, question.scope)}
+        asked = {s: stream for s, stream in self._streams.items() if overlap(s.scope, question.scope)}
         answers: dict[SidecarIdentity, asyncio.Future[Answer]] = {}
         for sidecar, stream in asked.items():
             if not stream.overdue:

@@ -57,17 +57,15 @@ class Policies:
         current, _ = await self._current()
         if revision in (0, current.revision):
             return current
-        if item := await self._store.get(_history_key(revision)):
-            return layout.decode(item, PolicyRecord)
+        if record := await layout.read(self._store, _history_key(revision), PolicyRecord):
+            return record
         raise NotFound(f"The policy has no revision {revision}. `reachctl policy history` lists those kept.")
 
     async def history(self) -> list[PolicyRecord]:
         """Newest first."""
         current, _ = await self._current()
-        older = [
-            layout.decode(i, PolicyRecord) for i in (await self._store.scan(layout.POLICY_HISTORY)).items
-        ]
-        kept = [record for record in reversed(older) if record.revision < current.revision]
+        older = await layout.read_all(self._store, layout.POLICY_HISTORY, PolicyRecord)
+        kept = [record for record in reversed(older.values()) if record.revision < current.revision]
         return [current, *kept] if current.revision else []
 
     async def apply(

@@ -18,11 +18,10 @@ from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.control_plane.registry.debounce import Debouncer
 from agent_reach.control_plane.registry.documents import AgentDocument
 from agent_reach.control_plane.registry.informer import Changed, Mirror
-from agent_reach.control_plane.registry.visibility import Sight
+from agent_reach.control_plane.registry.visibility import Sight, overlap
 from agent_reach.control_plane.registry.write_limiter import WriteLimiter
 from agent_reach.control_plane.store.epochs import lineage
 from agent_reach.control_plane.store.layout import PolicyRecord
-from agent_reach.model.names import within
 from agent_reach.v1.registry_pb2 import Instance, Move, PolicyRevision, RouteUpdate
 
 Presenter = Callable[[PolicyRecord], PolicyRevision]
@@ -236,7 +235,7 @@ class Distribution:
     def outdate_matches(self, namespace: str = "") -> None:
         """Tells each sidecar that may have callers within `namespace` to drop its cached matches."""
         for scope, view in self._views.items():
-            if within(scope, namespace) or within(namespace, scope):
+            if overlap(scope, namespace):
                 for subscriber in view.subscribers:
                     subscriber.outdate_matches()
 

@@ -51,10 +51,8 @@ class Quotas:
         tenant = holder[0]
         # Only growth is refused, so under a lowered quota agents can still return, change and shrink.
         for quota, growth in (cost - self._charge(holder)).items():
-            limit, wanted = (
-                self._mirror.policy.quotas.limit(tenant, quota),
-                self._used[tenant][quota] + growth,
-            )
+            limit = self._mirror.policy.quotas.limit(tenant, quota)
+            wanted = self._used[tenant][quota] + growth
             if wanted > limit:
                 raise TooLarge(
                     f"`{tenant}` has a quota of {limit:,} {quota.replace('_', ' ')}, and this would make "

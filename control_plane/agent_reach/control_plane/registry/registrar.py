@@ -42,7 +42,7 @@ class Registrar:
         while True:
             item, host = await self._store.get_many([key, sidecar_key])
             if not host:
-                raise no_stream()
+                raise Unavailable("This sidecar has no open route stream. Open Watch, then register again.")
             old = layout.decode(item, InstanceRecord) if item else None
             if old and not sidecar.may_host(agent.namespace, old.name):
                 raise Forbidden(
@@ -124,10 +124,6 @@ def instance_entry(actor: str, action: str, key: str) -> AuditRecord:
 
 def removal(item: Item, record: InstanceRecord) -> list[Delete]:
     return [Delete(item.key), *map(Delete, record.part_keys)]
-
-
-def no_stream() -> Unavailable:
-    return Unavailable("This sidecar has no open route stream. Open Watch, then register again.")
 
 
 def _accept(sidecar: SidecarIdentity, text: bytes) -> AgentDocument:

@@ -34,25 +34,26 @@ class Sight:
 
 def share_of(policy: Policy, scope: str) -> Policy:
     """What a sidecar needs of the policy to call and be called within `scope`, and no more."""
-    held = [grant for grant in policy.grants if _overlap(grant.source, scope)]
+    held = [grant for grant in policy.grants if overlap(grant.source, scope)]
 
     def may_apply(override: Override) -> bool:
-        if not policy.namespace_isolation or _overlap(override.namespace, scope):
+        if not policy.namespace_isolation or overlap(override.namespace, scope):
             return True
         return any(
-            _overlap(override.namespace, grant.to)
+            overlap(override.namespace, grant.to)
             and (not grant.capabilities or override.capability in ("", *grant.capabilities))
             for grant in held
         )
 
     return replace(
         policy,
-        grants=tuple(g for g in policy.grants if _overlap(g.source, scope) or _overlap(g.to, scope)),
+        grants=tuple(g for g in policy.grants if overlap(g.source, scope) or overlap(g.to, scope)),
         overrides=tuple(filter(may_apply, policy.overrides)),
         quotas=Quotas(),  # only the control plane holds anyone to them
         service_accounts=(),
     )
 
 
-def _overlap(one: str, other: str) -> bool:
+def overlap(one: str, other: str) -> bool:
+    """Whether some namespace is within both scopes."""
     return within(one, other) or within(other, one)

@@ -7,7 +7,7 @@ import time
 from collections import Counter
 
 from agent_reach.control_plane.audit import Audit
-from agent_reach.control_plane.identity.callers import Context, admin_actor, typed_errors
+from agent_reach.control_plane.identity.callers import Context, admin_actor
 from agent_reach.control_plane.identity.manager import IdentityManager
 from agent_reach.control_plane.identity.tokens import MAX_LIFETIME
 from agent_reach.control_plane.registry.informer import Mirror
@@ -22,7 +22,6 @@ class AccessService(AccessServicer):
     def __init__(self, office: IdentityManager, mirror: Mirror, audit: Audit) -> None:
         self._office, self._tokens, self._mirror, self._audit = office, office.tokens, mirror, audit
 
-    @typed_errors
     async def ListTokens(self, request: pb.ListTokensRequest, context: Context) -> pb.ListTokensResponse:
         admin_actor(context, self._tokens)
         users = Counter(sidecar.token_id for sidecar in self._mirror.sidecars.values())
@@ -43,7 +42,6 @@ class AccessService(AccessServicer):
             token.sidecars, token.status = users[token.id], self._status(token)
         return response
 
-    @typed_errors
     async def RevokeToken(self, request: pb.RevokeRequest, context: Context) -> pb.RevokeResponse:
         actor, token_id = admin_actor(context, self._tokens), request.id
         users = [each for each, record in self._mirror.sidecars.items() if record.token_id == token_id]
@@ -57,7 +55,6 @@ class AccessService(AccessServicer):
         await self._audit.record(actor, "token.revoke", token_id, scope)
         return pb.RevokeResponse(sidecars=sorted(users), token_id=token_id)
 
-    @typed_errors
     async def RevokeSidecar(self, request: pb.RevokeRequest, context: Context) -> pb.RevokeResponse:
         actor = admin_actor(context, self._tokens)
         record = self._mirror.sidecars.get(_checked(request.id, "sidecars"))
@@ -67,7 +64,6 @@ class AccessService(AccessServicer):
         await self._audit.record(actor, "sidecar.revoke", request.id, record.scope if record else "")
         return pb.RevokeResponse(sidecars=[request.id], token_id=record.token_id if record else "")
 
-    @typed_errors
     async def GetRoots(self, request: pb.GetRootsRequest, context: Context) -> pb.RootsInUse:
         admin_actor(context, self._tokens)
         office = self._office

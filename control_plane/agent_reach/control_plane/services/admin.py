@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 
 from agent_reach._servers.model.policy import POLICY
-from agent_reach.control_plane.identity.callers import Context, admin_actor, token_claims, typed_errors
+from agent_reach.control_plane.identity.callers import Context, admin_actor, token_claims
 from agent_reach.control_plane.identity.manager import IdentityManager
 from agent_reach.control_plane.identity.tokens import DEFAULT_LIFETIME
 from agent_reach.control_plane.policy.revisions import Policies, to_message
@@ -34,7 +34,6 @@ class AdminService(AdminServicer):
         self._office = office
         self._registrar, self._policies = registrar, policies
 
-    @typed_errors
     async def ListInstances(
         self, request: pb.ListInstancesRequest, context: Context
     ) -> pb.ListInstancesResponse:
@@ -42,7 +41,6 @@ class AdminService(AdminServicer):
         found = self._distribution.visible_to(token_claims(context, self._tokens).scope, **filters)
         return pb.ListInstancesResponse(instances=[route.message for route in found])
 
-    @typed_errors
     async def ListSidecars(
         self, request: pb.ListSidecarsRequest, context: Context
     ) -> pb.ListSidecarsResponse:
@@ -67,12 +65,10 @@ class AdminService(AdminServicer):
             ]
         )
 
-    @typed_errors
     async def Evict(self, request: pb.EvictRequest, context: Context) -> pb.EvictResponse:
         await self._registrar.evict(request.key, admin_actor(context, self._tokens))
         return pb.EvictResponse()
 
-    @typed_errors
     async def GetPolicy(self, request: pb.GetPolicyRequest, context: Context) -> PolicyRevision:
         claims = token_claims(context, self._tokens)
         if claims.role == "read" and not request.revision:
@@ -80,7 +76,6 @@ class AdminService(AdminServicer):
         admin_actor(context, self._tokens)
         return to_message(await self._policies.get(request.revision))
 
-    @typed_errors
     async def ApplyPolicy(self, request: pb.ApplyPolicyRequest, context: Context) -> PolicyRevision:
         actor = admin_actor(context, self._tokens)
         based_on = request.based_on if request.HasField("based_on") else None
@@ -91,14 +86,12 @@ class AdminService(AdminServicer):
         await self._mirror.reach(applied.store_revision)
         return to_message(applied.record)
 
-    @typed_errors
     async def ListPolicies(
         self, request: pb.ListPoliciesRequest, context: Context
     ) -> pb.ListPoliciesResponse:
         admin_actor(context, self._tokens)
         return pb.ListPoliciesResponse(revisions=map(to_message, await self._policies.history()))
 
-    @typed_errors
     async def CreateToken(self, request: pb.CreateTokenRequest, context: Context) -> pb.CreateTokenResponse:
         actor = admin_actor(context, self._tokens)
         claims = self._tokens.new_claims(

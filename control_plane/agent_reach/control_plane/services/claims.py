@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from agent_reach.control_plane.claims.claim_store import ClaimStore
-from agent_reach.control_plane.identity.callers import Context, calling_sidecar, typed_errors
+from agent_reach.control_plane.identity.callers import Context, calling_sidecar
 from agent_reach.control_plane.registry.informer import Mirror
 from agent_reach.v1 import claims_pb2 as pb
 from agent_reach.v1.claims_pb2_grpc import ClaimsServicer
@@ -13,7 +13,6 @@ class ClaimsService(ClaimsServicer):
     def __init__(self, ledger: ClaimStore, mirror: Mirror) -> None:
         self._ledger, self._mirror = ledger, mirror
 
-    @typed_errors
     async def Acquire(self, request: pb.AcquireRequest, context: Context) -> pb.Claim:
         sidecar = calling_sidecar(context)
         await self._mirror.following()
@@ -32,13 +31,11 @@ class ClaimsService(ClaimsServicer):
             finished=held.finished,
         )
 
-    @typed_errors
     async def Finish(self, request: pb.ClaimId, context: Context) -> pb.FinishResponse:
         await self._mirror.following()
         await self._ledger.finish(calling_sidecar(context), request)
         return pb.FinishResponse()
 
-    @typed_errors
     async def Release(self, request: pb.ClaimId, context: Context) -> pb.ReleaseResponse:
         await self._mirror.following()
         await self._ledger.release(calling_sidecar(context), request)

@@ -10,7 +10,6 @@ from agent_reach.control_plane.identity.callers import (
     calling_sidecar,
     has_certificate,
     token_claims,
-    typed_errors,
 )
 from agent_reach.control_plane.identity.tokens import Tokens
 from agent_reach.control_plane.registry.informer import Mirror
@@ -32,7 +31,6 @@ class DoctorService(DoctorServicer):
         self._kind = "SQLite" if isinstance(store, SqliteStore) else "etcd"
         self._probe: asyncio.Task[str] | None = None
 
-    @typed_errors
     async def Check(self, request: pb.CheckRequest, context: Context) -> pb.CheckResponse:
         received_at = time.time()
         if has_certificate(context):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from agent_reach.control_plane.identity.callers import Context, token_claims, typed_errors
+from agent_reach.control_plane.identity.callers import Context, token_claims
 from agent_reach.control_plane.identity.tokens import Tokens
 from agent_reach.control_plane.registry.informer import Mirror
 from agent_reach.control_plane.routing.examples.demand import Demand
@@ -15,7 +15,6 @@ class ExamplesService(ExamplesServicer):
     def __init__(self, tokens: Tokens, mirror: Mirror, demand: Demand) -> None:
         self._tokens, self._mirror, self._demand = tokens, mirror, demand
 
-    @typed_errors
     async def ListExamples(
         self, request: pb.ListExamplesRequest, context: Context
     ) -> pb.ListExamplesResponse:

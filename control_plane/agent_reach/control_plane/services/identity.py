@@ -17,7 +17,6 @@ from agent_reach.control_plane.identity.callers import (
     calling_badge,
     calling_sidecar,
     token_claims,
-    typed_errors,
 )
 from agent_reach.control_plane.identity.certificates import requested_key, sidecar_id_of
 from agent_reach.control_plane.identity.manager import IdentityManager
@@ -36,7 +35,6 @@ class IdentityService(IdentityServicer):
         self._authority.listeners.append(self._announce)
         self._revocations.listeners.append(self._announce)
 
-    @typed_errors
     async def Join(self, request: pb.JoinRequest, context: Context) -> pb.Certificate:
         if not is_jwt(token := bearer_token(context)):
             claims = token_claims(context, self._tokens)
@@ -54,12 +52,10 @@ class IdentityService(IdentityServicer):
         address = self._mesh_address
         return pb.Location(host="" if address.is_wildcard else address.host, port=address.port)
 
-    @typed_errors
     async def Renew(self, request: pb.RenewRequest, context: Context) -> pb.Certificate:
         identity, badge = calling_sidecar(context), calling_badge(context)
         return self._certify(badge.key, identity, badge.token_id)
 
-    @typed_errors
     async def FollowTrust(self, request: pb.Revoked, context: Context) -> None:  # type: ignore[override]
         calling_sidecar(context)
         self._revocations.take_back(request)

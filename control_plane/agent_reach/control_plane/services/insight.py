@@ -5,7 +5,7 @@ from __future__ import annotations
 from msgspec import DecodeError, json
 
 from agent_reach._servers.model.insight import DEFAULT_WINDOW, CallFilter
-from agent_reach.control_plane.identity.callers import Context, calling_sidecar, token_claims, typed_errors
+from agent_reach.control_plane.identity.callers import Context, calling_sidecar, token_claims
 from agent_reach.control_plane.identity.tokens import Tokens
 from agent_reach.control_plane.insight.insight import Insight
 from agent_reach.control_plane.insight.report_streams import ReportStreams
@@ -18,13 +18,11 @@ class InsightService(InsightServicer):
     def __init__(self, tokens: Tokens, insight: Insight) -> None:
         self._tokens, self._insight = tokens, insight
 
-    @typed_errors
     async def GetTraffic(self, request: pb.GetTrafficRequest, context: Context) -> pb.GetTrafficResponse:
         scope = token_claims(context, self._tokens).scope
         traffic = await self._insight.traffic(scope, request.window or DEFAULT_WINDOW)
         return pb.GetTrafficResponse(traffic=json.encode(traffic).decode())
 
-    @typed_errors
     async def ListCalls(self, request: pb.ListCallsRequest, context: Context) -> pb.ListCallsResponse:
         scope = token_claims(context, self._tokens).scope
         try:
@@ -41,7 +39,6 @@ class ReportsService(ReportsServicer):
     def __init__(self, streams: ReportStreams) -> None:
         self._streams = streams
 
-    @typed_errors
     async def Attend(self, request_iterator: object, context: Context) -> None:  # type: ignore[override]
         await self._streams.serve(calling_sidecar(context), context)
 

@@ -45,10 +45,8 @@ class PolicyCopies:
 def shown_to(scope: str, record: PolicyRecord) -> PolicyRevision:
     message = to_message(record)
     if scope:
-        message.document, message.note = (
-            to_json(share_of(_parsed(record.document), scope).to_send()).decode(),
-            "",
-        )
+        message.document = to_json(share_of(_parsed(record.document), scope).to_send()).decode()
+        message.note = ""
     return message
 
 

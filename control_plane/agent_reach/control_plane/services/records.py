@@ -9,7 +9,7 @@ from agent_reach.control_plane.audit import Audit
 from agent_reach.control_plane.backup.archive import PIECE, Archive
 from agent_reach.control_plane.backup.restoration import Restoration, check_unused
 from agent_reach.control_plane.identity.authority import ROOT_FILE
-from agent_reach.control_plane.identity.callers import Context, admin_actor, token_claims, typed_errors
+from agent_reach.control_plane.identity.callers import Context, admin_actor, token_claims
 from agent_reach.control_plane.identity.manager import IdentityManager
 from agent_reach.control_plane.registry.informer import Mirror
 from agent_reach.control_plane.store import layout
@@ -25,16 +25,9 @@ _MAX_BACKUP = 8 << 30  # the most that etcd is meant to hold
 
 class RecordsService(RecordsServicer):
     def __init__(self, office: IdentityManager, store: Store, mirror: Mirror) -> None:
-        self._authority, self._tokens, self._store, self._mirror = (
-            office.authority,
-            office.tokens,
-            store,
-            mirror,
-        )
-        self._revocations = office.revocations
-        self._audit = Audit(store)
+        self._authority, self._tokens, self._revocations = office.authority, office.tokens, office.revocations
+        self._store, self._mirror, self._audit = store, mirror, Audit(store)
 
-    @typed_errors
     async def ListAudit(self, request: pb.ListAuditRequest, context: Context) -> pb.ListAuditResponse:
         scope = token_claims(context, self._tokens).scope
         if not within(namespace := request.namespace or scope, scope):
@@ -48,21 +41,17 @@ class RecordsService(RecordsServicer):
             ]
         )
 
-    @typed_errors
     async def Backup(self, request: pb.BackupRequest, context: Context) -> None:  # type: ignore[override]
         content = memoryview(await self._save(admin_actor(context, self._tokens)))
         for start in range(0, len(content), PIECE):
             await context.write(pb.BackupPiece(content=bytes(content[start : start + PIECE])))
 
-    @typed_errors
     async def Restore(self, request_iterator: object, context: Context) -> pb.RestoreResponse:
         actor = admin_actor(context, self._tokens)
         archive, force = await _receive(context)
         restoration = await asyncio.to_thread(Restoration, archive)
-        if restoration.root.fingerprint not in (
-            *self._authority.roots.fingerprints,
-            *self._authority.roots.dropped,
-        ):
+        roots = self._authority.roots
+        if restoration.root.fingerprint not in (*roots.fingerprints, *roots.dropped):
             raise Forbidden(
                 "The backup is of a mesh with another root, and nothing was changed. "
                 f"Start reach-control on an empty store with that mesh's {ROOT_FILE}, then restore."

@@ -8,7 +8,7 @@ import contextlib
 import grpc
 
 from agent_reach._servers.model.identity import SidecarIdentity
-from agent_reach.control_plane.identity.callers import Context, calling_badge, calling_sidecar, typed_errors
+from agent_reach.control_plane.identity.callers import Context, calling_badge, calling_sidecar
 from agent_reach.control_plane.identity.own_certificate import OwnCertificate
 from agent_reach.control_plane.registry.distribution import Distribution, Subscriber
 from agent_reach.control_plane.registry.presence import Presence, Stream
@@ -42,22 +42,18 @@ class RegistryService(RegistryServicer):
         self._certificate, self._silence = certificate, silence
         self._policy_copies, self._spreader = policy_copies, spreader
 
-    @typed_errors
     async def Register(self, request: pb.RegisterRequest, context: Context) -> pb.RegisterResponse:
         await self._registrar.register(calling_sidecar(context), request.document, healthy=request.healthy)
         return pb.RegisterResponse()
 
-    @typed_errors
     async def ReportHealth(self, request: pb.HealthReport, context: Context) -> pb.HealthReportResponse:
         await self._registrar.report_health(calling_sidecar(context).id, request.key, healthy=request.healthy)
         return pb.HealthReportResponse()
 
-    @typed_errors
     async def Deregister(self, request: pb.DeregisterRequest, context: Context) -> pb.DeregisterResponse:
         await self._registrar.deregister(calling_sidecar(context).id, request.key)
         return pb.DeregisterResponse()
 
-    @typed_errors
     async def Watch(self, request_iterator: object, context: Context) -> None:  # type: ignore[override]
         sidecar = calling_sidecar(context)
         if not (message := await self._read(context)):

@@ -10,13 +10,14 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from msgspec.structs import asdict
+
 from agent_reach._servers.model.identity import tenant_of
 from agent_reach.control_plane.identity.callers import (
     Context,
     calling_sidecar,
     has_certificate,
     token_claims,
-    typed_errors,
 )
 from agent_reach.control_plane.identity.tokens import Tokens
 from agent_reach.control_plane.registry.informer import Mirror
@@ -54,7 +55,6 @@ class RoutingService(RoutingServicer):
         self._metrics, self._active = metrics, active
         self._searches: Counter[str] = Counter()  # by tenant
 
-    @typed_errors
     async def Match(self, request: pb.MatchRequest, context: Context) -> pb.MatchResponse:
         with self._metrics.measuring(), self._active.searching():
             response = await self._match(request, context)
@@ -99,17 +99,14 @@ class RoutingService(RoutingServicer):
         await escalate(request, response, entries, self._mirror, answer_by - time.monotonic())
         return response
 
-    @typed_errors
     async def AddFeedback(self, request: pb.AddFeedbackRequest, context: Context) -> pb.FeedbackList:
         giver = self._teacher(request.caller_namespace, context)
         return await asyncio.to_thread(_to_message, await self._book.add(giver, request.feedback))
 
-    @typed_errors
     async def ListFeedback(self, request: pb.ListFeedbackRequest, context: Context) -> pb.FeedbackList:
         caller, _ = self._identify(request.caller_namespace, context)
         return await asyncio.to_thread(_to_message, self._book.listed(caller))
 
-    @typed_errors
     async def RemoveFeedback(self, request: pb.RemoveFeedbackRequest, context: Context) -> pb.FeedbackList:
         caller = self._teacher(request.caller_namespace, context)
         return await asyncio.to_thread(_to_message, await self._book.remove(caller, request.ids))
@@ -172,13 +169,5 @@ def _answer_by(context: Context) -> float:
 def _to_message(listed: Listed) -> pb.FeedbackList:
     message = pb.FeedbackList()
     for record, label in listed:
-        message.feedback.add(
-            query=label.query,
-            capability=label.capability,
-            agent=label.agent,
-            namespace=label.namespace,
-            id=label.id,
-            scope=record.scope,
-            given_at=record.given_at,
-        )
+        message.feedback.add(**asdict(label), scope=record.scope, given_at=record.given_at)
     return message

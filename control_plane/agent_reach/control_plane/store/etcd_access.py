@@ -14,6 +14,7 @@ import grpc
 from agent_reach._servers.daemon.address import Address
 from agent_reach._servers.daemon.program import Program
 from agent_reach.errors import InvalidRequest
+from agent_reach.model.text import to_text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +56,7 @@ class EtcdAccess:
         """Read at each login, so that it can change while the replica runs."""
         content = _read("--etcd-password-file", self.password_file) if self.password_file else b""
         try:
-            return content.decode("utf-8-sig").rstrip("\r\n")
+            return to_text(content).rstrip("\r\n")
         except UnicodeDecodeError:
             raise InvalidRequest(f"{self.password_file} is not UTF-8 text. Save it as that.") from None
 

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import msgspec
 
-from agent_reach.control_plane.store.interface import Item
+from agent_reach.control_plane.store.interface import Item, Store
 from agent_reach.errors import Unavailable
 
 FORMAT = 1
@@ -182,6 +182,15 @@ def decode(item: Item, kind: type[R]) -> R:
         return msgspec.json.decode(item.value, type=kind)
     except msgspec.DecodeError as error:
         raise damaged(item.key, error) from None
+
+
+async def read(store: Store, key: str, kind: type[R]) -> R | None:
+    return decode(item, kind) if (item := await store.get(key)) else None
+
+
+async def read_all(store: Store, prefix: str, kind: type[R]) -> dict[str, R]:
+    """By the rest of the key, in key order."""
+    return {item.key.removeprefix(prefix): decode(item, kind) for item in (await store.scan(prefix)).items}
 
 
 def wrap(content: bytes) -> bytes:

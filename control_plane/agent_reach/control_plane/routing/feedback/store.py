@@ -10,6 +10,7 @@ from collections.abc import Sequence, Set
 
 from msgspec.structs import replace
 
+from agent_reach._servers.model.identity import tenant_of
 from agent_reach.control_plane.registry.informer import Mirror
 from agent_reach.control_plane.routing.feedback.labels import Labeller, newest_first
 from agent_reach.control_plane.store import layout
@@ -112,8 +113,8 @@ class FeedbackStore:
 
 
 def _check_room(new: FeedbackRecord, earlier: list[FeedbackRecord]) -> None:
-    tenant = new.scope.partition("/")[0]
-    held = newest_first([new, *(record for record in earlier if record.scope.partition("/")[0] == tenant)])
+    tenant = tenant_of(new.scope)
+    held = newest_first([new, *(record for record in earlier if tenant_of(record.scope) == tenant)])
     size = sum(len(label.query.encode()) for _, label in held)
     if len(held) > MAX_LABELS or size > MAX_TEXT_BYTES:
         raise TooLarge(

@@ -100,17 +100,15 @@ class Catalog:
             instance, known = self._mirror.instances.get(key), self.backlog.get(key) or self.ready.get(key)
             if not instance or instance.record.evicted:
                 self._withdraw(key)
-            elif not isinstance(known, InstanceSource) or (known.document, known.sidecar_id) != (
-                instance.document,
-                instance.record.sidecar_id,
-            ):
-                written_at = self._mirror.revision_of(instance.record.part_keys[-1])
-                self.backlog[key] = InstanceSource(
-                    key, instance.record.sidecar_id, instance.document, written_at
-                )
+                continue
+            record, document = instance
+            was = (known.document, known.sidecar_id) if isinstance(known, InstanceSource) else None
+            if was != (document, record.sidecar_id):
+                written_at = self._mirror.revision_of(record.part_keys[-1])
+                self.backlog[key] = InstanceSource(key, record.sidecar_id, document, written_at)
         for key in changed.feedback:
-            if record := self._mirror.feedback.get(key):
-                self.backlog[key] = FeedbackSource(key, record)
+            if feedback := self._mirror.feedback.get(key):
+                self.backlog[key] = FeedbackSource(key, feedback)
             else:
                 self._withdraw(key)
         self._signal()

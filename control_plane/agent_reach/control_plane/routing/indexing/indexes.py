@@ -14,6 +14,7 @@ from typing import NamedTuple
 from agent_reach._servers.model.identity import tenant_of
 from agent_reach._servers.model.policy import Policy
 from agent_reach.control_plane.registry.informer import Mirror
+from agent_reach.control_plane.registry.visibility import overlap
 from agent_reach.control_plane.routing.embedding.interface import Encoder
 from agent_reach.control_plane.routing.examples.demand import writer_for
 from agent_reach.control_plane.routing.feedback.labels import in_force
@@ -91,7 +92,7 @@ class Indexes:
         while await written.unpublished.wait():
             audience = _audience_of(written.publish(), self._mirror.policy)
             for caller, view in list(self._views.items()):
-                if any(within(caller, scope) or within(scope, caller) for scope in audience):
+                if any(overlap(caller, scope) for scope in audience):
                     await self._rebuild(view, caller)
             for scope in audience:
                 outdate_matches(scope)

@@ -131,9 +131,7 @@ class Models:
 
     async def _serve(self, model: str | None, task: asyncio.Task[None]) -> None:
         encoder = await LOADING.run(lambda: _load_encoder(model))
-        await LOADING.run(
-            lambda: importlib.import_module("agent_reach.control_plane.routing.indexing.indexes")
-        )
+        await LOADING.run(lambda: importlib.import_module(f"{__package__}.indexes"))
         from agent_reach.control_plane.routing.indexing.catalog import Catalog
         from agent_reach.control_plane.routing.indexing.indexes import Indexes
         from agent_reach.control_plane.routing.indexing.vector_cache import VectorCache

@@ -12,7 +12,7 @@ from agent_reach.control_plane.routing.embedding.interface import Encoder
 from agent_reach.control_plane.routing.indexing.worker_pools import EMBEDDING
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.grace_period import Grace
-from agent_reach.control_plane.store.interface import MAX_COMMIT_WRITES, Delete, Put, Store
+from agent_reach.control_plane.store.interface import Delete, Put, Store, batches
 
 BATCH = 32
 
@@ -31,12 +31,8 @@ class VectorCache:
                 self.vectors[text] = np.frombuffer(layout.unwrap(item), "<f4")
         if new := [text for text in missing if text not in self.vectors]:
             embedded = dict(zip(new, await EMBEDDING.run(lambda: self._encoder.encode(new)), strict=True))
-            await self._store.commit(
-                [
-                    Put(self._key(text), layout.wrap(row.astype("<f4").tobytes()))
-                    for text, row in embedded.items()
-                ]
-            )
+            packed = {text: layout.wrap(row.astype("<f4").tobytes()) for text, row in embedded.items()}
+            await self._store.commit([Put(self._key(text), value) for text, value in packed.items()])
             self.vectors.update(embedded)
 
     def keep_only(self, texts: Set[str]) -> None:
@@ -47,8 +43,8 @@ class VectorCache:
         wanted = await EMBEDDING.run(lambda: set(map(self._key, texts)))
         stored = await self._store.scan(layout.VECTORS, values=False)
         unused = self._unused.overdue((item.key for item in stored.items if item.key not in wanted), now)
-        for start in range(0, len(unused), MAX_COMMIT_WRITES):
-            await self._store.commit([*map(Delete, unused[start : start + MAX_COMMIT_WRITES])])
+        for batch in batches(unused):
+            await self._store.commit([*map(Delete, batch)])
 
     def _key(self, text: str) -> str:
         return f"{layout.VECTORS}{self._encoder.name}/{hashlib.sha256(text.encode()).hexdigest()}"

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 
 import msgspec
 
@@ -58,11 +59,8 @@ class Candidate:
         return any(map(_INSTRUCTION.search, shown))
 
     def reads_like(self, other: Candidate) -> bool:
-        return (self.capability, self.description, self.schema) == (
-            other.capability,
-            other.description,
-            other.schema,
-        )
+        shown = attrgetter("capability", "description", "schema")
+        return bool(shown(self) == shown(other))
 
 
 def parameters_of(

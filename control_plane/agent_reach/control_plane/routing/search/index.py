@@ -51,24 +51,15 @@ class Matches:
 class Index:
     """Immutable, so it can be searched from any thread. Entries with the same texts share one row."""
 
-    def __init__(
-        self,
-        encoder: Encoder,
-        rows: Rows,
-        unwanted: Mapping[str, NDArray[np.float32]],
-    ) -> None:
+    def __init__(self, encoder: Encoder, rows: Rows, unwanted: Mapping[str, NDArray[np.float32]]) -> None:
         self._encoder = encoder
         self._space = MeaningSpace(encoder)
         self._rows, self._profiles, self._entries = rows, rows.profiles, rows.entries
         self._topics = AgentTopics(rows)
-        self._precedents = FeedbackOverrides(
-            [(text, point, NOWHERE) for text, point in unwanted.items()]
-            + [
-                (*ruling, row)
-                for row, profile in enumerate(self._profiles)
-                for ruling in profile.rulings.items()
-            ]
-        )
+        rulings = [(text, point, NOWHERE) for text, point in unwanted.items()]
+        for row, profile in enumerate(self._profiles):
+            rulings += [(text, point, row) for text, point in profile.rulings.items()]
+        self._precedents = FeedbackOverrides(rulings)
         self._nearness = np.array([scoring.expected_nearness(profile) for profile in self._profiles])
         self._detail = np.array([profile.detail for profile in self._profiles])
         self._lexical = LexicalIndex([profile.terms for profile in self._profiles])
