@@ -6,7 +6,7 @@ import json
 from agent_reach._servers.model.policy import POLICY
 from agent_reach.control_plane.policy.revisions import Policies, to_message
 from agent_reach.control_plane.registry.distribution import Distribution
-from agent_reach.control_plane.registry.informer import Mirror
+from agent_reach.control_plane.registry.informer import Informer
 from agent_reach.control_plane.registry.registrar import Registrar
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.epochs import begin_epoch
@@ -30,12 +30,15 @@ def unsealed(record, _scope):
 
 class Parts:
     def __init__(self, store):
-        self.store, self.mirror, self._tasks = store, Mirror(), []
-        self.registrar, self.distribution = Registrar(store, self.mirror), Distribution(self.mirror, unsealed)
+        self.store, self.informer, self._tasks = store, Informer(), []
+        self.registrar, self.distribution = (
+            Registrar(store, self.informer),
+            Distribution(self.informer, unsealed),
+        )
 
     async def __aenter__(self):
-        self.run(self.mirror.follow(self.store, lambda: begin_epoch(self.store)))
-        await self.mirror.loaded.wait()
+        self.run(self.informer.follow(self.store, lambda: begin_epoch(self.store)))
+        await self.informer.loaded.wait()
         return self
 
     async def __aexit__(self, *_):
@@ -48,13 +51,13 @@ class Parts:
         self._tasks.append(asyncio.create_task(coroutine))
 
     async def register(self, sidecar, text, healthy=True):
-        if sidecar.id not in self.mirror.sidecars:
+        if sidecar.id not in self.informer.sidecars:
             await self.store.put(layout.SIDECARS + sidecar.id, layout.encode(sidecar_record()))
         await self.registrar.register(sidecar, text, healthy=healthy)
 
     async def apply_policy(self, **policy):
         applied = await Policies(self.store).apply(POLICY.from_builtins(policy), "test")
-        await self.mirror.reach(applied.store_revision)
+        await self.informer.wait_for(applied.store_revision)
 
     async def revision(self):
         return (await self.store.scan(layout.ROOT)).revision

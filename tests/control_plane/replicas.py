@@ -18,7 +18,7 @@ from agent_reach._servers.rpc.channel import CHANNEL_OPTIONS, fetch_root
 from agent_reach._servers.rpc.status import from_rpc_error
 from agent_reach._servers.rpc.token import Token
 from agent_reach.control_plane.identity.certificates import key_pem, new_key
-from agent_reach.control_plane.replica import Settings, run_replica
+from agent_reach.control_plane.replica import ReplicaSettings, run_replica
 from agent_reach.v1 import (
     admin_pb2,
     admin_pb2_grpc,
@@ -58,7 +58,7 @@ class Replicas(contextlib.AsyncExitStack):
         data.mkdir()
         for root in self._folder.glob("control0/root.pem"):
             (data / root.name).write_bytes(root.read_bytes())
-        settings = Settings(
+        settings = ReplicaSettings(
             listen=ANY_PORT,
             mesh_listen=ANY_PORT,
             data=data,

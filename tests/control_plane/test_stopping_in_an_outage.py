@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 
 from agent_reach.control_plane.store.interface import StoreUnavailable
-from agent_reach.control_plane.store.loops import persist
+from agent_reach.control_plane.store.loops import retry_forever
 from tests.harness.waiting import until
 
 
@@ -18,7 +18,7 @@ async def test_a_retry_ends_though_its_cancellation_came_out_as_a_failure():
                 await asyncio.Event().wait()
             raise StoreUnavailable("The store is down.")
 
-    retrying = asyncio.create_task(persist("refresh the lease", fail_as_grpc_may))
+    retrying = asyncio.create_task(retry_forever("refresh the lease", fail_as_grpc_may))
     await until(lambda: attempts)
     retrying.cancel()
     await asyncio.wait([retrying])

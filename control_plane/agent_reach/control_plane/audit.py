@@ -1,4 +1,4 @@
-"""Who changed what, and when: a line in the log, and an entry in the store.
+"""The audit log. Each change is a line in the process's log and an entry in the store.
 
 Entries are kept in one series for each top-level namespace and kind of action, and each series is
 trimmed by itself. So a flood of registrations pushes out only that tenant's older registrations.
@@ -25,9 +25,9 @@ from agent_reach.control_plane.store.interface import (
 from agent_reach.control_plane.store.layout import AuditRecord
 from agent_reach.model.names import within
 
-CONTROL_PLANE = "control plane"  # the actor of what nobody asked for
-KEPT = 5000  # in each series
-_TRIMS = 20  # while a series is written once through
+CONTROL_PLANE = "control plane"  # the actor of changes that no user or sidecar made
+MAX_KEPT = 5000  # in each series
+_TRIMS = 20  # how often a series is trimmed for each MAX_KEPT entries written
 _MAX_TEXT = 500
 
 log = logging.getLogger(__name__)
@@ -39,12 +39,12 @@ def entry(actor: str, action: str, subject: str, scope: str) -> AuditRecord:
 
 
 class Audit:
-    def __init__(self, store: Store, *, kept: int = KEPT) -> None:
+    def __init__(self, store: Store, *, kept: int = MAX_KEPT) -> None:
         self._store, self._kept = store, kept
         self._until_trim: Counter[str] = Counter()
 
     async def record(self, actor: str, action: str, subject: str, scope: str) -> None:
-        """For a change that is already made, so a store that fails leaves it in the log alone."""
+        """Records a change that is already made. If the store fails, the entry is only logged."""
         change = entry(actor, action, subject, scope)
         try:
             await self.commit(change, [], {})

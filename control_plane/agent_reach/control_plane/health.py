@@ -1,4 +1,4 @@
-"""What a replica says of itself on `--http`."""
+"""A replica's readiness and its Prometheus metrics."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from agent_reach._servers.daemon.histogram import Histogram
-from agent_reach.control_plane.registry.informer import Mirror
+from agent_reach.control_plane.registry.informer import Informer
 from agent_reach.control_plane.routing.indexing.models import Models
 from agent_reach.control_plane.routing.metrics import SearchMetrics
 from agent_reach.control_plane.store.interface import Store
@@ -20,14 +20,14 @@ NOT_READY = "The control plane has not read its store yet. Its log says why."
 
 class ReplicaHealth:
     def __init__(
-        self, mirror: Mirror, models: Models, store: Store, searches: SearchMetrics, route_lag: Histogram
+        self, informer: Informer, models: Models, store: Store, searches: SearchMetrics, route_lag: Histogram
     ) -> None:
         self.listening = False
-        self._mirror, self._models = mirror, models
+        self._informer, self._models = informer, models
         self._store, self._searches, self._route_lag = store, searches, route_lag
 
     def readiness(self) -> dict[str, bool]:
-        """Losing the store or the model leaves it ready: all replicas would leave their Service at once."""
+        """It stays ready without the store or the model, or all replicas would leave the Service at once."""
         if not self.listening:
             raise Unavailable(NOT_READY)
         return {"ready": True, "store": self._store_is_up, "model": self._models.is_serving}
@@ -40,10 +40,10 @@ class ReplicaHealth:
     def collect(self) -> Iterator[Metric]:
         from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
-        mirror = self._mirror
-        agents = [instance.document.agent for instance in mirror.instances.values()]
+        informer = self._informer
+        agents = [instance.document.agent for instance in informer.instances.values()]
         offered = {(agent.namespace, agent.name, one.name) for agent in agents for one in agent.capabilities}
-        connected = sum(bool(mirror.leases_of(sidecar)) for sidecar in mirror.sidecars)
+        connected = sum(bool(informer.leases_of(sidecar)) for sidecar in informer.sidecars)
         for name, meaning, value in (
             ("sidecars_connected", "Sidecars whose heartbeats some replica hears.", connected),
             ("instances", "Agent instances in the registry.", len(agents)),
@@ -71,4 +71,4 @@ class ReplicaHealth:
 
     @property
     def _store_is_up(self) -> bool:
-        return self._mirror.connected_since is not None
+        return self._informer.connected_since is not None

@@ -8,7 +8,7 @@ import importlib
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from agent_reach.control_plane.console.backend import Backend
+from agent_reach.control_plane.console.backend import ConsoleBackend
 from agent_reach.control_plane.console.responses import error_response
 from agent_reach.control_plane.health import NOT_READY, ReplicaHealth
 from agent_reach.errors import InvalidRequest, ReachError, Unavailable
@@ -16,7 +16,7 @@ from agent_reach.model.codec import to_json
 
 
 class HttpApp:
-    def __init__(self, health: ReplicaHealth, backend: asyncio.Future[Backend]) -> None:
+    def __init__(self, health: ReplicaHealth, backend: asyncio.Future[ConsoleBackend]) -> None:
         self._health, self._backend = health, backend
         self._console: ASGIApp | None = None
 

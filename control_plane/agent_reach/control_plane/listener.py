@@ -27,7 +27,7 @@ _OPTIONS = (
 _DRAIN_SECONDS = 0.2
 
 
-class Listener:
+class GrpcListener:
     def __init__(
         self,
         address: Address,

@@ -17,7 +17,7 @@ from agent_reach._servers.daemon.address import Address, web_url
 from agent_reach._servers.daemon.program import Program
 from agent_reach.control_plane.claims.quota import DEFAULT_MAX_CLAIMS
 from agent_reach.control_plane.identity.authority import LIFETIME, MAX_LIFETIME
-from agent_reach.control_plane.replica import Settings, run_replica
+from agent_reach.control_plane.replica import ReplicaSettings, run_replica
 from agent_reach.control_plane.store.etcd_access import add_etcd_flags, read_etcd_flags
 from agent_reach.errors import InvalidRequest, ReachError
 from agent_reach.model.duration import Duration
@@ -87,7 +87,7 @@ def main() -> None:
 async def _serve(flags: argparse.Namespace, stopping: asyncio.Event) -> None:
     etcd, etcd_access = read_etcd_flags(flags)
     given: dict[str, Any] = vars(flags) | {"etcd": etcd, "etcd_access": etcd_access}
-    settings = Settings(**{field.name: given[field.name] for field in fields(Settings)})
+    settings = ReplicaSettings(**{field.name: given[field.name] for field in fields(ReplicaSettings)})
     try:
         async with asyncio.TaskGroup() as tasks:
             replica = tasks.create_task(run_replica(settings))

@@ -15,9 +15,9 @@ from agent_reach._servers.daemon.data_folder import open_folder, write_addresses
 from agent_reach._servers.rpc.serving import check_free
 from agent_reach.control_plane.audit import Audit
 from agent_reach.control_plane.claims.claim_store import ClaimStore
-from agent_reach.control_plane.claims.quota import DEFAULT_MAX_CLAIMS, Quota
+from agent_reach.control_plane.claims.quota import DEFAULT_MAX_CLAIMS, ClaimQuota
 from agent_reach.control_plane.claims.retention import Retention
-from agent_reach.control_plane.console.backend import Backend
+from agent_reach.control_plane.console.backend import ConsoleBackend
 from agent_reach.control_plane.health import ReplicaHealth
 from agent_reach.control_plane.identity.authority import LIFETIME, Authority
 from agent_reach.control_plane.identity.manager import IdentityManager
@@ -27,10 +27,10 @@ from agent_reach.control_plane.identity.token_review import TokenReviewer
 from agent_reach.control_plane.insight.insight import Insight
 from agent_reach.control_plane.insight.relay import Relay, dialable
 from agent_reach.control_plane.insight.report_streams import ReportStreams
-from agent_reach.control_plane.listener import Listener
+from agent_reach.control_plane.listener import GrpcListener
 from agent_reach.control_plane.policy.revisions import Policies, Seed
 from agent_reach.control_plane.registry.distribution import Distribution
-from agent_reach.control_plane.registry.informer import Mirror
+from agent_reach.control_plane.registry.informer import Informer
 from agent_reach.control_plane.registry.presence import Presence
 from agent_reach.control_plane.registry.reaper import Reaper
 from agent_reach.control_plane.registry.rebalancer import Rebalancer
@@ -58,7 +58,7 @@ from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.epochs import begin_epoch
 from agent_reach.control_plane.store.etcd_access import EtcdAccess
 from agent_reach.control_plane.store.interface import Store, StoreRefused, StoreUnavailable
-from agent_reach.control_plane.store.loops import compact_for_ever
+from agent_reach.control_plane.store.loops import compact_periodically
 from agent_reach.control_plane.store.sqlite import SqliteStore
 
 SQLITE_FILE = "control.sqlite"
@@ -67,7 +67,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class ReplicaSettings:
     """The flags of `reach-control`, by the same names."""
 
     listen: Address
@@ -86,7 +86,7 @@ class Settings:
     max_claims: int = DEFAULT_MAX_CLAIMS
 
 
-async def run_replica(settings: Settings) -> None:
+async def run_replica(settings: ReplicaSettings) -> None:
     seed = Seed.read(settings.policy) if settings.policy else None
     check_free(settings.listen, "--listen")
     check_free(settings.mesh_listen, "--mesh-listen")
@@ -102,75 +102,80 @@ async def run_replica(settings: Settings) -> None:
         await store.close()
 
 
-async def _serve(settings: Settings, store: Store, authority: Authority, seed: Seed | None) -> None:
-    mirror, retention, audit = Mirror(), Retention(store), Audit(store)
-    office = IdentityManager(authority, store, mirror, audit, settings.data)
-    tokens, certificate = office.tokens, OwnCertificate(authority)
+async def _serve(settings: ReplicaSettings, store: Store, authority: Authority, seed: Seed | None) -> None:
+    informer, retention, audit = Informer(), Retention(store), Audit(store)
+    manager = IdentityManager(authority, store, informer, audit, settings.data)
+    tokens, certificate = manager.tokens, OwnCertificate(authority)
     audience = settings.kubernetes_audience
-    pods = TokenReviewer.in_cluster(audience, lambda: mirror.policy) if audience else None
+    pods = TokenReviewer.in_cluster(audience, lambda: informer.policy) if audience else None
     policies = Policies(store)
-    policy_copies = PolicyCopies(authority, policies, mirror)
-    registrar, presence = Registrar(store, mirror), Presence(store, mirror)
-    distribution = Distribution(mirror, policy_copies.sealed)
-    demand, grace = Demand(mirror), settings.reap_after
-    models = Models(store, mirror, demand, grace=grace, outdate_matches=distribution.outdate_matches)
+    policy_copies = PolicyCopies(authority, policies, informer)
+    registrar, presence = Registrar(store, informer), Presence(store, informer)
+    distribution = Distribution(informer, policy_copies.sealed)
+    demand, grace = Demand(informer), settings.reap_after
+    models = Models(store, informer, demand, grace=grace, invalidate_matches=distribution.invalidate_matches)
     report_streams = ReportStreams()
-    insight = Insight(Relay(report_streams, office.roll_call, certificate), mirror)
+    insight = Insight(Relay(report_streams, manager.replica_status, certificate), informer)
 
     async def prepare_store() -> None:
-        await office.claim_store()
+        await manager.claim_store()
         await begin_epoch(store)
-        if mirror.loaded.is_set():
-            await policies.put_back(mirror.policy_record)
+        if informer.loaded.is_set():
+            await policies.put_back(informer.policy_record)
         elif seed:
             await policies.seed(seed)
 
     searches, search_metrics = ActiveSearches(), SearchMetrics()
-    health = ReplicaHealth(mirror, models, store, search_metrics, distribution.lag)
-    console = asyncio.Future[Backend]()
+    health = ReplicaHealth(informer, models, store, search_metrics, distribution.lag)
+    console = asyncio.Future[ConsoleBackend]()
     async with _serving_http(settings.http, health, console) as others, asyncio.TaskGroup() as tasks:
-        tasks.create_task(mirror.follow(store, prepare_store))
-        # Nothing listens before the mirror has loaded, so no caller can be shown an empty mesh.
-        await mirror.loaded.wait()
+        tasks.create_task(informer.follow(store, prepare_store))
+        # Nothing listens before the informer has loaded, so no caller can be shown an empty mesh.
+        await informer.loaded.wait()
         presence_task = tasks.create_task(presence.run())
-        tasks.create_task(Reaper(store, mirror, settings.reap_after).run())
-        tasks.create_task(compact_for_ever(store))
+        tasks.create_task(Reaper(store, informer, settings.reap_after).run())
+        tasks.create_task(compact_periodically(store))
         tasks.create_task(retention.run())
-        tasks.create_task(ExamplesWriter(store, mirror, demand, searches).run())
-        tasks.create_task(ExamplesCollector(store, mirror, demand, grace).run())
+        tasks.create_task(ExamplesWriter(store, informer, demand, searches).run())
+        tasks.create_task(ExamplesCollector(store, informer, demand, grace).run())
 
-        public = Listener(settings.listen, "--listen", certificate.server_credentials(mutual=False))
-        mesh = Listener(
-            settings.mesh_listen, "--mesh-listen", certificate.server_credentials(mutual=True), office.gate
+        public = GrpcListener(settings.listen, "--listen", certificate.server_credentials(mutual=False))
+        mesh = GrpcListener(
+            settings.mesh_listen,
+            "--mesh-listen",
+            certificate.server_credentials(mutual=True),
+            manager.interceptor,
         )
         advertised = await asyncio.to_thread(dialable, mesh.address, settings.etcd)
         sessions = Sessions(authority)
-        rebalancer = Rebalancer(mirror, distribution, lambda: models.is_serving)
-        admin = AdminService(office, mirror, distribution, registrar, policies)
+        rebalancer = Rebalancer(informer, distribution, lambda: models.is_serving)
+        admin = AdminService(manager, informer, distribution, registrar, policies)
         routing = RoutingService(
-            tokens, mirror, models, FeedbackStore(store, mirror), search_metrics, searches
+            tokens, informer, models, FeedbackStore(store, informer), search_metrics, searches
         )
         public.add(
             admin,
-            RecordsService(office, store, mirror),
-            AccessService(office, mirror, audit),
-            ExamplesService(tokens, mirror, demand),
+            RecordsService(manager, store, informer),
+            AccessService(manager, informer, audit),
+            ExamplesService(tokens, informer, demand),
             InsightService(tokens, insight),
             ConsoleService(tokens, sessions, settings.console_url or others.get("http")),
         )
         mesh.add(
             RegistryService(registrar, presence, distribution, certificate, policy_copies, rebalancer),
-            ClaimsService(ClaimStore(store, Quota(store, settings.max_claims), retention), mirror),
+            ClaimsService(ClaimStore(store, ClaimQuota(store, settings.max_claims), retention), informer),
             ReportsService(report_streams),
             ReplicasService(report_streams),
         )
         on_both = (
-            DoctorService(tokens, store, mirror, models),
+            DoctorService(tokens, store, informer, models),
             routing,
-            IdentityService(office, mesh.address, pods),
+            IdentityService(manager, mesh.address, pods),
         )
         console.set_result(
-            Backend(sessions, tokens, mirror, distribution, admin, routing, insight, settings.jaeger_url)
+            ConsoleBackend(
+                sessions, tokens, informer, distribution, admin, routing, insight, settings.jaeger_url
+            )
         )
         try:
             for listener in (mesh, public):
@@ -179,9 +184,9 @@ async def _serve(settings: Settings, store: Store, authority: Authority, seed: S
             write_addresses(
                 settings.data, listen=str(public.address), mesh_listen=str(mesh.address), **others
             )
-            office.write_admin_token()
-            tasks.create_task(office.run(registrar, str(public.address), str(advertised)))
-            tasks.create_task(rebalancer.run(office.roll_call.replicas))
+            manager.write_admin_token()
+            tasks.create_task(manager.run(registrar, str(public.address), str(advertised)))
+            tasks.create_task(rebalancer.run(manager.replica_status.replicas))
             log.info("Listening on %s, and for sidecars' mutual TLS on %s", public.address, mesh.address)
             health.listening = True
             await models.run()  # only now, since its imports would slow the start
@@ -192,7 +197,7 @@ async def _serve(settings: Settings, store: Store, authority: Authority, seed: S
 
 @contextlib.asynccontextmanager
 async def _serving_http(
-    address: Address | None, health: ReplicaHealth, console: asyncio.Future[Backend]
+    address: Address | None, health: ReplicaHealth, console: asyncio.Future[ConsoleBackend]
 ) -> AsyncIterator[dict[str, str]]:
     """Yields the entry for `write_addresses`. A replica without `--http` does not import the server."""
     if address is None:
@@ -205,7 +210,7 @@ async def _serving_http(
         yield {"http": f"http://{bound}"}
 
 
-async def _open_store(settings: Settings) -> Store:
+async def _open_store(settings: ReplicaSettings) -> Store:
     if not settings.etcd:
         return await SqliteStore.open(settings.data / SQLITE_FILE)
     from agent_reach.control_plane.store.etcd import EtcdStore  # its stubs are slow to import

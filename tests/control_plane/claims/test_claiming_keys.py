@@ -6,7 +6,7 @@ import pytest
 
 from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.control_plane.claims.claim_store import ClaimStore
-from agent_reach.control_plane.claims.quota import Quota
+from agent_reach.control_plane.claims.quota import ClaimQuota
 from agent_reach.control_plane.claims.retention import KEEP_SECONDS, Retention
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.etcd import EtcdStore
@@ -24,7 +24,7 @@ def claim(nonce, key=1, namespace="shop"):
 
 
 def replica(store, most=1000, clock=time.time):
-    return ClaimStore(store, Quota(store, most, clock), Retention(store, clock))
+    return ClaimStore(store, ClaimQuota(store, most, clock), Retention(store, clock))
 
 
 @pytest.fixture(scope="module")
@@ -44,65 +44,67 @@ async def either(request, store):
 
 
 async def test_one_of_many_racers_holds_the_claim_and_it_costs_one_write(either):
-    ledgers = [replica(either), replica(either)]
-    for key, ledger in enumerate(ledgers, 2):
-        await ledger.acquire(ONE, claim("takes a lease", key), "")
-    before = await either.scan(layout.MIRRORED)
-    held = await asyncio.gather(*(ledgers[n % 2].acquire(ONE, claim(f"n{n}"), f"s{n}") for n in range(20)))
+    claim_stores = [replica(either), replica(either)]
+    for key, claims in enumerate(claim_stores, 2):
+        await claims.acquire(ONE, claim("takes a lease", key), "")
+    before = await either.scan(layout.WATCHED)
+    held = await asyncio.gather(
+        *(claim_stores[n % 2].acquire(ONE, claim(f"n{n}"), f"s{n}") for n in range(20))
+    )
     assert len(set(held)) == 1
-    assert await either.scan(layout.MIRRORED) == ([], before.revision + 1)
+    assert await either.scan(layout.WATCHED) == ([], before.revision + 1)
 
 
 async def test_only_the_owner_finishes_or_releases_and_a_finished_claim_stays(either):
-    ledger = replica(either)
-    first = await ledger.acquire(ONE, claim("a"), "s")
+    claims = replica(either)
+    first = await claims.acquire(ONE, claim("a"), "s")
     for sidecar, nonce in ((TWO, "a"), (ONE, "b")):
-        await ledger.finish(sidecar, claim(nonce))
-        await ledger.release(sidecar, claim(nonce))
-    assert await ledger.acquire(TWO, claim("b"), "s", replaces="another") == first
-    await ledger.release(ONE, claim("a"))
-    assert (await ledger.acquire(TWO, claim("b"), "s")).sidecar_id == "two"
-    assert (await ledger.acquire(ONE, claim("c"), "s", replaces="b")).nonce == "c"
-    await ledger.finish(ONE, claim("c"))
-    await ledger.release(ONE, claim("c"))
-    held = await ledger.acquire(TWO, claim("d"), "s", replaces="c")
+        await claims.finish(sidecar, claim(nonce))
+        await claims.release(sidecar, claim(nonce))
+    assert await claims.acquire(TWO, claim("b"), "s", replaces="another") == first
+    await claims.release(ONE, claim("a"))
+    assert (await claims.acquire(TWO, claim("b"), "s")).sidecar_id == "two"
+    assert (await claims.acquire(ONE, claim("c"), "s", replaces="b")).nonce == "c"
+    await claims.finish(ONE, claim("c"))
+    await claims.release(ONE, claim("c"))
+    held = await claims.acquire(TWO, claim("d"), "s", replaces="c")
     assert (held.nonce, held.finished) == ("c", True)
 
 
 async def test_a_tenant_gets_half_the_quota_across_replicas_and_repeats_are_still_answered(either):
-    ledgers = [replica(either, 200), replica(either, 200)]
+    claim_stores = [replica(either, 200), replica(either, 200)]
 
     async def fill(worker):
         with contextlib.suppress(Overloaded):
             for key in range(worker, 300, 6):
-                await ledgers[worker % 2].acquire(ONE, claim("a", key, f"shop/{key}"), "")
+                await claim_stores[worker % 2].acquire(ONE, claim("a", key, f"shop/{key}"), "")
 
     await asyncio.gather(*map(fill, range(6)))
     assert 95 <= await either.count(layout.CLAIMS) <= 105
-    assert (await ledgers[0].acquire(TWO, claim("b", 0, "shop/0"), "")).nonce == "a"
-    assert (await ledgers[0].acquire(TWO, claim("b", 0, "bank"), "")).nonce == "b"
+    assert (await claim_stores[0].acquire(TWO, claim("b", 0, "shop/0"), "")).nonce == "a"
+    assert (await claim_stores[0].acquire(TWO, claim("b", 0, "bank"), "")).nonce == "b"
 
 
 async def test_claims_last_a_day_under_a_lease_an_hour_and_then_free_their_room(either):
     now = 0
-    ledger, retention = replica(either, 6, lambda: now), Retention(either, lambda: now)
+    claims, retention = replica(either, 6, lambda: now), Retention(either, lambda: now)
     for now in (0, 3599, 3600):
-        await ledger.acquire(ONE, claim("a", now), "")
-        await ledger.finish(ONE, claim("a", now))
+        await claims.acquire(ONE, claim("a", now), "")
+        await claims.finish(ONE, claim("a", now))
     assert await either.count(layout.CLAIM_LEASES) == 2
     with pytest.raises(Overloaded, match="--max-claims"):
-        await ledger.acquire(ONE, claim("a"), "")
+        await claims.acquire(ONE, claim("a"), "")
     for later, left in ((3599, 3), (3700, 1)):
         now = KEEP_SECONDS + later
         await retention.sweep()
         assert await either.count(layout.CLAIMS) == left
-    assert (await ledger.acquire(ONE, claim("b", 0), "")).nonce == "b"
+    assert (await claims.acquire(ONE, claim("b", 0), "")).nonce == "b"
 
 
 async def test_a_lease_that_the_store_lost_is_replaced(either):
-    ledger = replica(either)
-    await either.revoke((await ledger.acquire(ONE, claim("a"), "")).lease)
-    assert (await ledger.acquire(ONE, claim("b"), "")).nonce == "b"
+    claims = replica(either)
+    await either.revoke((await claims.acquire(ONE, claim("a"), "")).lease)
+    assert (await claims.acquire(ONE, claim("b"), "")).nonce == "b"
 
 
 async def test_a_claim_survives_a_restart(tmp_path):

@@ -85,7 +85,7 @@ def test_a_sidecar_redirects_to_the_console(mesh, control):
     assert mesh.sidecars[0].http.get("/dashboard").headers["location"] == f"{control.url}/"
 
 
-def test_any_replica_opens_a_pass_until_it_ends(tmp_path):
+def test_any_replica_accepts_a_ticket_or_session_until_it_expires(tmp_path):
     now = [0.0]
     one, other = (sessions.Sessions(Authority.open(tmp_path), lambda: now[0]) for _ in range(2))
     ticket, session = one.ticket("token"), one.session("token")

@@ -99,19 +99,19 @@ async def test_a_revocation_outlasts_the_store_and_all_that_it_could_stop_and_no
     parts, store, tmp_path, monkeypatch
 ):
     authority, now = Authority.open(tmp_path), 0
-    revocations = Revocations(authority, store, parts.mirror, tmp_path, lambda: now)
+    revocations = Revocations(authority, store, parts.informer, tmp_path, lambda: now)
     await revocations.add("sidecar")
     await revocations.add("token", usable_until=100 * DAY)
     monkeypatch.setattr(revocations_module, "MAX_REVOCATIONS", 2)
     with pytest.raises(TooLarge, match="limit"):
         await revocations.add("third")
-    assert "token" in Revocations(authority, store, parts.mirror, tmp_path, lambda: 0)
+    assert "token" in Revocations(authority, store, parts.informer, tmp_path, lambda: 0)
 
     await store.delete(layout.REVOCATIONS)
-    await until(lambda: layout.REVOCATIONS not in parts.mirror.items)
+    await until(lambda: layout.REVOCATIONS not in parts.informer.items)
     for days, kept in ((30, ["sidecar", "token"]), (130, ["token"]), (132, [])):
         now = days * DAY
-        await revocations.settle()
+        await revocations.flush()
         assert (
             list(layout.decode(await store.get(layout.REVOCATIONS), layout.RevocationsRecord).until) == kept
         )

@@ -15,7 +15,7 @@ from agent_reach.control_plane.identity.authority import LIFETIME, Authority
 from agent_reach.control_plane.identity.certificates import new_key, requested_key
 from agent_reach.control_plane.identity.own_certificate import OwnCertificate
 from agent_reach.control_plane.identity.tokens import Tokens
-from agent_reach.control_plane.listener import Listener
+from agent_reach.control_plane.listener import GrpcListener
 from agent_reach.errors import Forbidden, InvalidRequest
 from agent_reach.v1 import identity_pb2, identity_pb2_grpc, registry_pb2, registry_pb2_grpc
 from tests.control_plane.replicas import ANY_PORT, refusal, signing_request
@@ -77,7 +77,7 @@ async def test_only_locating_needs_no_credential(control):
 
 async def test_the_control_plane_renews_its_certificate_while_it_runs(tmp_path):
     authority, now = Authority.open(tmp_path), time.time() - LIFETIME.total_seconds() * 0.75
-    listener = Listener(
+    listener = GrpcListener(
         ANY_PORT, "--listen", OwnCertificate(authority, lambda: now).server_credentials(mutual=False)
     )
     await listener.start()

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from agent_reach._servers.model.policy import POLICY, Policy
-from agent_reach.control_plane.policy.revisions import KEPT, Policies, Seed
+from agent_reach.control_plane.policy.revisions import MAX_KEPT, Policies, Seed
 from agent_reach.errors import Conflict, NotFound, TooLarge
 
 
@@ -11,9 +11,9 @@ async def test_racing_changes_each_get_a_revision_and_only_the_latest_are_kept(s
     policies = Policies(store)
     assert ((await policies.get()).revision, await policies.history()) == (0, [])
     await asyncio.gather(*(policies.apply(Policy(), "racing") for _ in range(5)))
-    for _ in range(KEPT):
+    for _ in range(MAX_KEPT):
         await policies.apply(Policy(), "later")
-    assert [record.revision for record in await policies.history()] == list(range(KEPT + 5, 5, -1))
+    assert [record.revision for record in await policies.history()] == list(range(MAX_KEPT + 5, 5, -1))
     assert (await policies.get(6)).note == "later"
     with pytest.raises(NotFound):
         await policies.get(5)

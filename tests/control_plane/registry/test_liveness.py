@@ -12,7 +12,7 @@ GRACE = 300
 
 
 def replica(parts):
-    presence = Presence(parts.store, parts.mirror)
+    presence = Presence(parts.store, parts.informer)
     parts.run(presence.run())
     return presence
 
@@ -22,7 +22,7 @@ def suspects(parts):
 
 
 async def test_instances_are_suspect_not_gone_when_the_stream_ends(parts):
-    with replica(parts).attend("one", sidecar_record()) as stream:
+    with replica(parts).track("one", sidecar_record()) as stream:
         await stream.recorded.wait()
         await parts.register(ONE, document("orders"))
         assert suspects(parts) == []
@@ -31,31 +31,31 @@ async def test_instances_are_suspect_not_gone_when_the_stream_ends(parts):
 
 async def test_a_sidecar_that_moves_stays_live_at_its_new_address(parts):
     with contextlib.ExitStack() as old:
-        await old.enter_context(replica(parts).attend("one", sidecar_record("127.0.0.1:1"))).recorded.wait()
-        with replica(parts).attend("one", sidecar_record("127.0.0.1:2")) as stream:
+        await old.enter_context(replica(parts).track("one", sidecar_record("127.0.0.1:1"))).recorded.wait()
+        with replica(parts).track("one", sidecar_record("127.0.0.1:2")) as stream:
             await stream.recorded.wait()
-            assert len(parts.mirror.leases_of("one")) == 2
+            assert len(parts.informer.leases_of("one")) == 2
             old.close()
-            await until(lambda: len(parts.mirror.leases_of("one")) == 1)
-            assert parts.mirror.sidecars["one"].address == "127.0.0.1:2"
+            await until(lambda: len(parts.informer.leases_of("one")) == 1)
+            assert parts.informer.sidecars["one"].address == "127.0.0.1:2"
 
 
 async def test_the_end_of_an_old_stream_does_not_end_a_newer_one(parts):
     presence = replica(parts)
     with contextlib.ExitStack() as old:
-        await old.enter_context(presence.attend("one", sidecar_record())).recorded.wait()
-        with presence.attend("one", sidecar_record()) as stream:
+        await old.enter_context(presence.track("one", sidecar_record())).recorded.wait()
+        with presence.track("one", sidecar_record()) as stream:
             old.close()
             await stream.recorded.wait()
-            assert parts.mirror.leases_of("one")
+            assert parts.informer.leases_of("one")
 
 
 async def test_only_the_dead_are_reaped_and_only_after_the_grace_period(parts):
-    reaper, start = Reaper(parts.store, parts.mirror, GRACE), parts.mirror.connected_since
-    with replica(parts).attend("alive", sidecar_record()) as stream:
+    reaper, start = Reaper(parts.store, parts.informer, GRACE), parts.informer.connected_since
+    with replica(parts).track("alive", sidecar_record()) as stream:
         await stream.recorded.wait()
         await parts.register(SidecarIdentity("alive", ""), document("kept"))
-        kept = set(parts.mirror.items)
+        kept = set(parts.informer.items)
         await parts.store.put(layout.DOCUMENTS + "abandoned/0", layout.wrap(b""))
         await parts.register(ONE, document("orders"))
         await parts.register(ONE, document("evicted"))
@@ -65,14 +65,14 @@ async def test_only_the_dead_are_reaped_and_only_after_the_grace_period(parts):
             await reaper.sweep(now)
         assert await parts.revision() == before
         await reaper.sweep(start + GRACE + 2)
-        assert {item.key for item in (await parts.store.scan(layout.MIRRORED)).items} == kept
+        assert {item.key for item in (await parts.store.scan(layout.WATCHED)).items} == kept
 
 
 async def test_time_away_from_the_store_does_not_count_towards_the_grace_period(parts):
-    reaper = Reaper(parts.store, parts.mirror, GRACE)
+    reaper = Reaper(parts.store, parts.informer, GRACE)
     await parts.register(ONE, document("orders"))
     for connected_since, now in [(0, 0), (None, 10 * GRACE), (10 * GRACE, 11 * GRACE - 1)]:
-        parts.mirror.connected_since = connected_since
+        parts.informer.connected_since = connected_since
         await reaper.sweep(now)
         assert await parts.store.get(layout.INSTANCES + "shop/orders")
     await reaper.sweep(11 * GRACE)
@@ -80,10 +80,10 @@ async def test_time_away_from_the_store_does_not_count_towards_the_grace_period(
 
 
 async def test_a_short_return_between_sweeps_starts_the_grace_period_again(parts):
-    reaper, start = Reaper(parts.store, parts.mirror, GRACE), parts.mirror.connected_since
+    reaper, start = Reaper(parts.store, parts.informer, GRACE), parts.informer.connected_since
     await parts.register(ONE, document("orders"))
     await reaper.sweep(start)
-    with replica(parts).attend("one", sidecar_record()) as stream:
+    with replica(parts).track("one", sidecar_record()) as stream:
         await stream.recorded.wait()
     await until(lambda: suspects(parts))
     await reaper.sweep(start + GRACE + 1)

@@ -43,13 +43,13 @@ def waiting_for_updates(parts, scope, count):
 
 
 async def test_large_updates_take_turns_and_hold_up_no_other_scope(parts, monkeypatch):
-    monkeypatch.setattr(distribution, "_MAX_LARGE_TURN", 600)
+    monkeypatch.setattr(distribution, "_MAX_LARGE_WRITE_SECONDS", 600)
     await parts.register(SHOP, LARGE)
     with waiting_for_updates(parts, "shop", 9) as (subscribers, updates):
         with waiting_for_updates(parts, "", 1) as (_, [elsewhere]):
             assert (await elsewhere).instances
         assert [update.done() for update in updates] == [True] * 8 + [False]
-        subscribers[0].end_turn()
+        subscribers[0].release_slot()
         assert (await updates[8]).instances
 
 
@@ -65,13 +65,13 @@ async def test_small_updates_take_turns_across_scopes(parts):
 
 
 async def test_a_sidecar_that_does_not_read_loses_its_turn(parts, monkeypatch):
-    monkeypatch.setattr(distribution, "_MAX_LARGE_TURN", 0.01)
+    monkeypatch.setattr(distribution, "_MAX_LARGE_WRITE_SECONDS", 0.01)
     await parts.register(SHOP, LARGE)
     with waiting_for_updates(parts, "shop", 20) as (_, updates):
         assert all(update.instances for update in await asyncio.gather(*updates))
 
 
-def test_changes_gather_only_in_a_storm():
+def test_changes_are_debounced_only_in_a_burst():
     storms = Debouncer()
     for tenths in range(100):
         storms.note_change(tenths / 10)

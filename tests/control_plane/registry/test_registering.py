@@ -16,10 +16,10 @@ async def stored_parts(parts):
     return (await parts.store.scan(layout.DOCUMENTS)).items
 
 
-async def test_the_mirror_shows_the_text_as_written_once_register_returns(parts):
+async def test_the_informer_shows_the_text_as_written_once_register_returns(parts):
     text = document("订单", metadata={"z": 2**53 + 1, "a": 1})
     await parts.register(ONE, text)
-    assert parts.mirror.instances["shop/订单"].document.text == text
+    assert parts.informer.instances["shop/订单"].document.text == text
 
 
 async def test_registering_the_same_again_writes_nothing(parts):
@@ -34,7 +34,7 @@ async def test_a_change_of_health_does_not_rewrite_the_document(parts):
     await parts.register(ONE, document("orders"))
     before = await stored_parts(parts)
     await parts.registrar.report_health("one", "shop/orders", healthy=False)
-    assert not parts.mirror.instances["shop/orders"].record.healthy
+    assert not parts.informer.instances["shop/orders"].record.healthy
     await parts.register(ONE, document("orders"), healthy=True)
     assert await stored_parts(parts) == before
 
@@ -43,7 +43,7 @@ async def test_racing_versions_leave_one_document_and_deregistering_leaves_none(
     await asyncio.gather(*(parts.register(ONE, document("orders", version=str(n))) for n in range(5)))
     assert len(await stored_parts(parts)) == 1
     await parts.registrar.deregister("one", "shop/orders")
-    assert (parts.mirror.instances, await stored_parts(parts)) == ({}, [])
+    assert (parts.informer.instances, await stored_parts(parts)) == ({}, [])
 
 
 async def test_a_sidecar_that_lost_an_instance_can_no_longer_change_it(parts):
@@ -51,8 +51,8 @@ async def test_a_sidecar_that_lost_an_instance_can_no_longer_change_it(parts):
     await parts.register(TWO, document("orders"))
     await parts.registrar.report_health("one", "shop/orders", healthy=False)
     await parts.registrar.deregister("one", "shop/orders")
-    record = parts.mirror.instances["shop/orders"].record
-    assert (record.sidecar_id, record.healthy, parts.mirror.hosted_by("one")) == ("two", True, set())
+    record = parts.informer.instances["shop/orders"].record
+    assert (record.sidecar_id, record.healthy, parts.informer.hosted_by("one")) == ("two", True, set())
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ async def test_a_sidecar_registers_only_what_it_may_host(parts, text):
     await parts.register(ONE, document("orders"))
     with pytest.raises(Forbidden):
         await parts.register(SidecarIdentity("two", "shop", "mine"), text)
-    assert parts.mirror.hosted_by("one") == set(parts.mirror.instances) == {"shop/orders"}
+    assert parts.informer.hosted_by("one") == set(parts.informer.instances) == {"shop/orders"}
 
 
 @pytest.mark.parametrize(
@@ -92,9 +92,9 @@ async def test_registering_afresh_clears_an_eviction(parts):
     await parts.register(ONE, document("orders"))
     await parts.registrar.evict("shop/orders")
     await parts.registrar.report_health("one", "shop/orders", healthy=False)
-    assert parts.mirror.instances["shop/orders"].record.evicted
+    assert parts.informer.instances["shop/orders"].record.evicted
     await parts.register(ONE, document("orders"))
-    assert not parts.mirror.instances["shop/orders"].record.evicted
+    assert not parts.informer.instances["shop/orders"].record.evicted
     with pytest.raises(NotFound, match="Did you mean `shop/orders`"):
         await parts.registrar.evict("shop/order")
 

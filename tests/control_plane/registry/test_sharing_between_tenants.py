@@ -10,7 +10,7 @@ from agent_reach._servers.model.policy import POLICY
 from agent_reach._servers.rpc.status import from_rpc_error
 from agent_reach.control_plane.registry.quotas import VECTOR_BYTES
 from agent_reach.control_plane.routing.indexing.vector_cache import BATCH
-from agent_reach.control_plane.routing.indexing.worker_pools import Threads
+from agent_reach.control_plane.routing.indexing.worker_pools import WorkerPool
 from agent_reach.errors import InvalidRequest, TooLarge
 from tests.control_plane.parts import document
 from tests.control_plane.replicas import refusal
@@ -33,7 +33,7 @@ async def test_a_quota_covers_the_namespaces_below_and_frees_with_removal(parts,
     await parts.register(ANYWHERE, document("c", "bank"))
     await parts.registrar.deregister("one", "shop/a")
     await parts.register(ANYWHERE, document("c", "shop/us"))
-    assert set(parts.mirror.instances) == {"shop/eu/b", "bank/c", "shop/us/c"}
+    assert set(parts.informer.instances) == {"shop/eu/b", "bank/c", "shop/us/c"}
 
 
 async def test_registrations_at_once_fill_a_quota_exactly(parts):
@@ -41,7 +41,7 @@ async def test_registrations_at_once_fill_a_quota_exactly(parts):
     await parts.register(ANYWHERE, document("first"))
     attempts = [parts.register(ANYWHERE, document(f"a{n}")) for n in range(40)]
     results = await asyncio.gather(*attempts, return_exceptions=True)
-    assert len(parts.mirror.instances) == 10
+    assert len(parts.informer.instances) == 10
     assert sum(isinstance(result, TooLarge) for result in results) == 31
 
 
@@ -126,7 +126,7 @@ async def test_a_tenant_with_much_to_embed_takes_turns_with_another(control, hub
 
 
 async def test_waiting_tenants_alternate_and_work_given_up_is_not_done():
-    threads, gate, done = Threads("test", 1), threading.Event(), []
+    threads, gate, done = WorkerPool("test", 1), threading.Event(), []
     jobs = [asyncio.create_task(threads.run(gate.wait, "a"))]
     jobs += [asyncio.create_task(threads.run(lambda t=t: done.append(t), t)) for t in "xaaabbc"]
     await asyncio.sleep(0)

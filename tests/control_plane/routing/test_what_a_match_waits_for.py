@@ -36,7 +36,7 @@ def fitting(monkeypatch):
 
 @pytest.fixture
 async def sidecar(control, monkeypatch):
-    monkeypatch.setattr(service, "PATIENCE", 600)
+    monkeypatch.setattr(service, "MAX_INDEX_WAIT", 600)
     joined = await control.sidecar()
     await joined.register(ORDERS)
     await asyncio.gather(joined.match("parcel"), joined.match("parcel", caller_namespace="shop"))

@@ -5,7 +5,7 @@ import grpc
 
 from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.control_plane.store.etcd import EtcdStore
-from agent_reach.control_plane.store.loops import persist
+from agent_reach.control_plane.store.loops import retry_forever
 from agent_reach.model.limits import MAX_BODY, MAX_CAPABILITIES
 from tests.control_plane.parts import Parts, document
 from tests.harness.etcd import Etcd
@@ -48,24 +48,24 @@ async def test_a_document_at_the_limits_is_stored_and_read_back(etcd):
     async with Parts(store) as writer:
         await writer.register(ONE, text)
     async with Parts(store) as reader:
-        assert reader.mirror.instances["shop/huge"].document.text == text
+        assert reader.informer.instances["shop/huge"].document.text == text
     await store.close()
 
 
-async def test_the_mirror_misses_nothing_when_members_freeze_or_die(tmp_path):
+async def test_the_informer_misses_nothing_when_members_freeze_or_die(tmp_path):
     with Etcd(tmp_path, 3) as etcd:
         leader = etcd.leader()
         store = EtcdStore(sorted(etcd.addresses, key=lambda address: address != leader.address), timeout=1)
         async with Parts(store) as parts:
             await parts.register(ONE, document("before"))
             leader.freeze()
-            await persist("register", lambda: parts.register(ONE, document("frozen")))
+            await retry_forever("register", lambda: parts.register(ONE, document("frozen")))
             leader.thaw()
             etcd.leader().kill()
-            await persist("register", lambda: parts.register(ONE, document("killed")))
-            assert set(parts.mirror.instances) == {"shop/before", "shop/frozen", "shop/killed"}
+            await retry_forever("register", lambda: parts.register(ONE, document("killed")))
+            assert set(parts.informer.instances) == {"shop/before", "shop/frozen", "shop/killed"}
             for member in sorted(etcd.members, key=lambda member: member.process.poll() is None)[1:2]:
                 member.kill()
-            await until(lambda: parts.mirror.connected_since is None)
-            assert len(parts.mirror.instances) == 3
+            await until(lambda: parts.informer.connected_since is None)
+            assert len(parts.informer.instances) == 3
         await store.close()

@@ -15,7 +15,7 @@ from agent_reach.control_plane.store.interface import (
     Put,
     StoreUnavailable,
 )
-from agent_reach.control_plane.store.loops import compact_for_ever
+from agent_reach.control_plane.store.loops import compact_periodically
 from agent_reach.control_plane.store.sqlite import SqliteStore
 from agent_reach.errors import TooLarge
 from tests.harness.etcd import Etcd
@@ -136,7 +136,7 @@ async def test_history_is_compacted_and_an_old_watch_is_told(store, p):
     first = await store.commit([Put(p, b"1")])
     for value in (b"2", b"3"):
         await store.put(p, value)
-    compacting = asyncio.create_task(compact_for_ever(store, every=0.01))
+    compacting = asyncio.create_task(compact_periodically(store, every=0.01))
     with pytest.raises(Compacted):  # noqa: PT012
         while True:
             await changes_until(store, p, first, bool)

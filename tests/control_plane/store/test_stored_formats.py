@@ -9,7 +9,7 @@ import pytest
 
 from agent_reach._servers.model.policy import Policy
 from agent_reach.control_plane.policy.revisions import Policies, Seed
-from agent_reach.control_plane.registry.informer import Mirror
+from agent_reach.control_plane.registry.informer import Informer
 from agent_reach.control_plane.routing.examples.demand import examples_key
 from agent_reach.control_plane.routing.feedback.store import FeedbackStore
 from agent_reach.control_plane.routing.indexing.vector_cache import VectorCache
@@ -50,7 +50,7 @@ async def test_a_store_of_format_1_opens(tmp_path, hub):
 async def test_a_record_that_cannot_be_read_stops_the_replica_and_says_why(store, value, advice):
     await store.put(layout.SIDECARS + "one", value)
     with pytest.raises(layout.UnreadableRecord, match=f"sidecars/one.*{advice}"):
-        await Mirror().follow(store, lambda: begin_epoch(store))
+        await Informer().follow(store, lambda: begin_epoch(store))
 
 
 async def test_feedback_of_format_1_is_read_and_a_replaced_label_never_returns(store):
@@ -59,11 +59,11 @@ async def test_feedback_of_format_1_is_read_and_a_replaced_label_never_returns(s
     named = b',"namespace":"shop","agent":"orders","capability":"track"'
     await store.put(layout.FEEDBACK + "a", b"\1" + zlib.compress(record % (2, named)))
     async with Parts(store) as parts:
-        book = FeedbackStore(store, parts.mirror)
-        assert [label for _, label in book.listed("shop")] == [
-            layout.Label("i", "q", "shop", "orders", "track")
+        feedback = FeedbackStore(store, parts.informer)
+        assert [label for _, label in feedback.listed("shop")] == [
+            layout.StoredLabel("i", "q", "shop", "orders", "track")
         ]
-        await book.remove("shop", ["i"])
+        await feedback.remove("shop", ["i"])
     assert not await store.count(layout.FEEDBACK)
 
 
@@ -73,6 +73,6 @@ async def test_examples_of_format_1_are_found_under_the_same_key(store):
         f"/agent-reach/mesh/examples/shop/{digest}", b'{"format":1,"examples":["a b"],"model":"m"}'
     )
     async with Parts(store) as parts:
-        assert parts.mirror.examples[examples_key("shop/eu", "订单", "look_up", "Does look_up")].examples == [
-            "a b"
-        ]
+        assert parts.informer.examples[
+            examples_key("shop/eu", "订单", "look_up", "Does look_up")
+        ].examples == ["a b"]

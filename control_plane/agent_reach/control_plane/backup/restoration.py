@@ -17,14 +17,14 @@ from msgspec.structs import replace
 
 from agent_reach.control_plane.backup.archive import Archive
 from agent_reach.control_plane.policy.revisions import Policies
-from agent_reach.control_plane.registry.informer import Mirror
+from agent_reach.control_plane.registry.informer import Informer
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import (
     MAX_COMMIT_BYTES,
     MAX_COMMIT_WRITES,
     Item,
-    Listing,
     Put,
+    ScanResult,
     Store,
 )
 from agent_reach.control_plane.store.layout import ClaimLeaseRecord, ClaimRecord
@@ -54,14 +54,14 @@ _RESTORED_APART = (
 
 
 class Restoration:
-    """Making one reads all that the mesh depends on, so a bad backup is refused before any write."""
+    """The constructor decodes the essential records, so a bad backup is refused before any write."""
 
     def __init__(self, archive: Archive) -> None:
         self._items = [Item(key, value, archive.revision) for key, value in archive.items.items()]
-        self._saved, self._values = Mirror(), archive.items
+        self._saved, self._values = Informer(), archive.items
         self._added: Counter[str] = Counter()
         try:
-            self._saved.load(Listing(self._under(layout.MIRRORED), archive.revision))
+            self._saved.load(ScanResult(self._under(layout.WATCHED), archive.revision))
             self._claims = {i.key: layout.decode(i, ClaimRecord) for i in self._under(layout.CLAIMS)}
             self._leases = [layout.decode(i, ClaimLeaseRecord) for i in self._under(layout.CLAIM_LEASES)]
             self.revoked = [
@@ -74,23 +74,23 @@ class Restoration:
             raise InvalidRequest("The backup is damaged: its keys are not a mesh's. Use another copy.")
         [self.root] = roots
 
-    async def into(self, store: Store, mirror: Mirror) -> Counter[str]:
-        """What grants or denies access goes first, and vectors go before the texts that need them."""
-        await self._restore_policy(store, mirror)
+    async def into(self, store: Store, informer: Informer) -> Counter[str]:
+        """Restores access rules first, and vectors before the texts that need them."""
+        await self._restore_policy(store, informer)
         plain = (i for i in self._items if not i.key.startswith(_NOT_RESTORED + _RESTORED_APART))
         await self._add(store, (Put(item.key, item.value) for item in plain))
         await self._restore_claims(store)
-        await mirror.reach(await self._add(store, self._instances_missing_from(mirror)))
+        await informer.wait_for(await self._add(store, self._instances_missing_from(informer)))
         return self._added
 
-    def unapplied_policy(self, mirror: Mirror) -> str:
-        """The backup's document if another holds, else "". The store's history may not have it."""
-        return "" if self._saved.policy == mirror.policy else self._saved.policy_record.document
+    def unapplied_policy(self, informer: Informer) -> str:
+        """The backup's policy if another is in force, else "". The store's history may not have it."""
+        return "" if self._saved.policy == informer.policy else self._saved.policy_record.document
 
-    async def _restore_policy(self, store: Store, mirror: Mirror) -> None:
+    async def _restore_policy(self, store: Store, informer: Informer) -> None:
         if self._saved.policy_record.revision:
-            await mirror.reach(await Policies(store).put_back(self._saved.policy_record))
-            if mirror.policy_record.revision == self._saved.policy_record.revision:
+            await informer.wait_for(await Policies(store).put_back(self._saved.policy_record))
+            if informer.policy_record.revision == self._saved.policy_record.revision:
                 await self._add(store, (Put(i.key, i.value) for i in self._under(layout.POLICY_HISTORY)))
 
     async def _restore_claims(self, store: Store) -> None:
@@ -111,9 +111,9 @@ class Restoration:
             ),
         )
 
-    def _instances_missing_from(self, mirror: Mirror) -> Iterator[Put]:
+    def _instances_missing_from(self, informer: Informer) -> Iterator[Put]:
         for key, (saved, _) in self._saved.instances.items():
-            if key not in mirror.instances:
+            if key not in informer.instances:
                 # Under new keys, which no removal of the old instance can delete.
                 record = replace(saved, upload=secrets.token_hex(12))
                 yield from map(Put, record.part_keys, (self._values[part] for part in saved.part_keys))

@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from msgspec.structs import replace
 
 from agent_reach._servers.model.identity import SidecarIdentity, tenant_of
-from agent_reach.control_plane.claims.quota import Quota
+from agent_reach.control_plane.claims.quota import ClaimQuota
 from agent_reach.control_plane.claims.retention import Retention
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Delete, LeaseExpired, Put, Store
@@ -23,13 +23,13 @@ _NONCE = re.compile(r"[ -~]{1,64}")
 
 
 class ClaimStore:
-    def __init__(self, store: Store, quota: Quota, retention: Retention) -> None:
+    def __init__(self, store: Store, quota: ClaimQuota, retention: Retention) -> None:
         self._store, self._quota, self._retention = store, quota, retention
 
     async def acquire(
         self, sidecar: SidecarIdentity, claim: ClaimId, subject: str, replaces: str = ""
     ) -> ClaimRecord:
-        """The claim that holds."""
+        """Takes the claim if it is free. Returns the claim in force, which may be another sidecar's."""
         key = _key(sidecar, claim)
         if len(subject.encode()) > MAX_SUBJECT:
             raise TooLarge(f"A claim's subject is over the limit of {MAX_SUBJECT} bytes. Send a digest.")
@@ -38,7 +38,7 @@ class ClaimStore:
                 held = layout.decode(item, ClaimRecord)
                 if held.finished or held.nonce != replaces or held.nonce == claim.nonce:
                     return held
-            async with nullcontext() if item else self._quota.room(_tenant_prefix(claim)):
+            async with nullcontext() if item else self._quota.reserve(_tenant_prefix(claim)):
                 ours = ClaimRecord(claim.nonce, subject.encode(), sidecar.id, await self._retention.lease())
                 try:
                     if await self._store.commit([_put(key, ours)], {key: item.revision if item else 0}):
@@ -46,7 +46,7 @@ class ClaimStore:
                 except LeaseExpired:
                     self._retention.forget(ours.lease)
 
-    async def look(self, sidecar: SidecarIdentity, claim: ClaimId) -> ClaimRecord | None:
+    async def get(self, sidecar: SidecarIdentity, claim: ClaimId) -> ClaimRecord | None:
         return await layout.read(self._store, _key(sidecar, claim), ClaimRecord)
 
     async def finish(self, sidecar: SidecarIdentity, claim: ClaimId) -> None:

@@ -22,19 +22,19 @@ _SHARE = 0.005
 _RECOUNT_SECONDS = 5
 
 
-class Quota:
-    def __init__(self, store: Store, most: int, clock: Callable[[], float] = time.monotonic) -> None:
-        self._store, self._most, self._clock = store, most, clock
+class ClaimQuota:
+    def __init__(self, store: Store, max_claims: int, clock: Callable[[], float] = time.monotonic) -> None:
+        self._store, self._max_claims, self._clock = store, max_claims, clock
         self._counts: dict[str, int] = {}  # by prefix
         self._writing: Counter[str] = Counter()
         self._counted_at, self._added = 0.0, 0
         self._counting = asyncio.Lock()
 
     @asynccontextmanager
-    async def room(self, tenant_prefix: str) -> AsyncIterator[None]:
-        """Holds room for one claim while it is written.
+    async def reserve(self, tenant_prefix: str) -> AsyncIterator[None]:
+        """Reserves quota for one claim while it is written.
 
-        A tenant may hold only as many as are still free, so whoever comes next always finds some.
+        A tenant may hold only as many claims as are still free, so some are always left for others.
         """
         prefixes = layout.CLAIMS, tenant_prefix
         async with self._counting:
@@ -42,12 +42,12 @@ class Quota:
             stale_at = self._counted_at + _RECOUNT_SECONDS * (
                 1 + self._counts.get(layout.CLAIMS, 0) // 50_000
             )
-            if self._added >= self._most * _SHARE or self._clock() > stale_at:
+            if self._added >= self._max_claims * _SHARE or self._clock() > stale_at:
                 self._counts, self._counted_at, self._added = {}, self._clock(), 0
             for prefix in prefixes:
                 if prefix not in self._counts:
                     self._counts[prefix] = self._writing[prefix] + await self._store.count(prefix)
-            if self._counts[tenant_prefix] >= self._most - self._counts[layout.CLAIMS]:
+            if self._counts[tenant_prefix] >= self._max_claims - self._counts[layout.CLAIMS]:
                 raise Overloaded(
                     "This namespace has used its share of the idempotency keys that the mesh keeps for 24 "
                     "hours. Try later, or raise reach-control's --max-claims.",

@@ -34,7 +34,7 @@ class Retention:
             return self._lease
 
     def forget(self, lease: int) -> None:
-        """For a lease that the store has lost."""
+        """Stops using a lease that the store has lost."""
         if self._lease == lease:
             self._lease = 0
 

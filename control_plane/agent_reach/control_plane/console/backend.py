@@ -8,15 +8,15 @@ from agent_reach.control_plane.identity.sessions import Sessions
 from agent_reach.control_plane.identity.tokens import Tokens
 from agent_reach.control_plane.insight.insight import Insight
 from agent_reach.control_plane.registry.distribution import Distribution
-from agent_reach.control_plane.registry.informer import Mirror
+from agent_reach.control_plane.registry.informer import Informer
 from agent_reach.control_plane.services.admin import AdminService
 from agent_reach.control_plane.services.routing import RoutingService
 
 
-class Backend(NamedTuple):
-    passes: Sessions
+class ConsoleBackend(NamedTuple):
+    sessions: Sessions
     tokens: Tokens
-    mirror: Mirror
+    informer: Informer
     distribution: Distribution
     admin: AdminService
     routing: RoutingService

@@ -27,24 +27,24 @@ class _Edit(Document, frozen=True):
 _EDIT = Reader(_Edit, "edit")
 
 
-async def get(visit: ConsoleRequest) -> object:
+async def get(request: ConsoleRequest) -> object:
     """The revision that is asked for, where 0 is the defaults, or else the current one."""
-    if (number := visit.query.get("revision")) is None:
-        return _as_text(await _current(visit))
+    if (number := request.query.get("revision")) is None:
+        return _as_text(await _current(request))
     if not number.isdecimal() or len(number) > 18:
         raise InvalidRequest("The `revision` is a whole number. The history lists those kept.")
-    return _as_text(await _revision(visit, int(number)))
+    return _as_text(await _revision(request, int(number)))
 
 
-async def history(visit: ConsoleRequest) -> object:
-    kept = await visit.call(visit.backend.admin.ListPolicies, pb.ListPoliciesRequest())
+async def history(request: ConsoleRequest) -> object:
+    kept = await request.rpc(request.backend.admin.ListPolicies, pb.ListPoliciesRequest())
     return [{"revision": r.revision, "applied_at": r.applied_at, "note": r.note} for r in kept.revisions]
 
 
-async def review(visit: ConsoleRequest) -> object:
+async def review(request: ConsoleRequest) -> object:
     """What the edit changes, and what others have changed since it began."""
-    edit, current = _EDIT.from_json(visit.body), await _current(visit)
-    base = current if edit.based_on == current.revision else await _revision(visit, edit.based_on)
+    edit, current = _EDIT.from_json(request.body), await _current(request)
+    base = current if edit.based_on == current.revision else await _revision(request, edit.based_on)
     return {
         "revision": current.revision,
         "changes": policy_changes(base.document, await _document(edit)),
@@ -52,25 +52,25 @@ async def review(visit: ConsoleRequest) -> object:
     }
 
 
-async def apply(visit: ConsoleRequest) -> object:
-    edit = _EDIT.from_json(visit.body)
-    await _current(visit)  # so that nothing is parsed for a token that may not even read it
-    request = pb.ApplyPolicyRequest(
+async def apply(request: ConsoleRequest) -> object:
+    edit = _EDIT.from_json(request.body)
+    await _current(request)  # so that nothing is parsed for a token that may not even read it
+    message = pb.ApplyPolicyRequest(
         document=await _document(edit),
         note=f"console: {edit.note}".removesuffix(": "),
         based_on=edit.based_on,
     )
-    return _as_text(await visit.call(visit.backend.admin.ApplyPolicy, request))
+    return _as_text(await request.rpc(request.backend.admin.ApplyPolicy, message))
 
 
-async def _current(visit: ConsoleRequest) -> PolicyRevision:
-    return await visit.call(visit.backend.admin.GetPolicy, pb.GetPolicyRequest())
+async def _current(request: ConsoleRequest) -> PolicyRevision:
+    return await request.rpc(request.backend.admin.GetPolicy, pb.GetPolicyRequest())
 
 
-async def _revision(visit: ConsoleRequest, number: int) -> PolicyRevision:
+async def _revision(request: ConsoleRequest, number: int) -> PolicyRevision:
     if not number:
         return PolicyRevision(document=UNSET.document)
-    return await visit.call(visit.backend.admin.GetPolicy, pb.GetPolicyRequest(revision=number))
+    return await request.rpc(request.backend.admin.GetPolicy, pb.GetPolicyRequest(revision=number))
 
 
 async def _document(edit: _Edit) -> str:

@@ -1,4 +1,4 @@
-"""Who is asking. A session travels in a header and never in a cookie, so no other site can send it."""
+"""Authenticates the console's requests. The session is a header, not a cookie, to rule out CSRF."""
 
 from __future__ import annotations
 
@@ -8,16 +8,16 @@ from typing import Any, TypeVar
 from starlette.requests import Request
 
 from agent_reach._servers.rpc.token import Token
-from agent_reach.control_plane.console.backend import Backend
+from agent_reach.control_plane.console.backend import ConsoleBackend
 from agent_reach.control_plane.identity.sessions import signed_out
-from agent_reach.control_plane.identity.tokens import Claims
+from agent_reach.control_plane.identity.tokens import TokenClaims
 from agent_reach.errors import Forbidden, InvalidRequest
 from agent_reach.model.agent import ListedAgent
 from agent_reach.model.codec import Document, Reader
 
 Reply = TypeVar("Reply")
 
-_PATIENCE = 30  # seconds, for a model that is still loading
+_TIMEOUT = 30  # seconds, for a model that is still loading
 
 
 class _Credential(Document, frozen=True):
@@ -31,17 +31,17 @@ _CREDENTIAL = Reader(_Credential, "sign-in")
 class ConsoleRequest:
     """One request of someone who is signed in."""
 
-    def __init__(self, backend: Backend, request: Request, body: bytes) -> None:
+    def __init__(self, backend: ConsoleBackend, request: Request, body: bytes) -> None:
         self.backend, self.query, self.body = backend, request.query_params, body
-        self._token = backend.passes.token_of(request.headers.get("authorization", "").partition(" ")[2])
+        self._token = backend.sessions.token_of(request.headers.get("authorization", "").partition(" ")[2])
         self.claims = _verify(backend, self._token)
 
-    def call(self, method: Callable[[Any, Any], Awaitable[Reply]], request: object) -> Awaitable[Reply]:
-        """Calls a gRPC service's method with the visitor's token, so that its own checks decide."""
+    def rpc(self, method: Callable[[Any, Any], Awaitable[Reply]], request: object) -> Awaitable[Reply]:
+        """Calls a gRPC service's method with the user's token, so that the service does the authorization."""
         return method(request, _TokenContext(self._token))
 
     def instances(self, **filters: str) -> list[ListedAgent]:
-        """From the documents that the replica holds, since reading them all again would hold up its loop."""
+        """Lists instances from the parsed documents. Parsing them again would block the event loop."""
         return [
             ListedAgent.of(r.document.agent, healthy=r.healthy, suspect=r.suspect, sidecar=r.sidecar_id)
             for r in self.backend.distribution.visible_to(self.claims.scope, **filters)
@@ -61,21 +61,25 @@ class _TokenContext:
         return {}
 
     def time_remaining(self) -> float:
-        return _PATIENCE
+        return _TIMEOUT
 
 
-def sign_in(backend: Backend, body: bytes) -> object:
+def sign_in(backend: ConsoleBackend, body: bytes) -> object:
     given = _CREDENTIAL.from_json(body)
-    token = backend.passes.redeem(given.ticket) if given.ticket else given.token.strip()
+    token = backend.sessions.redeem(given.ticket) if given.ticket else given.token.strip()
     _verify(backend, token)
-    return {"session": backend.passes.session(token)}
+    return {"session": backend.sessions.session(token)}
 
 
-async def viewer(visit: ConsoleRequest) -> object:
-    return {"role": visit.claims.role, "scope": visit.claims.scope, "jaeger_url": visit.backend.jaeger_url}
+async def viewer(request: ConsoleRequest) -> object:
+    return {
+        "role": request.claims.role,
+        "scope": request.claims.scope,
+        "jaeger_url": request.backend.jaeger_url,
+    }
 
 
-def _verify(backend: Backend, token: str) -> Claims:
+def _verify(backend: ConsoleBackend, token: str) -> TokenClaims:
     try:
         return backend.tokens.verify(Token.parse(token))
     except (Forbidden, InvalidRequest) as error:

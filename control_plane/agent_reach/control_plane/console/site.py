@@ -1,4 +1,4 @@
-"""Assembles the console: its API, its files, and the headers that every answer carries."""
+"""Assembles the console: its API, its files, and the headers that every response carries."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agent_reach.control_plane.console import playground, policy_editor, requests, traffic
-from agent_reach.control_plane.console.backend import Backend
+from agent_reach.control_plane.console.backend import ConsoleBackend
 from agent_reach.control_plane.console.requests import ConsoleRequest
 from agent_reach.control_plane.console.responses import error_response, json_response
 from agent_reach.errors import NotFound, ReachError
@@ -52,7 +52,7 @@ _HEADERS = {
 log = logging.getLogger(__name__)
 
 
-def build_site(backend: Backend) -> ASGIApp:
+def build_site(backend: ConsoleBackend) -> ASGIApp:
     def signed_in(name: str) -> Route:
         async def endpoint(request: Request) -> Response:
             return json_response(

@@ -1,4 +1,4 @@
-"""What the map, the agents' pages and the calls' pages show."""
+"""The API behind the map, the agents' pages and the calls' pages."""
 
 from __future__ import annotations
 
@@ -15,23 +15,23 @@ _FILTER = Reader(CallFilter, "filter")
 _MAX_CHAIN = 1000  # halves of calls
 
 
-async def overview(visit: ConsoleRequest) -> object:
+async def overview(request: ConsoleRequest) -> object:
     statuses: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     capabilities: dict[tuple[str, str], set[str]] = defaultdict(set)
-    for instance in visit.instances():
+    for instance in request.instances():
         statuses[instance.namespace, instance.name][instance.status] += 1
         capabilities[instance.namespace, instance.name].update(one.name for one in instance.capabilities)
     registered = [
         {"namespace": key[0], "agent": key[1], "statuses": counts, "offers": sorted(capabilities[key])}
         for key, counts in statuses.items()
     ]
-    return {"now": time.time(), "registered": registered, "traffic": await _traffic(visit)}
+    return {"now": time.time(), "registered": registered, "traffic": await _traffic(request)}
 
 
-async def agent(visit: ConsoleRequest) -> object:
-    namespace, name = visit.query.get("namespace", ""), visit.query.get("name", "")
-    instances = [one for one in visit.instances(name=name) if one.namespace == namespace]
-    traffic = await _traffic(visit, (namespace, name))
+async def agent(request: ConsoleRequest) -> object:
+    namespace, name = request.query.get("namespace", ""), request.query.get("name", "")
+    instances = [one for one in request.instances(name=name) if one.namespace == namespace]
+    traffic = await _traffic(request, (namespace, name))
     traffic.agents = [one for one in traffic.agents if (one.namespace, one.agent) == (namespace, name)]
     traffic.edges = []
     if not (instances or traffic.agents):
@@ -39,21 +39,23 @@ async def agent(visit: ConsoleRequest) -> object:
     return {"now": time.time(), "instances": instances, "traffic": traffic, "bounds": LATENCY_BOUNDS}
 
 
-async def calls(visit: ConsoleRequest) -> object:
-    records, notes = await visit.backend.insight.calls(visit.claims.scope, _FILTER.from_json(visit.body))
+async def calls(request: ConsoleRequest) -> object:
+    records, notes = await request.backend.insight.calls(
+        request.claims.scope, _FILTER.from_json(request.body)
+    )
     return {"calls": records, "notes": notes}
 
 
-async def chain(visit: ConsoleRequest) -> object:
-    if not (trace_id := visit.query.get("id")):
+async def chain(request: ConsoleRequest) -> object:
+    if not (trace_id := request.query.get("id")):
         raise InvalidRequest("Give the trace's `id`.")
     wanted = CallFilter(trace_id=trace_id, both_halves=True, limit=_MAX_CHAIN)
-    records, notes = await visit.backend.insight.calls(visit.claims.scope, wanted)
+    records, notes = await request.backend.insight.calls(request.claims.scope, wanted)
     return {"hops": chain_tree(records), "notes": notes}
 
 
-async def _traffic(visit: ConsoleRequest, only: tuple[str, str] | None = None) -> Traffic:
-    window = visit.query.get("window", "900")
+async def _traffic(request: ConsoleRequest, only: tuple[str, str] | None = None) -> Traffic:
+    window = request.query.get("window", "900")
     if window not in ("300", "900", "3600"):
         raise InvalidRequest("The `window` is 300, 900 or 3600 seconds.")
-    return await visit.backend.insight.traffic(visit.claims.scope, int(window), only)
+    return await request.backend.insight.traffic(request.claims.scope, int(window), only)

@@ -1,1 +1,1 @@
-"""Who is who: the mesh's root, the certificates that it signs, and tokens."""
+"""Authentication: the mesh's root, certificates, tokens, console sessions and revocations."""

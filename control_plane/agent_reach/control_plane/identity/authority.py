@@ -1,4 +1,4 @@
-"""The mesh's roots as their file has them now, and the certificates that they sign."""
+"""The mesh's certificate authority. It signs with the root file, and reloads that when it changes."""
 
 from __future__ import annotations
 
@@ -87,7 +87,7 @@ class Authority:
     def issue_to_sidecar(
         self, key: ec.EllipticCurvePublicKey, identity: SidecarIdentity, token_id: str
     ) -> x509.Certificate:
-        """Its subject names the token that let it in, and the roots that it is told to trust."""
+        """The subject records the token that the sidecar joined with, and the roots that it is given."""
         name = sidecar_dns_name(identity.id)
         notes = {NameOID.USER_ID: token_id, NameOID.DN_QUALIFIER: self.roots.tag}
         subject = [x509.NameAttribute(oid, value) for oid, value in notes.items() if value]

@@ -8,8 +8,8 @@ import grpc
 
 from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach._servers.rpc.token import Token
-from agent_reach.control_plane.identity.cert_info import CertInfo, read_badge
-from agent_reach.control_plane.identity.tokens import Claims, Tokens
+from agent_reach.control_plane.identity.cert_info import CertInfo, read_cert_info
+from agent_reach.control_plane.identity.tokens import TokenClaims, Tokens
 from agent_reach.errors import Forbidden, InvalidRequest
 
 if TYPE_CHECKING:
@@ -31,10 +31,10 @@ def calling_sidecar(context: Context) -> SidecarIdentity:
     raise Forbidden("This call needs a sidecar's certificate. Join, then call the address that Locate gives.")
 
 
-def calling_badge(context: Context) -> CertInfo:
+def calling_cert_info(context: Context) -> CertInfo:
     """For a caller that `calling_sidecar` has accepted."""
     [presented] = context.auth_context()["x509_pem_cert"]
-    return read_badge(presented)
+    return read_cert_info(presented)
 
 
 def admin_actor(context: Context, tokens: Tokens) -> str:
@@ -51,7 +51,7 @@ def bearer_token(context: Context) -> str:
     return header.partition(" ")[2]
 
 
-def token_claims(context: Context, tokens: Tokens) -> Claims:
+def token_claims(context: Context, tokens: Tokens) -> TokenClaims:
     try:
         return tokens.verify(Token.parse(bearer_token(context)))
     except InvalidRequest:

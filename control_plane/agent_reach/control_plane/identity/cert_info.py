@@ -1,4 +1,4 @@
-"""What a sidecar's certificate says beyond its name."""
+"""Reads a sidecar's certificate for its join token, its roots and its expiry."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class CertInfo(NamedTuple):
 
 
 @functools.lru_cache(4096)
-def read_badge(pem: bytes) -> CertInfo:
+def read_cert_info(pem: bytes) -> CertInfo:
     certificate = x509.load_pem_x509_certificate(pem)
     subject = {attribute.oid: str(attribute.value) for attribute in certificate.subject}
     return CertInfo(

@@ -1,4 +1,4 @@
-"""Stands before every method on the mutual-TLS port.
+"""Checks the caller's certificate before every method on the mutual-TLS port.
 
 TLS checks a certificate once, at the handshake. This checks it at each call, and ends the streams of
 one that is revoked, expires or loses its root.
@@ -15,7 +15,7 @@ import grpc
 
 from agent_reach._servers.rpc.status import abort
 from agent_reach.control_plane.identity.authority import Authority
-from agent_reach.control_plane.identity.callers import Context, calling_badge, calling_sidecar
+from agent_reach.control_plane.identity.callers import Context, calling_cert_info, calling_sidecar
 from agent_reach.control_plane.identity.cert_info import CertInfo
 from agent_reach.control_plane.identity.own_certificate import SPIFFE_ID
 from agent_reach.control_plane.identity.revocations import Revocations
@@ -31,8 +31,8 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
         self._authority, self._revocations = authority, revocations
         self._running: dict[asyncio.Timeout, tuple[str, CertInfo]] = {}
         self._guarded: dict[str, Any] = {}
-        authority.listeners.append(self._review)
-        revocations.listeners.append(self._review)
+        authority.listeners.append(self._end_refused_streams)
+        revocations.listeners.append(self._end_refused_streams)
 
     def revocation(self, sidecar_id: str, token_id: str) -> Forbidden | None:
         if sidecar_id in self._revocations:
@@ -65,7 +65,7 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
         async def guarded(request: Any, context: Context) -> Any:
             if SPIFFE_ID.encode() not in context.auth_context().get("x509_subject_alternative_name", ()):
                 await abort(context, Forbidden("Only a replica of the control plane may make this call."))
-            if refusal := self._refusal("", calling_badge(context)):
+            if refusal := self._refusal("", calling_cert_info(context)):
                 await abort(context, refusal)
             return await behaviour(request, context)
 
@@ -74,7 +74,7 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
     def _guard(self, behaviour: Behaviour, *, is_stream: bool) -> Behaviour:
         async def guarded(request: Any, context: Context) -> Any:
             try:
-                caller = calling_sidecar(context).id, calling_badge(context)
+                caller = calling_sidecar(context).id, calling_cert_info(context)
             except Forbidden as error:
                 await abort(context, error)
             if refusal := self._refusal(*caller):
@@ -95,13 +95,13 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
 
         return guarded
 
-    def _refusal(self, sidecar_id: str, badge: CertInfo) -> ReachError | None:
-        if revoked := self.revocation(sidecar_id, badge.token_id):
+    def _refusal(self, sidecar_id: str, cert: CertInfo) -> ReachError | None:
+        if revoked := self.revocation(sidecar_id, cert.token_id):
             return revoked
-        trusted = any(map(badge.is_signed_by, self._authority.roots.trusted))
-        return None if trusted and time.time() < badge.expires_at else _outdated()
+        trusted = any(map(cert.is_signed_by, self._authority.roots.trusted))
+        return None if trusted and time.time() < cert.expires_at else _outdated()
 
-    def _review(self) -> None:
+    def _end_refused_streams(self) -> None:
         for limit, caller in self._running.items():
             if not limit.expired() and self._refusal(*caller):
                 limit.reschedule(0)

@@ -1,4 +1,4 @@
-"""Assembles a replica's tokens, certificates and revocations, and runs their upkeep."""
+"""Assembles a replica's tokens, certificates and revocations, and runs their background tasks."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from agent_reach.control_plane.identity.replica_status import ReplicaStatus
 from agent_reach.control_plane.identity.revocations import Revocations
 from agent_reach.control_plane.identity.token_store import TokenStore
 from agent_reach.control_plane.identity.tokens import Tokens
-from agent_reach.control_plane.registry.informer import Mirror
+from agent_reach.control_plane.registry.informer import Informer
 from agent_reach.control_plane.registry.registrar import Registrar
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Put, Store
@@ -27,13 +27,15 @@ log = logging.getLogger(__name__)
 
 
 class IdentityManager:
-    def __init__(self, authority: Authority, store: Store, mirror: Mirror, audit: Audit, data: Path) -> None:
-        self.authority, self._store, self._mirror, self._data = authority, store, mirror, data
-        self.revocations = Revocations(authority, store, mirror, data)
+    def __init__(
+        self, authority: Authority, store: Store, informer: Informer, audit: Audit, data: Path
+    ) -> None:
+        self.authority, self._store, self._informer, self._data = authority, store, informer, data
+        self.revocations = Revocations(authority, store, informer, data)
         self.tokens = Tokens(authority, self.revocations)
-        self.book = TokenStore(self.tokens, store, mirror, audit)
-        self.gate = AuthInterceptor(authority, self.revocations)
-        self.roll_call = ReplicaStatus(authority, store, mirror, audit)
+        self.token_store = TokenStore(self.tokens, store, informer, audit)
+        self.interceptor = AuthInterceptor(authority, self.revocations)
+        self.replica_status = ReplicaStatus(authority, store, informer, audit)
 
     async def claim_store(self) -> None:
         """Replicas with different roots would split the mesh in two, so the store remembers the first."""
@@ -59,22 +61,22 @@ class IdentityManager:
         self.revocations.listeners.append(self._rewrite_admin_token)
         claimed_with = self.authority.roots.dropped
 
-        async def tidy() -> None:
+        async def reconcile() -> None:
             nonlocal claimed_with
             if (dropped := self.authority.roots.dropped) != claimed_with:
                 await self.claim_store()
                 claimed_with = dropped
-            for sidecar_id, record in list(self._mirror.sidecars.items()):
-                if self.gate.revocation(sidecar_id, record.token_id):
-                    for key in list(self._mirror.hosted_by(sidecar_id)):
+            for sidecar_id, record in list(self._informer.sidecars.items()):
+                if self.interceptor.revocation(sidecar_id, record.token_id):
+                    for key in list(self._informer.hosted_by(sidecar_id)):
                         await registrar.deregister(sidecar_id, key, CONTROL_PLANE)
 
         await asyncio.gather(
             self.authority.follow_file(),
             self.revocations.run(),
-            self.book.run(),
-            self.roll_call.run(address, mesh_address),
-            repeat("remove the routes of revoked sidecars", tidy, every=0.5),
+            self.token_store.run(),
+            self.replica_status.run(address, mesh_address),
+            repeat("remove the routes of revoked sidecars", reconcile, every=0.5),
         )
 
     def _rewrite_admin_token(self) -> None:

@@ -67,7 +67,7 @@ class OwnCertificate:
             leaf = self._authority.issue(
                 root, key.public_key(), names, SPIFFE_ID, datetime.fromtimestamp(now, UTC)
             )
-            # The roots are in the chain because a newcomer has only a fingerprint.
+            # The roots are in the chain because a joining sidecar has only a fingerprint.
             chains.append(leaf.public_bytes(Encoding.PEM) + roots.certificates_pem)
         client = ssl.create_default_context(cadata=roots.certificates_pem.decode())
         client.verify_flags |= ssl.VERIFY_X509_STRICT

@@ -1,6 +1,6 @@
-"""Each running replica says in the store which roots it has read, so that a rotation can wait for all.
+"""Publishes in the store which roots this replica has read, so that a rotation can wait for all replicas.
 
-It also says where the others can reach it.
+The record also has the address at which other replicas reach this one.
 """
 
 from __future__ import annotations
@@ -12,17 +12,17 @@ import socket
 
 from agent_reach.control_plane.audit import CONTROL_PLANE, Audit
 from agent_reach.control_plane.identity.authority import Authority
-from agent_reach.control_plane.registry.informer import Mirror
+from agent_reach.control_plane.registry.informer import Informer
 from agent_reach.control_plane.registry.presence import LEASE_SECONDS
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Store
 from agent_reach.control_plane.store.layout import ReplicaRecord
-from agent_reach.control_plane.store.loops import persist
+from agent_reach.control_plane.store.loops import retry_forever
 
 
 class ReplicaStatus:
-    def __init__(self, authority: Authority, store: Store, mirror: Mirror, audit: Audit) -> None:
-        self._authority, self._store, self._mirror, self._audit = authority, store, mirror, audit
+    def __init__(self, authority: Authority, store: Store, informer: Informer, audit: Audit) -> None:
+        self._authority, self._store, self._informer, self._audit = authority, store, informer, audit
         self._key, self._lease = layout.REPLICAS + secrets.token_hex(8), 0
         self._audited = authority.roots.tag
         self._changed = asyncio.Event()
@@ -39,13 +39,13 @@ class ReplicaStatus:
         name = f"{socket.gethostname()} ({address})"
         while True:
             self._changed.clear()
-            await persist("say which roots this replica has", lambda: self._answer(name, mesh_address))
+            await retry_forever("say which roots this replica has", lambda: self._publish(name, mesh_address))
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(LEASE_SECONDS / 5):
                     await self._changed.wait()
 
-    async def _answer(self, name: str, mesh_address: str) -> None:
-        await self._mirror.following()
+    async def _publish(self, name: str, mesh_address: str) -> None:
+        await self._informer.wait_connected()
         if not self._lease or not await self._store.refresh(self._lease):
             self._lease = await self._store.grant(LEASE_SECONDS)
         roots = self._authority.roots

@@ -1,7 +1,7 @@
 """The ids of revoked tokens and sidecars.
 
 The store, each replica's folder and each sidecar hold a copy. Copies are only ever merged, so the
-list survives while any one does. An entry leaves when all that it could stop has expired.
+list survives while any one does. An entry is dropped once every credential that it bars has expired.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ import msgspec
 from agent_reach._servers.daemon.data_folder import write_private
 from agent_reach.control_plane.identity.authority import MAX_LIFETIME, Authority
 from agent_reach.control_plane.identity.signed_records import RecordSigner
-from agent_reach.control_plane.registry.informer import Changed, Mirror
+from agent_reach.control_plane.registry.informer import ChangeSet, Informer
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Item, Put, Store
 from agent_reach.control_plane.store.layout import RevocationsRecord
@@ -38,14 +38,14 @@ class Revocations:
         self,
         authority: Authority,
         store: Store,
-        mirror: Mirror,
+        informer: Informer,
         folder: Path,
         clock: Callable[[], float] = time.time,
     ) -> None:
         self.listeners: list[Callable[[], None]] = []
-        self._store, self._mirror, self._clock = store, mirror, clock
+        self._store, self._informer, self._clock = store, informer, clock
         self._authority, self._file = authority, folder / FILE
-        self._seals = RecordSigner(authority, b"revocations")
+        self._signer = RecordSigner(authority, b"revocations")
         self._until: dict[str, int] = {}
         self._stored: dict[str, int] = {}
         self._item: Item | None = None
@@ -53,7 +53,7 @@ class Revocations:
         if self._file.exists():
             saved = Item(str(self._file), self._file.read_bytes(), 0)
             self._until = layout.decode(saved, RevocationsRecord).until
-        mirror.listeners.append(self._notice)
+        informer.listeners.append(self._on_change)
 
     def __contains__(self, id_: object) -> bool:
         return id_ in self._until
@@ -66,37 +66,37 @@ class Revocations:
                 "Wait for some to lapse, or end every token at once by rotating the root."
             )
         self.merge({id_: int(max(usable_until, self._clock()) + _OUTLAST_SECONDS)})
-        await self.settle()
+        await self.flush()
 
     def sealed(self) -> Revoked:
         signer = self._authority.fingerprint
         if not self._sealed or self._sealed[0] != signer:
-            seal = self._seals.seal(_CONTENT, msgspec.msgpack.encode(self._until))
+            seal = self._signer.seal(_CONTENT, msgspec.msgpack.encode(self._until))
             self._sealed = signer, Revoked(ids=self._until, seal=seal)
         return self._sealed[1]
 
-    def take_back(self, offered: Revoked) -> None:
-        if offered.seal != self.sealed().seal and (enclosure := self._seals.open(_CONTENT, offered.seal)):
-            self.merge(msgspec.msgpack.decode(enclosure, type=dict[str, int]))
+    def restore_from(self, offered: Revoked) -> None:
+        if offered.seal != self.sealed().seal and (payload := self._signer.open(_CONTENT, offered.seal)):
+            self.merge(msgspec.msgpack.decode(payload, type=dict[str, int]))
 
     async def run(self) -> None:
-        await repeat("store the revocations", self.settle, every=1)
+        await repeat("store the revocations", self.flush, every=1)
 
-    async def settle(self) -> None:
-        """Drops what has lapsed, and returns once the store has the rest."""
+    async def flush(self) -> None:
+        """Drops expired entries, and returns once the store has the rest."""
         self.merge({})
         while self._stored != self._until:
-            await self._mirror.following()
+            await self._informer.wait_connected()
             write = Put(layout.REVOCATIONS, layout.encode(RevocationsRecord(self._until)))
             if revision := await self._store.commit(
-                [write], {write.key: self._mirror.revision_of(write.key)}
+                [write], {write.key: self._informer.revision_of(write.key)}
             ):
-                await self._mirror.reach(revision)
+                await self._informer.wait_for(revision)
                 return
-            await asyncio.sleep(0.05)  # another replica wrote first, and the mirror is about to show it
+            await asyncio.sleep(0.05)  # another replica wrote first, and the informer is about to show it
 
-    def _notice(self, _: Changed) -> None:
-        if (item := self._mirror.items.get(layout.REVOCATIONS)) is not self._item:
+    def _on_change(self, _: ChangeSet) -> None:
+        if (item := self._informer.items.get(layout.REVOCATIONS)) is not self._item:
             self._item, self._stored = item, layout.decode(item, RevocationsRecord).until if item else {}
             self.merge(self._stored)
 

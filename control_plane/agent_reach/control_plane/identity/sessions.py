@@ -1,4 +1,4 @@
-"""Tickets and sessions: a token, sealed so that only the console takes it, and only for a while.
+"""The console's tickets and sessions. Each is an encrypted token that expires and works only there.
 
 Any replica can open one, and the token inside is checked at each request, so revoking it ends them.
 """
@@ -22,7 +22,7 @@ SESSION_SECONDS = 12 * 3600
 
 class Sessions:
     def __init__(self, authority: Authority, clock: Callable[[], float] = time.time) -> None:
-        self._seals, self._clock = RecordSigner(authority, b"console"), clock
+        self._signer, self._clock = RecordSigner(authority, b"console"), clock
         self._spent: dict[float, str] = {}  # the tokens of redeemed tickets, by when those end
 
     def ticket(self, token: str) -> str:
@@ -44,12 +44,12 @@ class Sessions:
         return self._open(b"session", session)[1]
 
     def _seal(self, kind: bytes, token: str, seconds: int) -> str:
-        sealed = self._seals.seal(kind, msgspec.msgpack.encode((self._clock() + seconds, token)))
+        sealed = self._signer.seal(kind, msgspec.msgpack.encode((self._clock() + seconds, token)))
         return base64.urlsafe_b64encode(sealed).decode().rstrip("=")
 
     def _open(self, kind: bytes, text: str) -> tuple[float, str]:
         with contextlib.suppress(ValueError):
-            if content := self._seals.open(kind, base64.urlsafe_b64decode(text + "==")):
+            if content := self._signer.open(kind, base64.urlsafe_b64decode(text + "==")):
                 end, token = msgspec.msgpack.decode(content, type=tuple[float, str])
                 if end > self._clock():
                     return end, token

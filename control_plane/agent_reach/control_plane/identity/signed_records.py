@@ -1,4 +1,4 @@
-"""Lets a sidecar keep a record for the control plane, and hand it back unaltered if the store loses it."""
+"""Seals records (authenticated encryption), so that a sidecar's copy can restore what the store loses."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ class RecordSigner:
     def __init__(self, authority: Authority, purpose: bytes) -> None:
         self._authority, self._purpose = authority, b"agent-reach seal 2 " + purpose
 
-    def seal(self, content: bytes, enclosure: bytes) -> bytes:
-        """Vouches for `content`, which travels beside the seal, and hides `enclosure` in it."""
-        return AESSIV(self._authority.roots.signer.derive_key(self._purpose)).encrypt(enclosure, [content])
+    def seal(self, content: bytes, payload: bytes) -> bytes:
+        """Encrypts `payload`, and authenticates `content`, which is sent in the clear beside the seal."""
+        return AESSIV(self._authority.roots.signer.derive_key(self._purpose)).encrypt(payload, [content])
 
     def open(self, content: bytes, seal: bytes) -> bytes | None:
-        """The enclosure, if a root that this mesh trusts made the seal for this content."""
+        """The payload, if a root that this mesh trusts made the seal for this content."""
         for root in self._authority.roots.trusted:
             with contextlib.suppress(InvalidTag):
                 return AESSIV(root.derive_key(self._purpose)).decrypt(seal, [content])

@@ -13,7 +13,7 @@ from msgspec import Struct, field
 
 from agent_reach._servers.daemon.address import Address
 from agent_reach._servers.model.policy import Policy
-from agent_reach.control_plane.identity.tokens import Claims
+from agent_reach.control_plane.identity.tokens import TokenClaims
 from agent_reach.errors import Forbidden, InvalidRequest, Overloaded, Unavailable
 from agent_reach.http.client import Pool, ReplyLost
 from agent_reach.http.message import JSON_HEADER, header_lines
@@ -66,7 +66,7 @@ class TokenReviewer:
         tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # the CAs of older clusters lack key identifiers
         return cls(audience, Pool(f"https://{address}", lambda: tls), _OWN_ACCOUNT / "token", policy)
 
-    async def claims_of(self, token: str) -> Claims:
+    async def claims_of(self, token: str) -> TokenClaims:
         status = await self._review(token)
         # An authenticator that knows nothing of audiences accepts the token, and names none.
         if not status.authenticated or self._audience not in status.audiences:
@@ -77,7 +77,7 @@ class TokenReviewer:
         match status.user.username.split(":"):
             case ["system", "serviceaccount", namespace, name]:
                 if scope := self._policy().scope_of_service_account(namespace, name):
-                    return Claims("kubernetes", "join", scope)
+                    return TokenClaims("kubernetes", "join", scope)
                 raise Forbidden(
                     f"The policy's `service_accounts` does not let `{name}` of `{namespace}` join. "
                     "Ask the mesh's operator for a rule that gives it a scope."

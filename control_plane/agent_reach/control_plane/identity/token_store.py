@@ -6,8 +6,8 @@ import time
 
 from agent_reach._servers.rpc.token import Token
 from agent_reach.control_plane.audit import Audit, entry
-from agent_reach.control_plane.identity.tokens import Claims, Tokens
-from agent_reach.control_plane.registry.informer import Mirror
+from agent_reach.control_plane.identity.tokens import TokenClaims, Tokens
+from agent_reach.control_plane.registry.informer import Informer
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Put, Store
 from agent_reach.control_plane.store.layout import TokenRecord
@@ -17,10 +17,10 @@ _KEPT_AFTER_EXPIRY = 30 * 86400
 
 
 class TokenStore:
-    def __init__(self, tokens: Tokens, store: Store, mirror: Mirror, audit: Audit) -> None:
-        self._tokens, self._store, self._mirror, self._audit = tokens, store, mirror, audit
+    def __init__(self, tokens: Tokens, store: Store, informer: Informer, audit: Audit) -> None:
+        self._tokens, self._store, self._informer, self._audit = tokens, store, informer, audit
 
-    async def create(self, actor: str, claims: Claims) -> Token:
+    async def create(self, actor: str, claims: TokenClaims) -> Token:
         token = self._tokens.sign(claims)
         record = TokenRecord(
             claims.role,
@@ -30,7 +30,7 @@ class TokenStore:
             claims.expires_at,
             token.root_fingerprint,
         )
-        await self._mirror.following()
+        await self._informer.wait_connected()
         write = Put(layout.TOKENS + claims.id, layout.encode(record))
         await self._audit.commit(entry(actor, "token.create", claims.id, claims.scope), [write], {})
         return token
@@ -45,8 +45,8 @@ class TokenStore:
         await repeat("forget old tokens", lambda: self.forget_old(time.time()), every=3600)
 
     async def forget_old(self, now: float) -> None:
-        """One that a sidecar joined with stays, so that it can be revoked."""
-        in_use = {sidecar.token_id for sidecar in self._mirror.sidecars.values()}
+        """Deletes long-expired tokens. One that a sidecar joined with stays, so that it can be revoked."""
+        in_use = {sidecar.token_id for sidecar in self._informer.sidecars.values()}
         for token_id, record in (await self.listed()).items():
             if record.expires_at + _KEPT_AFTER_EXPIRY < now and token_id not in in_use:
                 await self._store.delete(layout.TOKENS + token_id)

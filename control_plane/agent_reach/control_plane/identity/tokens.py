@@ -24,7 +24,7 @@ MAX_LIFETIME = 3650 * 86400
 Role = Literal["admin", "join", "read"]
 
 
-class Claims(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+class TokenClaims(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """A claim that this release does not know may be a restriction, so such a token is refused."""
 
     id: str
@@ -44,15 +44,15 @@ class Tokens:
     ) -> None:
         self._authority, self._revoked, self._clock = authority, revoked, clock
 
-    def admin_claims(self) -> Claims:
-        """The same on every replica and at every start. Revoking one makes way for the next."""
+    def admin_claims(self) -> TokenClaims:
+        """The same on every replica and at every start. Once one is revoked, the next id is used."""
         ids = itertools.chain(["admin"], (f"admin-{number}" for number in itertools.count(2)))
-        return Claims(next(each for each in ids if each not in self._revoked), "admin")
+        return TokenClaims(next(each for each in ids if each not in self._revoked), "admin")
 
     def admin(self) -> Token:
         return self.sign(self.admin_claims())
 
-    def new_claims(self, role: Role, namespace: str, agent: str, lifetime: float) -> Claims:
+    def new_claims(self, role: Role, namespace: str, agent: str, lifetime: float) -> TokenClaims:
         try:
             if namespace or role != "read":
                 check_namespace("namespace", namespace)
@@ -64,13 +64,13 @@ class Tokens:
                 raise ValueError("it must last from 1s to 3650d")
         except ValueError as error:
             raise InvalidRequest(f"Cannot make that token: {error}.") from None
-        return Claims(secrets.token_hex(8), role, namespace, agent, round(self._clock() + lifetime))
+        return TokenClaims(secrets.token_hex(8), role, namespace, agent, round(self._clock() + lifetime))
 
-    def sign(self, claims: Claims) -> Token:
+    def sign(self, claims: TokenClaims) -> Token:
         body, root = _base64(msgspec.json.encode(claims)), self._authority.roots.signer
         return Token(root.fingerprint, f"{body}.{_mac(root, body)}")
 
-    def verify(self, token: Token) -> Claims:
+    def verify(self, token: Token) -> TokenClaims:
         body, _, signature = token.secret.partition(".")
         roots = self._authority.roots
         if token.root_fingerprint in roots.dropped:
@@ -81,7 +81,7 @@ class Tokens:
                 "This mesh did not issue that token. Use its admin.token, or run `reachctl token create`."
             )
         try:
-            claims = msgspec.json.decode(base64.urlsafe_b64decode(body + "=="), type=Claims)
+            claims = msgspec.json.decode(base64.urlsafe_b64decode(body + "=="), type=TokenClaims)
         except msgspec.ValidationError:
             raise Forbidden("A newer release issued that token. Upgrade reach-control.") from None
         another = "Use the new admin.token" if claims.role == "admin" else "Run `reachctl token create`"

@@ -1,1 +1,1 @@
-"""Shows the mesh's traffic. Sidecars keep it, and are asked only when somebody looks."""
+"""Gathers traffic totals and recent calls on demand, from the sidecars that store them."""

@@ -17,9 +17,9 @@ from agent_reach._servers.model.insight import DEFAULT_WINDOW, MAX_CALLS, MAX_WI
 from agent_reach._servers.model.record import CallRecord
 from agent_reach._servers.model.reports import Flow, Load, ended_at, select
 from agent_reach.control_plane.insight.relay import Relay
-from agent_reach.control_plane.insight.report_authz import is_witness, with_visible_candidates
+from agent_reach.control_plane.insight.report_authz import may_report, with_visible_candidates
 from agent_reach.control_plane.insight.totals import TrafficSum
-from agent_reach.control_plane.registry.informer import Mirror
+from agent_reach.control_plane.registry.informer import Informer
 from agent_reach.control_plane.registry.visibility import overlap
 from agent_reach.errors import InvalidRequest
 from agent_reach.model.names import within
@@ -27,10 +27,10 @@ from agent_reach.v1.insight_pb2 import Answer, Cursor, Question
 
 _MAX_FILTER = 4096
 _MAX_NAMED = 5
-_LAST_MOMENT = 1e11  # Unix seconds; a later one could not be shown as a date
+_MAX_TIMESTAMP = 1e11  # Unix seconds; a later one could not be shown as a date
 
 
-class Page(NamedTuple):
+class CallPage(NamedTuple):
     calls: list[CallRecord]  # newest first
     notes: list[str]
     cursor: Cursor
@@ -39,8 +39,8 @@ class Page(NamedTuple):
 class Insight:
     """Each method shows only what `scope` may see. The empty scope sees everything."""
 
-    def __init__(self, relay: Relay, mirror: Mirror) -> None:
-        self._relay, self._mirror = relay, mirror
+    def __init__(self, relay: Relay, informer: Informer) -> None:
+        self._relay, self._informer = relay, informer
 
     async def traffic(
         self, scope: str, window: int = DEFAULT_WINDOW, only: tuple[str, str] | None = None
@@ -48,7 +48,7 @@ class Insight:
         """With `only`, a namespace and a name, the calls to other agents are not counted."""
         if not 0 < window <= MAX_WINDOW:
             raise InvalidRequest(f"The window must be from 1 to {MAX_WINDOW} seconds, got {window}.")
-        total = TrafficSum(self._mirror.policy, scope)
+        total = TrafficSum(self._informer.policy, scope)
 
         def take(sidecar: SidecarIdentity, answer: Answer) -> None:
             flows = [flow for batch in answer.batches for flow in msgpack.decode(batch, type=list[Flow])]
@@ -65,7 +65,7 @@ class Insight:
         page = await self.page(scope, wanted)
         return page.calls, page.notes
 
-    async def page(self, scope: str, wanted: CallFilter, after: Cursor | None = None) -> Page:
+    async def page(self, scope: str, wanted: CallFilter, after: Cursor | None = None) -> CallPage:
         """With the cursor of an earlier page, all that fit and have ended since, whatever the limit.
 
         With `both_halves`, a task's id stands for its whole trace.
@@ -77,41 +77,43 @@ class Insight:
                     return await self._page(scope, replace(wanted, trace_id=record.trace_id), after)
         return page
 
-    async def _page(self, scope: str, wanted: CallFilter, after: Cursor | None) -> Page:
+    async def _page(self, scope: str, wanted: CallFilter, after: Cursor | None) -> CallPage:
         if not 0 <= wanted.limit <= MAX_CALLS:
             raise InvalidRequest(f"The limit must be from 0 to {MAX_CALLS}, got {wanted.limit}.")
         if len(filter_ := json.encode(wanted).decode()) > _MAX_FILTER:
             raise InvalidRequest(f"A filter may have {_MAX_FILTER} characters. Shorten it.")
         cursor = Cursor(began=after.began, places=after.places) if after else Cursor(began=time.time_ns())
-        policy = self._mirror.policy
+        policy = self._informer.policy
         calls: list[CallRecord] = []
 
         def take(sidecar: SidecarIdentity, answer: Answer) -> None:
-            told = [r for batch in answer.batches for r in msgpack.decode(batch, type=list[CallRecord])]
+            reported = [r for batch in answer.batches for r in msgpack.decode(batch, type=list[CallRecord])]
             if not after and calls and len(calls) == wanted.limit:  # in a large mesh, most are too old
                 oldest = ended_at(calls[-1])
-                told = [record for record in told if ended_at(record) > oldest]
-            believed = [
-                r for r in told if is_witness(sidecar, r) and 0 <= r.started <= ended_at(r) < _LAST_MOMENT
+                reported = [record for record in reported if ended_at(record) > oldest]
+            accepted = [
+                r
+                for r in reported
+                if may_report(sidecar, r) and 0 <= r.started <= ended_at(r) < _MAX_TIMESTAMP
             ]
-            calls.extend(with_visible_candidates(r, policy, scope) for r in select(believed, scope, wanted))
+            calls.extend(with_visible_candidates(r, policy, scope) for r in select(accepted, scope, wanted))
             if not after:
                 calls[:] = heapq.nlargest(wanted.limit, calls, key=ended_at)
             cursor.places[sidecar.id] = answer.place
 
         question = Question(scope=scope, filter=filter_, after=after)
         notes = await self._gather(question, take, "Calls were dropped before they could be read, at")
-        return Page(sorted(calls, key=ended_at, reverse=True), notes, cursor)
+        return CallPage(sorted(calls, key=ended_at, reverse=True), notes, cursor)
 
     async def _gather(
         self, question: Question, take: Callable[[SidecarIdentity, Answer], None], if_incomplete: str
     ) -> list[str]:
         """Hands each answer to `take`, and returns notes on what is missing."""
-        mirror, scope = self._mirror, question.scope
+        informer, scope = self._informer, question.scope
         unheard = {
             id_
-            for id_, record in mirror.sidecars.items()
-            if overlap(record.scope, scope) and (mirror.leases_of(id_) or mirror.hosted_by(id_))
+            for id_, record in informer.sidecars.items()
+            if overlap(record.scope, scope) and (informer.leases_of(id_) or informer.hosted_by(id_))
         }
         answers, silent_replicas = await self._relay.ask(question)
         incomplete = set()
@@ -122,7 +124,7 @@ class Insight:
                 unheard.discard(sidecar.id)
             if answer.incomplete:
                 incomplete.add(sidecar.id)
-            await asyncio.sleep(0)  # routes and claims go on meanwhile
+            await asyncio.sleep(0)  # lets route updates and claims run meanwhile
         notes = []
         if silent_replicas:
             notes.append(f"{silent_replicas} of the control plane's replicas did not answer.")
@@ -133,7 +135,7 @@ class Insight:
         return notes
 
     def _named(self, ids: set[str], scope: str) -> str:
-        records = ((id_, self._mirror.sidecars.get(id_)) for id_ in sorted(ids))
+        records = ((id_, self._informer.sidecars.get(id_)) for id_ in sorted(ids))
         names = [f"{id_} on {r.hostname}" for id_, r in records if r and within(r.scope, scope)][:_MAX_NAMED]
         count = "1 sidecar" if len(ids) == 1 else f"{len(ids)} sidecars"
         return f"{count} ({', '.join(names)}{', …' if len(names) < len(ids) else ''})" if names else count

@@ -24,8 +24,10 @@ _STORE_SECONDS = 0.5
 
 
 class Relay:
-    def __init__(self, streams: ReportStreams, roll_call: ReplicaStatus, certificate: OwnCertificate) -> None:
-        self._streams, self._roll_call, self._certificate = streams, roll_call, certificate
+    def __init__(
+        self, streams: ReportStreams, replica_status: ReplicaStatus, certificate: OwnCertificate
+    ) -> None:
+        self._streams, self._replica_status, self._certificate = streams, replica_status, certificate
         self._others: list[ReplicaRecord] = []
 
     async def ask(self, question: Question) -> tuple[dict[str, Answer], int]:
@@ -38,14 +40,14 @@ class Relay:
         # With the store down, the replicas that were there last time are asked.
         with contextlib.suppress(StoreUnavailable, TimeoutError):
             async with asyncio.timeout(_STORE_SECONDS):
-                self._others = await self._roll_call.others()
+                self._others = await self._replica_status.others()
         addresses = {other.mesh_address for other in self._others}
         return await asyncio.gather(*(self._relay(address, question) for address in addresses))
 
     async def _relay(self, address: str, question: Question) -> Answers | None:
         if not address:
             return None
-        # A connection for each question: none is held while nobody looks, or outlives a certificate.
+        # A connection for each question: none stays open while idle, or outlives a certificate.
         credentials = self._certificate.channel_credentials()
         async with grpc.aio.secure_channel(address, credentials, CHANNEL_OPTIONS) as channel:
             try:

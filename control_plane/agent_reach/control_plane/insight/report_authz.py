@@ -1,4 +1,4 @@
-"""What a sidecar is believed about, and what of a routing decision a viewer is shown."""
+"""Checks that a sidecar reports only calls in its own scope, and hides candidates outside a viewer's."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from agent_reach._servers.model.reports import Flow
 from agent_reach.model.call import Candidate
 
 
-def is_witness(sidecar: SidecarIdentity, half: CallRecord | Flow) -> bool:
+def may_report(sidecar: SidecarIdentity, half: CallRecord | Flow) -> bool:
     """Whether this half of a call can have run at that sidecar."""
     if half.side == "inbound":
         return sidecar.may_host(half.namespace, half.agent)

@@ -17,7 +17,7 @@ class _ReportStream:
     def __init__(self) -> None:
         self.questions: asyncio.Queue[Question] = asyncio.Queue()
         self.pending: dict[int, asyncio.Future[Answer]] = {}
-        self.overdue = False  # it is asked nothing more until it speaks, so it delays only one answer
+        self.overdue = False  # it gets no questions until it replies, so it delays only one answer
 
 
 class ReportStreams:
@@ -65,7 +65,7 @@ async def _send(stream: _ReportStream, context: Context) -> None:
 
 
 def _question_for(sidecar: SidecarIdentity, question: Question, id_: int) -> Question:
-    """A sidecar is told only its own place."""
+    """The question as one sidecar gets it, with only its own position from the cursor."""
     if question.HasField("window"):
         return Question(id=id_, window=question.window)
     place = question.after.places.get(sidecar.id, question.after.began)

@@ -9,7 +9,7 @@ from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach._servers.model.insight import LATENCY_BOUNDS, AgentTraffic, Edge, Minute, Traffic
 from agent_reach._servers.model.policy import Policy
 from agent_reach._servers.model.reports import Flow, Load, owner_of, stands_for_call
-from agent_reach.control_plane.insight.report_authz import is_witness, may_use
+from agent_reach.control_plane.insight.report_authz import may_report, may_use
 from agent_reach.model.names import within
 
 
@@ -22,13 +22,13 @@ class TrafficSum:
 
     def add(self, sidecar: SidecarIdentity, flows: list[Flow], load: Load) -> None:
         scope = self._scope
-        # Believed and added up by the pair, not by the flow: a pair has up to one flow for each minute.
+        # Check and add by caller and target, not by flow: a pair has up to one flow for each minute.
         by_pair = defaultdict(list)
         for flow in flows:
             by_pair[flow.side, flow.caller_namespace, flow.caller, flow.namespace, flow.agent].append(flow)
         for alike in by_pair.values():
             flow = alike[0]
-            if is_witness(sidecar, flow) and within(owner_of(flow), scope) and stands_for_call(flow, scope):
+            if may_report(sidecar, flow) and within(owner_of(flow), scope) and stands_for_call(flow, scope):
                 self._add_pair(alike)
         for namespace, name, running, queued in load.busy:
             if sidecar.may_host(namespace, name) and within(namespace, scope):

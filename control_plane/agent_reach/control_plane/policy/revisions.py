@@ -19,7 +19,7 @@ from agent_reach.errors import Conflict, NotFound, TooLarge
 from agent_reach.model.codec import to_json
 from agent_reach.v1.registry_pb2 import PolicyRevision
 
-KEPT = 50
+MAX_KEPT = 50
 MAX_POLICY = 256 * 1024  # two revisions, escaped, must fit one commit
 _MAX_NOTE = 500
 
@@ -94,7 +94,7 @@ class Policies:
                 return log.info("Applied the policy file as revision %d", record.revision)
 
     async def put_back(self, copy: PolicyRecord) -> int:
-        """Restores a policy if the store has lost it. Returns the store revision of the policy that holds."""
+        """Restores a policy if the store has lost it. Returns the store revision of the policy in force."""
         while True:
             current, stored_at = await self._current()
             if not (record := to_restore(current, copy)):
@@ -116,7 +116,7 @@ class Policies:
             writes.append(Put(_history_key(current.revision), layout.encode(current)))
         # A policy that is put back may skip revisions, and so push several out.
         expired = range(
-            max(1, current.revision - KEPT + 1), min(current.revision, record.revision - KEPT + 1)
+            max(1, current.revision - MAX_KEPT + 1), min(current.revision, record.revision - MAX_KEPT + 1)
         )
         writes += [Delete(_history_key(revision)) for revision in expired]
         change = entry(actor, action, f"revision {record.revision}: {record.note}".removesuffix(": "), "")
@@ -139,7 +139,7 @@ def to_restore(current: PolicyRecord, copy: PolicyRecord) -> PolicyRecord | None
     lost = (
         theirs.rank > ours.rank if theirs.file_digest == ours.file_digest else theirs.made_at > ours.made_at
     )
-    # Whoever holds the copy takes no policy with an earlier time, so even one that stands may need a new one.
+    # Sidecars refuse a policy older than their copy, so even the current one may need a later time.
     if not lost and copy.applied_at <= current.applied_at:
         return None
     return replace(

@@ -1,1 +1,1 @@
-"""Which agents exist, which are alive, and who is told what."""
+"""The registry of agents and sidecars, their liveness, and the routes that each sidecar is sent."""

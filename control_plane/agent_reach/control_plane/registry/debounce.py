@@ -1,7 +1,7 @@
-"""Notices a storm of changes, such as every sidecar's return after an outage.
+"""Detects a burst of changes, such as every sidecar's return after an outage.
 
 Telling each sidecar of each change as it comes would take most of a replica's time, and slow the very
-registrations and arrivals that end the storm.
+registrations and arrivals that end the burst.
 """
 
 from __future__ import annotations
@@ -22,5 +22,5 @@ class Debouncer:
 
     def pause(self, sidecars: int, now: float) -> float:
         """Seconds for which changes should gather between two updates to one of that many sidecars."""
-        is_storm = len(self._latest) == _CHANGES and now - self._latest[0] < _WITHIN_SECONDS
-        return min(sidecars * _PAUSE_FOR_EACH_SIDECAR, _MAX_PAUSE) if is_storm else 0
+        is_burst = len(self._latest) == _CHANGES and now - self._latest[0] < _WITHIN_SECONDS
+        return min(sidecars * _PAUSE_FOR_EACH_SIDECAR, _MAX_PAUSE) if is_burst else 0

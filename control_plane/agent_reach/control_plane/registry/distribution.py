@@ -1,7 +1,7 @@
-"""Works out who is told what.
+"""Computes the route updates for each sidecar.
 
 What a scope sees is worked out once for all its sidecars. A subscriber holds only the keys that have
-changed since it was last told, so a slow one skips versions and builds no backlog.
+changed since its last update, so a slow one skips versions and builds no backlog.
 """
 
 from __future__ import annotations
@@ -17,20 +17,20 @@ from agent_reach._servers.daemon.histogram import Histogram
 from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.control_plane.registry.debounce import Debouncer
 from agent_reach.control_plane.registry.documents import AgentDocument
-from agent_reach.control_plane.registry.informer import Changed, Mirror
-from agent_reach.control_plane.registry.visibility import Sight, overlap
+from agent_reach.control_plane.registry.informer import ChangeSet, Informer
+from agent_reach.control_plane.registry.visibility import Visibility, overlap
 from agent_reach.control_plane.registry.write_limiter import WriteLimiter
 from agent_reach.control_plane.store.epochs import lineage
 from agent_reach.control_plane.store.layout import PolicyRecord
 from agent_reach.v1.registry_pb2 import Instance, Move, PolicyRevision, RouteUpdate
 
-Presenter = Callable[[PolicyRecord], PolicyRevision]
+PolicyRenderer = Callable[[PolicyRecord], PolicyRevision]
 
 # gRPC has one queue for all its work, and takes one new call or one change from etcd each time round it.
 # With every sidecar's update in that queue, the replica would hear only a few of those a second.
-_SMALL_AT_ONCE, _MAX_SMALL_TURN = 32, 0.1
-# Each stream needs its own copy of an update while it is written. A scope's large ones wait for no other's.
-_LARGE_AT_ONCE, _MAX_LARGE_TURN = 8, 1.0
+_MAX_SMALL_WRITES, _MAX_SMALL_WRITE_SECONDS = 32, 0.1
+# Each stream needs its own copy of an update while it is written. Large ones are limited by scope.
+_MAX_LARGE_WRITES, _MAX_LARGE_WRITE_SECONDS = 8, 1.0
 _LARGE_BYTES = 128 * 1024
 _LAG_SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 15)
 
@@ -63,28 +63,31 @@ class Route:
         message.MergeFrom(self.without_document)
         return message
 
-    def seen_with(self, sight: Sight) -> Route | None:
-        if self.evicted or not (document := sight.of(self.document)):
+    def visible_with(self, visibility: Visibility) -> Route | None:
+        if self.evicted or not (document := visibility.of(self.document)):
             return None
         return self if document is self.document else replace(self, document=document)
 
 
-class _View:
+class _ScopeView:
     """The routes that one scope sees, and the sidecars that have that scope."""
 
-    def __init__(self, sight: Sight, small_turns: WriteLimiter) -> None:
-        self.sight = sight
+    def __init__(self, visibility: Visibility, small_writes: WriteLimiter) -> None:
+        self.visibility = visibility
         self.routes: dict[str, Route] = {}
         self.subscribers: set[Subscriber] = set()
         self.bytes_added = 0  # of all the documents that it has ever gained
-        self.small_turns, self.large_turns = small_turns, WriteLimiter(_LARGE_AT_ONCE, _MAX_LARGE_TURN)
+        self.small_writes, self.large_writes = (
+            small_writes,
+            WriteLimiter(_MAX_LARGE_WRITES, _MAX_LARGE_WRITE_SECONDS),
+        )
 
     def update(self, key: str, whole: Route | None) -> None:
-        before, after = self.routes.get(key), whole and whole.seen_with(self.sight)
+        before, after = self.routes.get(key), whole and whole.visible_with(self.visibility)
         if before == after:
             return
         for subscriber in self.subscribers:
-            subscriber.expect_change(key)
+            subscriber.before_change(key)
         if after:
             self.routes[key] = after
             if not before or before.document is not after.document:
@@ -95,86 +98,91 @@ class _View:
 
 class Subscriber:
     def __init__(
-        self, sidecar_id: str, view: _View, whole: dict[str, Route], mirror: Mirror, present: Presenter
+        self,
+        sidecar_id: str,
+        view: _ScopeView,
+        whole: dict[str, Route],
+        informer: Informer,
+        render: PolicyRenderer,
     ) -> None:
-        self._present, self._snapshot_due = present, True
-        self._sidecar_id, self._view, self._whole, self._mirror = sidecar_id, view, whole, mirror
+        self._render, self._snapshot_due = render, True
+        self._sidecar_id, self._view, self._whole, self._informer = sidecar_id, view, whole, informer
         self._version = 0
         self._matches_changed = False
         self._move: Move | None = None
-        self._bytes_told, self._turn = 0, contextlib.ExitStack()
+        self._bytes_sent, self._slot = 0, contextlib.ExitStack()
         self.held: Iterable[bytes] = ()  # the digests of documents that its first snapshot can leave out
-        self._policy = mirror.policy_record
-        self._last_told: dict[str, Route | None] = {}
+        self._policy = informer.policy_record
+        self._last_sent: dict[str, Route | None] = {}
         self.stale = asyncio.Event()
         self._stale_since: float | None = None
         self.oldest_change: float | None = None  # of those in the last update, by this replica's clock
 
     async def next_update(self) -> RouteUpdate:
-        """A snapshot first, once the mirror has loaded. Then waits for something to tell.
+        """A snapshot first, once the informer has loaded. Then waits for a change.
 
-        Call `end_turn` once the update is written.
+        Call `release_slot` once the update is written.
         """
-        await self._mirror.loaded.wait()
+        await self._informer.loaded.wait()
         while True:
             if not self._snapshot_due:
                 await self.stale.wait()
-            turns = self._view.large_turns if self._bytes_due() > _LARGE_BYTES else self._view.small_turns
-            await turns.take(self._turn)
+            limiter = self._view.large_writes if self._bytes_due() > _LARGE_BYTES else self._view.small_writes
+            await limiter.take(self._slot)
             if update := self.take_update():
                 return update
-            self.end_turn()
+            self.release_slot()
 
-    def end_turn(self) -> None:
-        self._turn.close()
+    def release_slot(self) -> None:
+        self._slot.close()
 
     def take_update(self) -> RouteUpdate | None:
-        told, self._last_told = self._last_told, {}
+        sent, self._last_sent = self._last_sent, {}
         self.stale.clear()
-        self._bytes_told = self._view.bytes_added
+        self._bytes_sent = self._view.bytes_added
         self.oldest_change, self._stale_since = self._stale_since, None
-        update = self._snapshot() if self._snapshot_due else self._delta(told)
-        # Whatever changed while the sidecar had no stream, it was not told.
+        update = self._snapshot() if self._snapshot_due else self._delta(sent)
+        # The sidecar missed any invalidation that came while it had no stream.
         update.matches_changed = self._matches_changed or self._snapshot_due
         self._snapshot_due = self._matches_changed = False
         move, self._move = self._move, None
         if move:
             update.move.CopyFrom(move)
-        if update.snapshot or self._policy != self._mirror.policy_record:
-            self._policy = self._mirror.policy_record
-            update.policy.CopyFrom(self._present(self._policy))
+        if update.snapshot or self._policy != self._informer.policy_record:
+            self._policy = self._informer.policy_record
+            update.policy.CopyFrom(self._render(self._policy))
         elif not (update.instances or update.removed_keys or update.matches_changed or move):
             return None
         update.version = self._version = self._version + 1
-        update.store_id = lineage(self._mirror.epoch) if update.snapshot else self._mirror.epoch.id
-        update.store_revision = self._mirror.revision
+        update.store_id = lineage(self._informer.epoch) if update.snapshot else self._informer.epoch.id
+        update.store_revision = self._informer.revision
         return update
 
-    def fall_behind(self) -> None:
+    def mark_stale(self) -> None:
         self._stale_since = self._stale_since or time.monotonic()
         self.stale.set()
 
-    def start_afresh(self) -> None:
+    def require_snapshot(self) -> None:
         self._snapshot_due = True
-        self.fall_behind()
+        self.mark_stale()
 
-    def outdate_matches(self) -> None:
+    def invalidate_matches(self) -> None:
         self._matches_changed = True
-        self.fall_behind()
+        self.mark_stale()
 
     def ask_to_move(self, move: Move) -> None:
         self._move = move
-        self.fall_behind()
+        self.mark_stale()
 
-    def expect_change(self, key: str) -> None:
+    def before_change(self, key: str) -> None:
         """Must be called before the route changes, while what the sidecar holds can still be seen."""
-        if not self._snapshot_due and key not in self._last_told:
-            self._last_told[key] = self._sees(key)
-            self.fall_behind()
+        if not self._snapshot_due and key not in self._last_sent:
+            self._last_sent[key] = self._sees(key)
+            self.mark_stale()
 
     def _bytes_due(self) -> int:
         if not self._snapshot_due:
-            return self._view.bytes_added - self._bytes_told
+            return self._view.bytes_added - self._bytes_sent
         held, routes = set(self.held), self._view.routes.values()
         return sum(len(route.document.text) for route in routes if route.document.short_digest not in held)
 
@@ -185,7 +193,7 @@ class Subscriber:
 
     def _snapshot(self) -> RouteUpdate:
         routes = self._view.routes | {
-            key: self._whole[key] for key in self._mirror.hosted_by(self._sidecar_id)
+            key: self._whole[key] for key in self._informer.hosted_by(self._sidecar_id)
         }
         held, self.held = set(self.held), ()
         instances = [
@@ -193,9 +201,9 @@ class Subscriber:
         ]
         return RouteUpdate(snapshot=True, instances=instances)
 
-    def _delta(self, told: dict[str, Route | None]) -> RouteUpdate:
+    def _delta(self, sent: dict[str, Route | None]) -> RouteUpdate:
         instances, removed = [], []
-        for key, before in told.items():
+        for key, before in sent.items():
             now = self._sees(key)
             if before and not now:
                 removed.append(key)
@@ -207,17 +215,17 @@ class Subscriber:
 
 
 class Distribution:
-    def __init__(self, mirror: Mirror, present: Callable[[PolicyRecord, str], PolicyRevision]) -> None:
-        """`present` gives the policy as a scope is to be told it."""
-        self._mirror, self._present = mirror, present
+    def __init__(self, informer: Informer, render: Callable[[PolicyRecord, str], PolicyRevision]) -> None:
+        """`render` gives the policy message for a scope."""
+        self._informer, self._render = informer, render
         self._whole: dict[str, Route] = {}
-        self._views: dict[str, _View] = {}
+        self._views: dict[str, _ScopeView] = {}
         self._subscribers: dict[str, set[Subscriber]] = {}
-        self._access = mirror.access
-        self._small_turns = WriteLimiter(_SMALL_AT_ONCE, _MAX_SMALL_TURN)
-        self.lag, self._storms = Histogram(_LAG_SECONDS), Debouncer()
-        self._update(mirror.instances)
-        mirror.listeners.append(self._notice)
+        self._access = informer.access
+        self._small_writes = WriteLimiter(_MAX_SMALL_WRITES, _MAX_SMALL_WRITE_SECONDS)
+        self.lag, self._debouncer = Histogram(_LAG_SECONDS), Debouncer()
+        self._update(informer.instances)
+        informer.listeners.append(self._on_change)
 
     def visible_to(self, scope: str, **filters: str) -> list[Route]:
         """In the order of their keys. The filters are those of `Agent.matches`."""
@@ -232,69 +240,69 @@ class Distribution:
         for subscriber in self._subscribers[sidecar_id]:
             subscriber.ask_to_move(move)
 
-    def outdate_matches(self, namespace: str = "") -> None:
+    def invalidate_matches(self, namespace: str = "") -> None:
         """Tells each sidecar that may have callers within `namespace` to drop its cached matches."""
         for scope, view in self._views.items():
             if overlap(scope, namespace):
                 for subscriber in view.subscribers:
-                    subscriber.outdate_matches()
+                    subscriber.invalidate_matches()
 
     @contextlib.contextmanager
     def subscribe(self, sidecar: SidecarIdentity) -> Iterator[Subscriber]:
         view = self._views[sidecar.scope] = self._view_of(sidecar.scope)
         subscriber = Subscriber(
-            sidecar.id, view, self._whole, self._mirror, lambda record: self._present(record, sidecar.scope)
+            sidecar.id, view, self._whole, self._informer, lambda record: self._render(record, sidecar.scope)
         )
         view.subscribers.add(subscriber)
-        namesakes = self._subscribers.setdefault(sidecar.id, set())
-        namesakes.add(subscriber)
+        same_sidecar = self._subscribers.setdefault(sidecar.id, set())
+        same_sidecar.add(subscriber)
         try:
             yield subscriber
         finally:
-            subscriber.end_turn()
+            subscriber.release_slot()
             view.subscribers.remove(subscriber)
-            namesakes.remove(subscriber)
+            same_sidecar.remove(subscriber)
             if not view.subscribers:
                 del self._views[sidecar.scope]
-            if not namesakes:
+            if not same_sidecar:
                 del self._subscribers[sidecar.id]
 
     @contextlib.contextmanager
     def delivering(self, subscriber: Subscriber) -> Iterator[None]:
-        """Spans sending an update and its acknowledgement. One that never comes counts until the end."""
+        """Measures route lag, until the update is acknowledged or the stream ends."""
         try:
             yield
         finally:
             if subscriber.oldest_change:
                 self.lag.add([time.monotonic() - subscriber.oldest_change])
 
-    async def let_changes_gather(self) -> None:
-        if pause := self._storms.pause(len(self._subscribers), time.monotonic()):
+    async def debounce(self) -> None:
+        if pause := self._debouncer.pause(len(self._subscribers), time.monotonic()):
             await asyncio.sleep(pause)
 
-    def _view_of(self, scope: str) -> _View:
+    def _view_of(self, scope: str) -> _ScopeView:
         if not (view := self._views.get(scope)):
-            view = _View(Sight(self._mirror.policy, scope), self._small_turns)
+            view = _ScopeView(Visibility(self._informer.policy, scope), self._small_writes)
             for key, route in self._whole.items():
                 view.update(key, route)
         return view
 
-    def _notice(self, changed: Changed) -> None:
-        keys, policy = changed.instances, self._mirror.policy
+    def _on_change(self, changed: ChangeSet) -> None:
+        keys, policy = changed.instances, self._informer.policy
         for scope in set(changed.feedback.values()):
-            self.outdate_matches(scope)
+            self.invalidate_matches(scope)
         if changed.relisted and keys:
             # A delta's removals are obeyed. From a snapshot, a sidecar can tell that the store lost them.
             for view in self._views.values():
                 for subscriber in view.subscribers:
-                    subscriber.start_afresh()
+                    subscriber.require_snapshot()
         if changed.policy:
             for scope, view in self._views.items():
-                view.sight = Sight(policy, scope)
+                view.visibility = Visibility(policy, scope)
                 for subscriber in view.subscribers:
-                    subscriber.fall_behind()
-            if self._access != self._mirror.access:
-                self._access, keys = self._mirror.access, keys | self._whole.keys()
+                    subscriber.mark_stale()
+            if self._access != self._informer.access:
+                self._access, keys = self._informer.access, keys | self._whole.keys()
         self._update(keys)
 
     def _update(self, keys: Iterable[str]) -> None:
@@ -303,10 +311,10 @@ class Distribution:
             if before == after:
                 after = before  # keeps the messages that it has built
             else:
-                self._storms.note_change(time.monotonic())
+                self._debouncer.note_change(time.monotonic())
             for owner in {route.sidecar_id for route in (before, after) if route}:
                 for subscriber in self._subscribers.get(owner, ()):
-                    subscriber.expect_change(key)
+                    subscriber.before_change(key)
             for view in self._views.values():
                 view.update(key, after)
             if after:
@@ -315,10 +323,10 @@ class Distribution:
                 self._whole.pop(key, None)
 
     def _route(self, key: str) -> Route | None:
-        if key not in self._mirror.instances:
+        if key not in self._informer.instances:
             return None
-        record, document = self._mirror.instances[key]
-        sidecar = self._mirror.sidecars.get(record.sidecar_id)
-        suspect = not self._mirror.leases_of(record.sidecar_id)
+        record, document = self._informer.instances[key]
+        sidecar = self._informer.sidecars.get(record.sidecar_id)
+        suspect = not self._informer.leases_of(record.sidecar_id)
         address = sidecar.address if sidecar else ""
         return Route(key, document, record.sidecar_id, address, record.healthy, suspect, record.evicted)

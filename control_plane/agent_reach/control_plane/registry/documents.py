@@ -18,7 +18,7 @@ _PART = 1024 * 1024
 
 @dataclass(frozen=True, eq=False)
 class AgentDocument:
-    """Compared by identity: the mirror makes a new one only when the text changes."""
+    """Compared by identity: the informer makes a new one only when the text changes."""
 
     text: str
     agent: Agent
@@ -38,7 +38,7 @@ class AgentDocument:
 
     @cached_property
     def short_digest(self) -> bytes:
-        """How a sidecar says that it holds this text."""
+        """The digest that a sidecar sends to say that it already has this document."""
         return bytes.fromhex(self.digest())[:16]
 
     def to_parts(self) -> list[bytes]:

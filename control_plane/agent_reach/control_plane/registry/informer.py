@@ -1,4 +1,4 @@
-"""The registry and the policy in memory, kept in step with the store: list, then watch."""
+"""An in-memory cache of the registry and the policy. Like a Kubernetes informer, it lists, then watches."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from agent_reach._servers.model.policy import POLICY, Policy
 from agent_reach.control_plane.policy.revisions import UNSET
 from agent_reach.control_plane.registry.documents import AgentDocument
 from agent_reach.control_plane.store import layout
-from agent_reach.control_plane.store.interface import Changes, Item, Listing, Store, StoreUnavailable
+from agent_reach.control_plane.store.interface import Changes, Item, ScanResult, Store, StoreUnavailable
 from agent_reach.control_plane.store.layout import (
     EpochRecord,
     ExamplesRecord,
@@ -25,7 +25,7 @@ from agent_reach.control_plane.store.layout import (
     PolicyRecord,
     SidecarRecord,
 )
-from agent_reach.control_plane.store.loops import persist
+from agent_reach.control_plane.store.loops import retry_forever
 from agent_reach.errors import InvalidRequest
 
 T = TypeVar("T")
@@ -35,13 +35,13 @@ _MAX_LAG = 10
 log = logging.getLogger(__name__)
 
 
-class Instance(NamedTuple):
+class StoredInstance(NamedTuple):
     record: InstanceRecord
     document: AgentDocument
 
 
 @dataclass
-class Changed:
+class ChangeSet:
     instances: set[str] = field(default_factory=set)  # also those whose sidecar changed
     sidecars: set[str] = field(default_factory=set)
     feedback: dict[str, str] = field(default_factory=dict)  # each record's key, and its scope
@@ -50,10 +50,10 @@ class Changed:
     relisted: bool = False  # found by listing again, so perhaps lost by the store and not removed
 
 
-class Mirror:
+class Informer:
     def __init__(self) -> None:
         self.items: dict[str, Item] = {}
-        self.instances: dict[str, Instance] = {}
+        self.instances: dict[str, StoredInstance] = {}
         self.sidecars: dict[str, SidecarRecord] = {}
         self.feedback: dict[str, FeedbackRecord] = {}
         self.examples: dict[str, ExamplesRecord] = {}
@@ -63,7 +63,7 @@ class Mirror:
         self.revision = 0
         self.loaded = asyncio.Event()
         self.connected_since: float | None = None  # on the monotonic clock
-        self.listeners: list[Callable[[Changed], None]] = []
+        self.listeners: list[Callable[[ChangeSet], None]] = []
         self._hosted: defaultdict[str, set[str]] = defaultdict(set)
         self._leases: defaultdict[str, set[int]] = defaultdict(set)
         self._advanced = asyncio.Event()
@@ -92,11 +92,11 @@ class Mirror:
 
         async def list_then_watch() -> None:
             await prepare()
-            self.load(await store.scan(layout.MIRRORED))
+            self.load(await store.scan(layout.WATCHED))
             self.connected_since = time.monotonic()
-            self._announce()
+            self._wake_waiters()
             try:
-                async with aclosing(store.watch(layout.MIRRORED, self.revision)) as stream:
+                async with aclosing(store.watch(layout.WATCHED, self.revision)) as stream:
                     async for changes in stream:
                         if layout.EPOCH in changes.items and not changes.items[layout.EPOCH]:
                             raise StoreUnavailable("The mesh's keys were deleted from the store.")
@@ -104,15 +104,15 @@ class Mirror:
             finally:
                 self.connected_since = None
 
-        await persist("follow the store", list_then_watch)
+        await retry_forever("follow the store", list_then_watch)
 
-    async def following(self) -> None:
+    async def wait_connected(self) -> None:
         """Waits until the store may be written: after a break, its new epoch must come first."""
         if self.connected_since is None:
             await self._wait_until(lambda: self.connected_since is not None)
 
-    async def reach(self, revision: int) -> None:
-        """Waits until a commit to the mirrored keys shows here."""
+    async def wait_for(self, revision: int) -> None:
+        """Waits until a commit to the watched keys shows here."""
         await self._wait_until(lambda: self.revision >= revision)
 
     async def _wait_until(self, done: Callable[[], bool]) -> None:
@@ -123,7 +123,7 @@ class Mirror:
         except TimeoutError:
             raise StoreUnavailable("This replica has fallen behind its store. Check the store.") from None
 
-    def load(self, listing: Listing) -> None:
+    def load(self, listing: ScanResult) -> None:
         listed = {item.key: item for item in listing.items}
         differing = {key: item for key, item in listed.items() if self.items.get(key) != item}
         gone = dict.fromkeys(self.items.keys() - listed.keys())
@@ -140,14 +140,14 @@ class Mirror:
         self.revision, changed.relisted = changes.revision, relisted
         for listener in self.listeners:
             listener(changed)
-        self._announce()
+        self._wake_waiters()
 
-    def _announce(self) -> None:
+    def _wake_waiters(self) -> None:
         self._advanced.set()
         self._advanced.clear()
 
-    def _interpret(self, items: Mapping[str, Item | None]) -> Changed:
-        changed = Changed()
+    def _interpret(self, items: Mapping[str, Item | None]) -> ChangeSet:
+        changed = ChangeSet()
         for key, item in items.items():
             if key.startswith(layout.INSTANCES):
                 changed.instances.add(name := key.removeprefix(layout.INSTANCES))
@@ -189,7 +189,7 @@ class Mirror:
             document = (
                 old.document if old and old.record.digest == record.digest else self._read(item, record)
             )
-            self.instances[key] = Instance(record, document)
+            self.instances[key] = StoredInstance(record, document)
             self._hosted[record.sidecar_id].add(key)
 
     def _read(self, item: Item, record: InstanceRecord) -> AgentDocument:

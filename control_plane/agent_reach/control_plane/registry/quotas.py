@@ -1,6 +1,6 @@
 """Counts what each tenant holds in the registry, and refuses what would take it past the policy's quotas.
 
-A change holds its room while it is written, so one replica never overshoots. Several may, by the
+A change reserves its quota while it is written, so one replica never overshoots. Several may, by the
 changes that they are writing at one moment.
 """
 
@@ -15,7 +15,7 @@ from operator import or_
 
 from agent_reach._servers.model.identity import SidecarIdentity, tenant_of
 from agent_reach.control_plane.registry.documents import AgentDocument
-from agent_reach.control_plane.registry.informer import Changed, Mirror
+from agent_reach.control_plane.registry.informer import ChangeSet, Informer
 from agent_reach.control_plane.store import layout
 from agent_reach.errors import TooLarge
 from agent_reach.model.agent import Agent
@@ -28,30 +28,30 @@ _Cost = Counter[str]  # by the quota's name
 _Holder = tuple[str, str]  # a tenant, and a key in the store
 
 
-class Quotas:
-    def __init__(self, mirror: Mirror) -> None:
-        self._mirror = mirror
+class QuotaTracker:
+    def __init__(self, informer: Informer) -> None:
+        self._informer = informer
         self._used: defaultdict[str, _Cost] = defaultdict(Counter)
         self._stored: dict[str, tuple[str, _Cost]] = {}  # by key, with its tenant
         self._costs: dict[_Holder, list[_Cost]] = {}  # stored or being written; the largest counts
-        self._notice(Changed(instances=set(mirror.instances), sidecars=set(mirror.sidecars)))
-        mirror.listeners.append(self._notice)
+        self._on_change(ChangeSet(instances=set(informer.instances), sidecars=set(informer.sidecars)))
+        informer.listeners.append(self._on_change)
 
-    def room_for_instance(self, document: AgentDocument) -> AbstractContextManager[None]:
+    def reserve_instance(self, document: AgentDocument) -> AbstractContextManager[None]:
         agent = document.agent
-        return self._room((tenant_of(agent.namespace), layout.INSTANCES + agent.key), _cost_of(document))
+        return self._reserve((tenant_of(agent.namespace), layout.INSTANCES + agent.key), _cost_of(document))
 
-    def room_for_sidecar(self, sidecar: SidecarIdentity) -> AbstractContextManager[None]:
+    def reserve_sidecar(self, sidecar: SidecarIdentity) -> AbstractContextManager[None]:
         if not sidecar.scope:  # the operator's own
             return contextlib.nullcontext()
-        return self._room((tenant_of(sidecar.scope), layout.SIDECARS + sidecar.id), Counter(sidecars=1))
+        return self._reserve((tenant_of(sidecar.scope), layout.SIDECARS + sidecar.id), Counter(sidecars=1))
 
     @contextlib.contextmanager
-    def _room(self, holder: _Holder, cost: _Cost) -> Iterator[None]:
+    def _reserve(self, holder: _Holder, cost: _Cost) -> Iterator[None]:
         tenant = holder[0]
         # Only growth is refused, so under a lowered quota agents can still return, change and shrink.
         for quota, growth in (cost - self._charge(holder)).items():
-            limit = self._mirror.policy.quotas.limit(tenant, quota)
+            limit = self._informer.policy.quotas.limit(tenant, quota)
             wanted = self._used[tenant][quota] + growth
             if wanted > limit:
                 raise TooLarge(
@@ -65,14 +65,14 @@ class Quotas:
         finally:
             self._release(holder, cost)
 
-    def _notice(self, changed: Changed) -> None:
+    def _on_change(self, changed: ChangeSet) -> None:
         for name in changed.instances:
             self._forget(key := layout.INSTANCES + name)
-            if instance := self._mirror.instances.get(name):
+            if instance := self._informer.instances.get(name):
                 self._remember(key, instance.document.agent.namespace, _cost_of(instance.document))
         for name in changed.sidecars:
             self._forget(key := layout.SIDECARS + name)
-            if sidecar := self._mirror.sidecars.get(name):
+            if sidecar := self._informer.sidecars.get(name):
                 self._remember(key, sidecar.scope, Counter(sidecars=1))
 
     def _remember(self, key: str, namespace: str, cost: _Cost) -> None:

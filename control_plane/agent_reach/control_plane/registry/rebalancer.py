@@ -13,13 +13,13 @@ import random
 from collections.abc import Awaitable, Callable, Collection, Sized
 
 from agent_reach.control_plane.registry.distribution import Distribution
-from agent_reach.control_plane.registry.informer import Mirror
-from agent_reach.control_plane.store.loops import persist
+from agent_reach.control_plane.registry.informer import Informer
+from agent_reach.control_plane.store.loops import retry_forever
 from agent_reach.errors import Unavailable
 from agent_reach.v1.registry_pb2 import Move
 
 ROUND_SECONDS = 2.0
-_MAX_A_ROUND = 100
+_MAX_MOVES_PER_ROUND = 100
 _MAX_ROUNDS_SKIPPED = 30
 _TOLERATED_GAP = 3  # or a tenth of a share, if that is more
 
@@ -36,8 +36,8 @@ def surplus(own: int, counts: Collection[int], replicas: int) -> int:
 
 
 class Rebalancer:
-    def __init__(self, mirror: Mirror, distribution: Distribution, has_model: Callable[[], bool]) -> None:
-        self._mirror, self._distribution, self._has_model = mirror, distribution, has_model
+    def __init__(self, informer: Informer, distribution: Distribution, has_model: Callable[[], bool]) -> None:
+        self._informer, self._distribution, self._has_model = informer, distribution, has_model
 
     def admit(self, move: Move) -> None:
         if len(self._distribution.sidecar_ids) >= move.share:
@@ -50,7 +50,7 @@ class Rebalancer:
         last, unchanged, next_try = (0, 0), 0, 0
         while True:
             await asyncio.sleep(ROUND_SECONDS)
-            replicas = len(await persist("count the replicas", list_replicas))
+            replicas = len(await retry_forever("count the replicas", list_replicas))
             if (now := (len(self._distribution.sidecar_ids), replicas)) != last:
                 last, unchanged, next_try = now, 0, 0
             if unchanged == next_try:
@@ -59,7 +59,7 @@ class Rebalancer:
             unchanged += 1
 
     def _shed(self, replicas: int) -> None:
-        own, counts = list(self._distribution.sidecar_ids), self._mirror.sidecars_by_lease().values()
+        own, counts = list(self._distribution.sidecar_ids), self._informer.sidecars_by_lease().values()
         move = Move(share=fair_share(counts, replicas), needs_model=self._has_model())
-        for sidecar_id in random.sample(own, min(surplus(len(own), counts, replicas), _MAX_A_ROUND)):
+        for sidecar_id in random.sample(own, min(surplus(len(own), counts, replicas), _MAX_MOVES_PER_ROUND)):
             self._distribution.ask_to_move(sidecar_id, move)

@@ -1,4 +1,4 @@
-"""Changes instances in the store. Each change returns once this replica's mirror shows it."""
+"""Changes instances in the store. Each change returns once this replica's informer shows it."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.control_plane.audit import CONTROL_PLANE, Audit, entry
 from agent_reach.control_plane.registry.documents import AgentDocument
-from agent_reach.control_plane.registry.informer import Mirror
-from agent_reach.control_plane.registry.quotas import Quotas
+from agent_reach.control_plane.registry.informer import Informer
+from agent_reach.control_plane.registry.quotas import QuotaTracker
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Delete, Item, Put, Store, Write
 from agent_reach.control_plane.store.layout import AuditRecord, InstanceRecord
@@ -26,14 +26,14 @@ MAX_DOCUMENT = MAX_BODY + 64 * 1024
 
 
 class Registrar:
-    def __init__(self, store: Store, mirror: Mirror) -> None:
-        self._store, self._mirror = store, mirror
-        self._audit, self.quotas = Audit(store), Quotas(mirror)
+    def __init__(self, store: Store, informer: Informer) -> None:
+        self._store, self._informer = store, informer
+        self._audit, self.quotas = Audit(store), QuotaTracker(informer)
 
     async def register(self, sidecar: SidecarIdentity, text: str, *, healthy: bool) -> None:
         document = await asyncio.to_thread(_accept, sidecar, text.encode())
-        await self._mirror.following()
-        with self.quotas.room_for_instance(document):
+        await self._informer.wait_connected()
+        with self.quotas.reserve_instance(document):
             await self._write(sidecar, document, healthy=healthy)
 
     async def _write(self, sidecar: SidecarIdentity, document: AgentDocument, *, healthy: bool) -> None:
@@ -55,7 +55,7 @@ class Registrar:
             if old and old.digest == digest:
                 new = replace(old, sidecar_id=sidecar.id, healthy=healthy, evicted=False)
                 if item and new == old:
-                    return await self._mirror.reach(max(item.revision, host.revision))
+                    return await self._informer.wait_for(max(item.revision, host.revision))
             else:
                 parts = await asyncio.to_thread(document.to_parts)
                 new = InstanceRecord(
@@ -74,7 +74,7 @@ class Registrar:
                 change = entry(f"sidecar {sidecar.id}", action, agent.key, agent.namespace)
                 revision = await self._audit.commit(change, writes, expect)
             if revision:
-                return await self._mirror.reach(revision)
+                return await self._informer.wait_for(revision)
 
     async def report_health(self, sidecar_id: str, key: str, *, healthy: bool) -> None:
         def change(record: InstanceRecord) -> InstanceRecord:
@@ -93,7 +93,7 @@ class Registrar:
     async def evict(self, key: str, actor: str = CONTROL_PLANE) -> None:
         audited = instance_entry(actor, "agent.evict", key)
         if not await self._change(key, lambda record: replace(record, evicted=True), audited):
-            near = near_names(key, self._mirror.instances)
+            near = near_names(key, self._informer.instances)
             hint = suggestion(near) or " `reachctl agents` lists them."
             raise NotFound(f"No instance has the key `{key[:401]}`.{hint}", near=near)
 
@@ -104,7 +104,7 @@ class Registrar:
         audited: AuditRecord | None = None,
     ) -> bool:
         """Rewrites a record, or removes it where `change` gives None. False if there is none."""
-        await self._mirror.following()
+        await self._informer.wait_connected()
         while item := await self._store.get(layout.INSTANCES + key):
             old = layout.decode(item, InstanceRecord)
             revision: int | None = item.revision
@@ -113,7 +113,7 @@ class Registrar:
                 commit = partial(self._audit.commit, audited) if audited else self._store.commit
                 revision = await commit(writes, {item.key: item.revision})
             if revision:
-                await self._mirror.reach(revision)
+                await self._informer.wait_for(revision)
                 return True
         return False
 

@@ -1,4 +1,4 @@
-"""What a scope may see."""
+"""Narrows agent documents and the policy to what one scope may see."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from agent_reach.model.names import within
 _UNLISTED = "\0"  # no capability has this name, so it is allowed only where every capability is
 
 
-class Sight:
+class Visibility:
     """All that any caller within `scope` may use. The sidecar narrows it for each of its callers."""
 
     def __init__(self, policy: Policy, scope: str) -> None:
@@ -49,7 +49,7 @@ def share_of(policy: Policy, scope: str) -> Policy:
         policy,
         grants=tuple(g for g in policy.grants if overlap(g.source, scope) or overlap(g.to, scope)),
         overrides=tuple(filter(may_apply, policy.overrides)),
-        quotas=Quotas(),  # only the control plane holds anyone to them
+        quotas=Quotas(),  # only the control plane enforces them
         service_accounts=(),
     )
 

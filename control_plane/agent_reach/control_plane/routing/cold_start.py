@@ -1,4 +1,4 @@
-"""Weighs matches as a sidecar that has just started would: only sidecars learn recent success and load."""
+"""Ranks matches as a sidecar that has just started would: only sidecars learn recent success and load."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -10,7 +10,7 @@ from agent_reach.model.agent import ListedAgent
 from agent_reach.v1.routing_pb2 import CapabilityMatch
 
 
-def untried_options(agents: Iterable[ListedAgent], policy: Policy) -> Callable[[CapabilityMatch], Option]:
+def cold_start_options(agents: Iterable[ListedAgent], policy: Policy) -> Callable[[CapabilityMatch], Option]:
     offered = defaultdict(list)
     for agent in agents:
         for capability in agent.capabilities:

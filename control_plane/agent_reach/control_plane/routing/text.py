@@ -1,4 +1,4 @@
-"""How names and long texts are read."""
+"""Normalises names and shortens long texts for matching."""
 
 import re
 import unicodedata

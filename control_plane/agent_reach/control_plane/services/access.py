@@ -10,7 +10,7 @@ from agent_reach.control_plane.audit import Audit
 from agent_reach.control_plane.identity.callers import Context, admin_actor
 from agent_reach.control_plane.identity.manager import IdentityManager
 from agent_reach.control_plane.identity.tokens import MAX_LIFETIME
-from agent_reach.control_plane.registry.informer import Mirror
+from agent_reach.control_plane.registry.informer import Informer
 from agent_reach.errors import InvalidRequest, NotFound
 from agent_reach.v1 import access_pb2 as pb
 from agent_reach.v1.access_pb2_grpc import AccessServicer
@@ -19,15 +19,15 @@ _ID = re.compile("[0-9a-f]{16}")
 
 
 class AccessService(AccessServicer):
-    def __init__(self, office: IdentityManager, mirror: Mirror, audit: Audit) -> None:
-        self._office, self._tokens, self._mirror, self._audit = office, office.tokens, mirror, audit
+    def __init__(self, manager: IdentityManager, informer: Informer, audit: Audit) -> None:
+        self._manager, self._tokens, self._informer, self._audit = manager, manager.tokens, informer, audit
 
     async def ListTokens(self, request: pb.ListTokensRequest, context: Context) -> pb.ListTokensResponse:
         admin_actor(context, self._tokens)
-        users = Counter(sidecar.token_id for sidecar in self._mirror.sidecars.values())
-        authority, response = self._office.authority, pb.ListTokensResponse()
+        users = Counter(sidecar.token_id for sidecar in self._informer.sidecars.values())
+        authority, response = self._manager.authority, pb.ListTokensResponse()
         response.tokens.add(id=self._tokens.admin_claims().id, role="admin", root=authority.fingerprint)
-        listed = await self._office.book.listed()
+        listed = await self._manager.token_store.listed()
         for token_id, record in sorted(listed.items(), key=lambda each: each[1].created_at):
             response.tokens.add(
                 id=token_id,
@@ -44,44 +44,44 @@ class AccessService(AccessServicer):
 
     async def RevokeToken(self, request: pb.RevokeRequest, context: Context) -> pb.RevokeResponse:
         actor, token_id = admin_actor(context, self._tokens), request.id
-        users = [each for each, record in self._mirror.sidecars.items() if record.token_id == token_id]
+        users = [each for each, record in self._informer.sidecars.items() if record.token_id == token_id]
         scope, usable_until = "", time.time() + MAX_LIFETIME
         if token_id != self._tokens.admin_claims().id:
-            if record := await self._office.book.find(_checked(token_id, "token list")):
+            if record := await self._manager.token_store.find(_checked(token_id, "token list")):
                 scope, usable_until = record.scope, record.expires_at
             elif not (users or request.unlisted):
                 raise _unknown("token", token_id, "token list")
-        await self._office.revocations.add(token_id, usable_until)
+        await self._manager.revocations.add(token_id, usable_until)
         await self._audit.record(actor, "token.revoke", token_id, scope)
         return pb.RevokeResponse(sidecars=sorted(users), token_id=token_id)
 
     async def RevokeSidecar(self, request: pb.RevokeRequest, context: Context) -> pb.RevokeResponse:
         actor = admin_actor(context, self._tokens)
-        record = self._mirror.sidecars.get(_checked(request.id, "sidecars"))
+        record = self._informer.sidecars.get(_checked(request.id, "sidecars"))
         if not (record or request.unlisted):
             raise _unknown("sidecar", request.id, "sidecars")
-        await self._office.revocations.add(request.id)
+        await self._manager.revocations.add(request.id)
         await self._audit.record(actor, "sidecar.revoke", request.id, record.scope if record else "")
         return pb.RevokeResponse(sidecars=[request.id], token_id=record.token_id if record else "")
 
     async def GetRoots(self, request: pb.GetRootsRequest, context: Context) -> pb.RootsInUse:
         admin_actor(context, self._tokens)
-        office = self._office
-        roots = office.authority.roots
+        manager = self._manager
+        roots = manager.authority.roots
         response = pb.RootsInUse(tag=roots.tag, stage=roots.stage)
-        for replica in await office.roll_call.replicas():
+        for replica in await manager.replica_status.replicas():
             response.replicas.add(name=replica.name, tag=replica.roots_tag)
-        for sidecar_id, record in sorted(self._mirror.sidecars.items()):
-            if not office.gate.revocation(sidecar_id, record.token_id):
+        for sidecar_id, record in sorted(self._informer.sidecars.items()):
+            if not manager.interceptor.revocation(sidecar_id, record.token_id):
                 response.sidecars.add(name=sidecar_id, tag=record.roots_tag)
         return response
 
     def _status(self, token: pb.ListedToken) -> str:
-        if token.id in self._office.revocations:
+        if token.id in self._manager.revocations:
             return "revoked"
         if 0 < token.expires_at <= time.time():
             return "expired"
-        return "valid" if token.root in self._office.authority.roots.fingerprints else "root dropped"
+        return "valid" if token.root in self._manager.authority.roots.fingerprints else "root dropped"
 
 
 def _checked(id_: str, listing: str) -> str:

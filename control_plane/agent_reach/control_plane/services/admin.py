@@ -10,7 +10,7 @@ from agent_reach.control_plane.identity.manager import IdentityManager
 from agent_reach.control_plane.identity.tokens import DEFAULT_LIFETIME
 from agent_reach.control_plane.policy.revisions import Policies, to_message
 from agent_reach.control_plane.registry.distribution import Distribution
-from agent_reach.control_plane.registry.informer import Mirror
+from agent_reach.control_plane.registry.informer import Informer
 from agent_reach.control_plane.registry.registrar import Registrar
 from agent_reach.control_plane.services.policy_copies import shown_to
 from agent_reach.model.names import within
@@ -24,14 +24,14 @@ log = logging.getLogger(__name__)
 class AdminService(AdminServicer):
     def __init__(
         self,
-        office: IdentityManager,
-        mirror: Mirror,
+        manager: IdentityManager,
+        informer: Informer,
         distribution: Distribution,
         registrar: Registrar,
         policies: Policies,
     ) -> None:
-        self._tokens, self._mirror, self._distribution = office.tokens, mirror, distribution
-        self._office = office
+        self._tokens, self._informer, self._distribution = manager.tokens, informer, distribution
+        self._manager = manager
         self._registrar, self._policies = registrar, policies
 
     async def ListInstances(
@@ -44,7 +44,7 @@ class AdminService(AdminServicer):
     async def ListSidecars(
         self, request: pb.ListSidecarsRequest, context: Context
     ) -> pb.ListSidecarsResponse:
-        scope, mirror = token_claims(context, self._tokens).scope, self._mirror
+        scope, informer = token_claims(context, self._tokens).scope, self._informer
         return pb.ListSidecarsResponse(
             sidecars=[
                 pb.Sidecar(
@@ -54,13 +54,13 @@ class AdminService(AdminServicer):
                     hostname=record.hostname,
                     version=record.version,
                     token_id=record.token_id,
-                    revoked=bool(self._office.gate.revocation(sidecar_id, record.token_id)),
-                    live=bool(mirror.leases_of(sidecar_id)),
+                    revoked=bool(self._manager.interceptor.revocation(sidecar_id, record.token_id)),
+                    live=bool(informer.leases_of(sidecar_id)),
                     instances=sum(
-                        not mirror.instances[k].record.evicted for k in mirror.hosted_by(sidecar_id)
+                        not informer.instances[k].record.evicted for k in informer.hosted_by(sidecar_id)
                     ),
                 )
-                for sidecar_id, record in sorted(mirror.sidecars.items())
+                for sidecar_id, record in sorted(informer.sidecars.items())
                 if within(record.scope, scope)
             ]
         )
@@ -79,11 +79,11 @@ class AdminService(AdminServicer):
     async def ApplyPolicy(self, request: pb.ApplyPolicyRequest, context: Context) -> PolicyRevision:
         actor = admin_actor(context, self._tokens)
         based_on = request.based_on if request.HasField("based_on") else None
-        await self._mirror.following()
+        await self._informer.wait_connected()
         applied = await self._policies.apply(
             POLICY.from_json(request.document.encode()), request.note, based_on, actor
         )
-        await self._mirror.reach(applied.store_revision)
+        await self._informer.wait_for(applied.store_revision)
         return to_message(applied.record)
 
     async def ListPolicies(
@@ -100,5 +100,5 @@ class AdminService(AdminServicer):
             request.agent,
             request.lifetime or DEFAULT_LIFETIME,
         )
-        token = await self._office.book.create(actor, claims)
+        token = await self._manager.token_store.create(actor, claims)
         return pb.CreateTokenResponse(token=token.reveal(), id=claims.id, expires_at=claims.expires_at)

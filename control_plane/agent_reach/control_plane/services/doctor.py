@@ -12,7 +12,7 @@ from agent_reach.control_plane.identity.callers import (
     token_claims,
 )
 from agent_reach.control_plane.identity.tokens import Tokens
-from agent_reach.control_plane.registry.informer import Mirror
+from agent_reach.control_plane.registry.informer import Informer
 from agent_reach.control_plane.routing.indexing.models import Models
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Store
@@ -26,8 +26,8 @@ _LEASE_SECONDS = 5
 
 
 class DoctorService(DoctorServicer):
-    def __init__(self, tokens: Tokens, store: Store, mirror: Mirror, models: Models) -> None:
-        self._tokens, self._store, self._mirror, self._models = tokens, store, mirror, models
+    def __init__(self, tokens: Tokens, store: Store, informer: Informer, models: Models) -> None:
+        self._tokens, self._store, self._informer, self._models = tokens, store, informer, models
         self._kind = "SQLite" if isinstance(store, SqliteStore) else "etcd"
         self._probe: asyncio.Task[str] | None = None
 
@@ -58,7 +58,7 @@ class DoctorService(DoctorServicer):
                 await self._store.get(layout.ROOT)
                 # A full etcd refuses a lease as it does a write, and a lease leaves no revision behind.
                 await self._store.revoke(await self._store.grant(_LEASE_SECONDS))
-                await self._mirror.following()
+                await self._informer.wait_connected()
         except TimeoutError:
             return f"The store, {self._kind}, did not answer within {_STORE_SECONDS} s."
         except ReachError as error:

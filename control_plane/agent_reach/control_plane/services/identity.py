@@ -14,7 +14,7 @@ from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.control_plane.identity.callers import (
     Context,
     bearer_token,
-    calling_badge,
+    calling_cert_info,
     calling_sidecar,
     token_claims,
 )
@@ -27,10 +27,10 @@ from agent_reach.v1.identity_pb2_grpc import IdentityServicer
 
 
 class IdentityService(IdentityServicer):
-    def __init__(self, office: IdentityManager, mesh_address: Address, pods: TokenReviewer | None) -> None:
+    def __init__(self, manager: IdentityManager, mesh_address: Address, pods: TokenReviewer | None) -> None:
         self._pods = pods
-        self._authority, self._tokens, self._mesh_address = office.authority, office.tokens, mesh_address
-        self._gate, self._revocations = office.gate, office.revocations
+        self._authority, self._tokens, self._mesh_address = manager.authority, manager.tokens, mesh_address
+        self._interceptor, self._revocations = manager.interceptor, manager.revocations
         self._trust_changed = asyncio.Event()
         self._authority.listeners.append(self._announce)
         self._revocations.listeners.append(self._announce)
@@ -53,12 +53,12 @@ class IdentityService(IdentityServicer):
         return pb.Location(host="" if address.is_wildcard else address.host, port=address.port)
 
     async def Renew(self, request: pb.RenewRequest, context: Context) -> pb.Certificate:
-        identity, badge = calling_sidecar(context), calling_badge(context)
-        return self._certify(badge.key, identity, badge.token_id)
+        identity, cert = calling_sidecar(context), calling_cert_info(context)
+        return self._certify(cert.key, identity, cert.token_id)
 
     async def FollowTrust(self, request: pb.Revoked, context: Context) -> None:  # type: ignore[override]
         calling_sidecar(context)
-        self._revocations.take_back(request)
+        self._revocations.restore_from(request)
         with contextlib.suppress(grpc.aio.InternalError):  # the sidecar has left
             while True:
                 changed = self._trust_changed
@@ -74,7 +74,7 @@ class IdentityService(IdentityServicer):
     def _certify(
         self, key: EllipticCurvePublicKey, identity: SidecarIdentity, token_id: str
     ) -> pb.Certificate:
-        if refusal := self._gate.revocation(identity.id, token_id):
+        if refusal := self._interceptor.revocation(identity.id, token_id):
             raise refusal
         certificate = self._authority.issue_to_sidecar(key, identity, token_id)
         return pb.Certificate(

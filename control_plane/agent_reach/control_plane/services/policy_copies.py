@@ -10,36 +10,36 @@ from agent_reach._servers.model.policy import POLICY, Policy
 from agent_reach.control_plane.identity.authority import Authority
 from agent_reach.control_plane.identity.signed_records import RecordSigner
 from agent_reach.control_plane.policy.revisions import Policies, to_message, to_restore
-from agent_reach.control_plane.registry.informer import Mirror
+from agent_reach.control_plane.registry.informer import Informer
 from agent_reach.control_plane.registry.visibility import share_of
 from agent_reach.control_plane.store.layout import PolicyRecord
-from agent_reach.control_plane.store.loops import persist
+from agent_reach.control_plane.store.loops import retry_forever
 from agent_reach.model.codec import to_json
 from agent_reach.v1.registry_pb2 import PolicyRevision
 
 
 class PolicyCopies:
-    def __init__(self, authority: Authority, policies: Policies, mirror: Mirror) -> None:
-        self._seals, self._policies, self._mirror = RecordSigner(authority, b"policy"), policies, mirror
+    def __init__(self, authority: Authority, policies: Policies, informer: Informer) -> None:
+        self._signer, self._policies, self._informer = RecordSigner(authority, b"policy"), policies, informer
 
     def sealed(self, record: PolicyRecord, scope: str) -> PolicyRevision:
-        """A tenant can read only its share. The whole is in the seal, so any sidecar can bring it back."""
+        """A tenant can read only its part. The seal holds the whole policy, so any sidecar can restore it."""
         message = shown_to(scope, record)
-        message.seal = self._seals.seal(_content(message), msgspec.msgpack.encode(record))
+        message.seal = self._signer.seal(_content(message), msgspec.msgpack.encode(record))
         return message
 
-    async def take_back(self, offered: PolicyRevision) -> None:
-        """Returns once the mirror has this policy or a later one. Asks the store only if it lacks it."""
-        if not (enclosure := self._seals.open(_content(offered), offered.seal)):
+    async def restore_from(self, offered: PolicyRevision) -> None:
+        """Returns once the informer has this policy or a later one. Asks the store only if it lacks it."""
+        if not (payload := self._signer.open(_content(offered), offered.seal)):
             return
-        copy = msgspec.msgpack.decode(enclosure, type=PolicyRecord)
+        copy = msgspec.msgpack.decode(payload, type=PolicyRecord)
 
         async def put_back() -> None:
-            if to_restore(self._mirror.policy_record, copy):
-                await self._mirror.following()
-                await self._mirror.reach(await self._policies.put_back(copy))
+            if to_restore(self._informer.policy_record, copy):
+                await self._informer.wait_connected()
+                await self._informer.wait_for(await self._policies.put_back(copy))
 
-        await persist("put the policy back", put_back)
+        await retry_forever("put the policy back", put_back)
 
 
 def shown_to(scope: str, record: PolicyRecord) -> PolicyRevision:

@@ -11,7 +11,7 @@ from agent_reach.control_plane.backup.restoration import Restoration, check_unus
 from agent_reach.control_plane.identity.authority import ROOT_FILE
 from agent_reach.control_plane.identity.callers import Context, admin_actor, token_claims
 from agent_reach.control_plane.identity.manager import IdentityManager
-from agent_reach.control_plane.registry.informer import Mirror
+from agent_reach.control_plane.registry.informer import Informer
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Store
 from agent_reach.errors import Forbidden, InvalidRequest, TooLarge
@@ -24,9 +24,13 @@ _MAX_BACKUP = 8 << 30  # the most that etcd is meant to hold
 
 
 class RecordsService(RecordsServicer):
-    def __init__(self, office: IdentityManager, store: Store, mirror: Mirror) -> None:
-        self._authority, self._tokens, self._revocations = office.authority, office.tokens, office.revocations
-        self._store, self._mirror, self._audit = store, mirror, Audit(store)
+    def __init__(self, manager: IdentityManager, store: Store, informer: Informer) -> None:
+        self._authority, self._tokens, self._revocations = (
+            manager.authority,
+            manager.tokens,
+            manager.revocations,
+        )
+        self._store, self._informer, self._audit = store, informer, Audit(store)
 
     async def ListAudit(self, request: pb.ListAuditRequest, context: Context) -> pb.ListAuditResponse:
         scope = token_claims(context, self._tokens).scope
@@ -56,18 +60,18 @@ class RecordsService(RecordsServicer):
                 "The backup is of a mesh with another root, and nothing was changed. "
                 f"Start reach-control on an empty store with that mesh's {ROOT_FILE}, then restore."
             )
-        await self._mirror.following()
+        await self._informer.wait_connected()
         if not force:
             await check_unused(self._store)
         await self._audit.record(actor, "backup.restore", f"store revision {archive.revision}", "")
         for saved in restoration.revoked:
             self._revocations.merge(saved.until)
-        await self._revocations.settle()
-        added = await restoration.into(self._store, self._mirror)
+        await self._revocations.flush()
+        added = await restoration.into(self._store, self._informer)
         return pb.RestoreResponse(
             made_at=archive.made_at,
             added=added,
-            unapplied_policy=restoration.unapplied_policy(self._mirror),
+            unapplied_policy=restoration.unapplied_policy(self._informer),
         )
 
     async def _save(self, actor: str) -> bytearray:

@@ -8,10 +8,10 @@ import contextlib
 import grpc
 
 from agent_reach._servers.model.identity import SidecarIdentity
-from agent_reach.control_plane.identity.callers import Context, calling_badge, calling_sidecar
+from agent_reach.control_plane.identity.callers import Context, calling_cert_info, calling_sidecar
 from agent_reach.control_plane.identity.own_certificate import OwnCertificate
 from agent_reach.control_plane.registry.distribution import Distribution, Subscriber
-from agent_reach.control_plane.registry.presence import Presence, Stream
+from agent_reach.control_plane.registry.presence import Presence, SidecarStream
 from agent_reach.control_plane.registry.rebalancer import Rebalancer
 from agent_reach.control_plane.registry.registrar import Registrar
 from agent_reach.control_plane.services.policy_copies import PolicyCopies
@@ -34,13 +34,13 @@ class RegistryService(RegistryServicer):
         distribution: Distribution,
         certificate: OwnCertificate,
         policy_copies: PolicyCopies,
-        spreader: Rebalancer,
+        rebalancer: Rebalancer,
         *,
         silence: float = SILENCE_SECONDS,
     ) -> None:
         self._registrar, self._presence, self._distribution = registrar, presence, distribution
         self._certificate, self._silence = certificate, silence
-        self._policy_copies, self._spreader = policy_copies, spreader
+        self._policy_copies, self._rebalancer = policy_copies, rebalancer
 
     async def Register(self, request: pb.RegisterRequest, context: Context) -> pb.RegisterResponse:
         await self._registrar.register(calling_sidecar(context), request.document, healthy=request.healthy)
@@ -60,14 +60,14 @@ class RegistryService(RegistryServicer):
             return
         record, acknowledged = await self._receive(sidecar, message.hello, context), _Acknowledged()
         with (
-            self._registrar.quotas.room_for_sidecar(sidecar),
-            self._presence.attend(sidecar.id, record) as stream,
+            self._registrar.quotas.reserve_sidecar(sidecar),
+            self._presence.track(sidecar.id, record) as stream,
             self._distribution.subscribe(sidecar) as subscriber,
         ):
             if message.hello.HasField("move"):
                 await _confirm_move(stream)
             subscriber.held = message.hello.held_digests
-            restoring = asyncio.create_task(self._policy_copies.take_back(message.hello.policy))
+            restoring = asyncio.create_task(self._policy_copies.restore_from(message.hello.policy))
             pushing = asyncio.create_task(self._push(subscriber, stream, restoring, acknowledged, context))
             try:
                 while (message := await self._read(context)) and not pushing.done():
@@ -82,17 +82,17 @@ class RegistryService(RegistryServicer):
         source = source_host(context.peer())
         address = advertised_address(hello, source)
         if hello.HasField("move"):
-            self._spreader.admit(hello.move)
+            self._rebalancer.admit(hello.move)
         if not (hello.returning and self._presence.address_of(sidecar.id) == str(address)):
             await preflight(sidecar.id, address, source, self._certificate.client_context())
-        badge = calling_badge(context)
+        cert = calling_cert_info(context)
         return SidecarRecord(
             sidecar.scope,
             str(address),
             hello.hostname[:MAX_NAME],
             hello.version[:MAX_NAME],
-            badge.token_id,
-            badge.roots_tag,
+            cert.token_id,
+            cert.roots_tag,
         )
 
     async def _read(self, context: Context) -> pb.WatchRequest | None:
@@ -106,7 +106,7 @@ class RegistryService(RegistryServicer):
     async def _push(
         self,
         subscriber: Subscriber,
-        stream: Stream,
+        stream: SidecarStream,
         restoring: asyncio.Task[None],
         acknowledged: _Acknowledged,
         context: Context,
@@ -125,12 +125,12 @@ class RegistryService(RegistryServicer):
                     await context.write(update)
                     version = update.version
                     del update  # it may be large, and the sidecar slow
-                    subscriber.end_turn()
-                    await acknowledged.reach(version)
-                await self._distribution.let_changes_gather()
+                    subscriber.release_slot()
+                    await acknowledged.wait_for(version)
+                await self._distribution.debounce()
 
 
-async def _confirm_move(stream: Stream) -> None:
+async def _confirm_move(stream: SidecarStream) -> None:
     """A replica that is cut off from its store has stale routes, and its sidecars turn suspect."""
     try:
         async with asyncio.timeout(_RECORDING_SECONDS):
@@ -149,7 +149,7 @@ class _Acknowledged:
             self._version = version
             self._advanced.set()
 
-    async def reach(self, version: int) -> None:
+    async def wait_for(self, version: int) -> None:
         while self._version < version:
             self._advanced.clear()
             await self._advanced.wait()

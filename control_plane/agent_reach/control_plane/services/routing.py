@@ -20,12 +20,12 @@ from agent_reach.control_plane.identity.callers import (
     token_claims,
 )
 from agent_reach.control_plane.identity.tokens import Tokens
-from agent_reach.control_plane.registry.informer import Mirror
+from agent_reach.control_plane.registry.informer import Informer
 from agent_reach.control_plane.routing.examples.priority import ActiveSearches
 from agent_reach.control_plane.routing.feedback.labels import is_labelled
 from agent_reach.control_plane.routing.feedback.store import FeedbackStore, Listed
 from agent_reach.control_plane.routing.indexing.models import Models
-from agent_reach.control_plane.routing.indexing.search_request import Question
+from agent_reach.control_plane.routing.indexing.search_request import SearchRequest
 from agent_reach.control_plane.routing.indexing.worker_pools import SEARCHING
 from agent_reach.control_plane.routing.llm.escalation import escalate
 from agent_reach.control_plane.routing.metrics import SearchMetrics
@@ -37,7 +37,7 @@ from agent_reach.v1.routing_pb2_grpc import RoutingServicer
 if TYPE_CHECKING:
     from agent_reach.control_plane.routing.indexing.indexes import Searchable
 
-PATIENCE = 2  # seconds that a match waits for other sidecars' registrations
+MAX_INDEX_WAIT = 2  # seconds that a match waits for other sidecars' registrations
 _RETURN_SECONDS = 0.2  # kept back from a deadline, so that the answer arrives before it
 
 
@@ -45,13 +45,13 @@ class RoutingService(RoutingServicer):
     def __init__(
         self,
         tokens: Tokens,
-        mirror: Mirror,
+        informer: Informer,
         models: Models,
-        book: FeedbackStore,
+        feedback: FeedbackStore,
         metrics: SearchMetrics,
         active: ActiveSearches,
     ) -> None:
-        self._tokens, self._mirror, self._models, self._book = tokens, mirror, models, book
+        self._tokens, self._informer, self._models, self._feedback = tokens, informer, models, feedback
         self._metrics, self._active = metrics, active
         self._searches: Counter[str] = Counter()  # by tenant
 
@@ -63,10 +63,10 @@ class RoutingService(RoutingServicer):
 
     async def _match(self, request: pb.MatchRequest, context: Context) -> pb.MatchResponse:
         caller, sidecar_id = self._identify(request.caller_namespace, context)
-        query, tags, policy = request.query, list(request.tags), self._mirror.policy
+        query, tags, policy = request.query, list(request.tags), self._informer.policy
         if not query.strip():
             raise InvalidRequest("The query is empty. Say in plain words what is wanted.")
-        question = Question(
+        search = SearchRequest(
             policy=policy,
             caller=caller,
             sidecar_id=sidecar_id,
@@ -75,10 +75,10 @@ class RoutingService(RoutingServicer):
             capability=request.capability,
             excluded_agents=frozenset(request.excluded_agents),
         )
-        answer_by = _answer_by(context)
+        deadline = _deadline(context)
         k = policy.for_target(request.namespace, request.agent, request.capability).routing.recall_k
-        with self._place_in_queue(tenant := tenant_of(caller)):
-            ready = await self._searchable(question, answer_by - time.monotonic())
+        with self._search_slot(tenant := tenant_of(caller)):
+            ready = await self._searchable(search, deadline - time.monotonic())
             notes = self._models.notes()
             found = await SEARCHING.run(
                 lambda: ready.index.search(query, k=k, allowed=ready.allowed, tags=tags), tenant
@@ -96,22 +96,22 @@ class RoutingService(RoutingServicer):
                 labelled=is_labelled(query, match.entry.feedback),
             )
         entries = [match.entry for match in found.matches]
-        await escalate(request, response, entries, self._mirror, answer_by - time.monotonic())
+        await escalate(request, response, entries, self._informer, deadline - time.monotonic())
         return response
 
     async def AddFeedback(self, request: pb.AddFeedbackRequest, context: Context) -> pb.FeedbackList:
-        giver = self._teacher(request.caller_namespace, context)
-        return await asyncio.to_thread(_to_message, await self._book.add(giver, request.feedback))
+        scope = self._feedback_scope(request.caller_namespace, context)
+        return await asyncio.to_thread(_to_message, await self._feedback.add(scope, request.feedback))
 
     async def ListFeedback(self, request: pb.ListFeedbackRequest, context: Context) -> pb.FeedbackList:
         caller, _ = self._identify(request.caller_namespace, context)
-        return await asyncio.to_thread(_to_message, self._book.listed(caller))
+        return await asyncio.to_thread(_to_message, self._feedback.listed(caller))
 
     async def RemoveFeedback(self, request: pb.RemoveFeedbackRequest, context: Context) -> pb.FeedbackList:
-        caller = self._teacher(request.caller_namespace, context)
-        return await asyncio.to_thread(_to_message, await self._book.remove(caller, request.ids))
+        caller = self._feedback_scope(request.caller_namespace, context)
+        return await asyncio.to_thread(_to_message, await self._feedback.remove(caller, request.ids))
 
-    def _teacher(self, claimed: str, context: Context) -> str:
+    def _feedback_scope(self, claimed: str, context: Context) -> str:
         if not has_certificate(context):
             token_claims(context, self._tokens).require_more_than_reading()
         return self._identify(claimed, context)[0]
@@ -132,8 +132,8 @@ class RoutingService(RoutingServicer):
         return claimed or scope, sidecar.id if sidecar else None
 
     @contextlib.contextmanager
-    def _place_in_queue(self, tenant: str) -> Iterator[None]:
-        if self._searches[tenant] >= (limit := self._mirror.policy.quotas.limit(tenant, "searches")):
+    def _search_slot(self, tenant: str) -> Iterator[None]:
+        if self._searches[tenant] >= (limit := self._informer.policy.quotas.limit(tenant, "searches")):
             raise Overloaded(
                 f"{f'`{tenant}`' if tenant else 'The mesh-wide scope'} has a quota of {limit:,} searches at "
                 "once. Try again shortly, call by name, or have `quotas.searches` raised in the policy.",
@@ -145,23 +145,23 @@ class RoutingService(RoutingServicer):
         finally:
             self._searches -= Counter([tenant])
 
-    async def _searchable(self, question: Question, time_left: float) -> Searchable:
-        patience = min(PATIENCE, time_left / 2)
+    async def _searchable(self, search: SearchRequest, time_left: float) -> Searchable:
+        max_wait = min(MAX_INDEX_WAIT, time_left / 2)
         try:
             async with asyncio.timeout(time_left if time_left < math.inf else None):
                 while True:
-                    if searchable := await (await self._models.serving()).ready_for(question, patience):
+                    if searchable := await (await self._models.serving()).ready_for(search, max_wait):
                         return searchable
                     await asyncio.sleep(0)  # the model was retired meanwhile: let its successor take over
         except TimeoutError:
             raise DeadlineExceeded(
-                f"Time ran out while {self._models.progress(question)}. "
+                f"Time ran out while {self._models.progress(search)}. "
                 "Try again shortly, allow more time, or call by name.",
                 outcome="not_started",
             ) from None
 
 
-def _answer_by(context: Context) -> float:
+def _deadline(context: Context) -> float:
     left = context.time_remaining()
     return math.inf if left is None else time.monotonic() + left - min(_RETURN_SECONDS, left / 4)
 

@@ -1,4 +1,4 @@
-"""Lets a sidecar tell whether the store still has all that it was once told.
+"""Lets a sidecar tell whether the store still has everything that the sidecar was sent.
 
 A revision cannot show that: a restored store soon counts past the revisions that it lost. So a replica
 begins an epoch whenever it connects, noting where the last one ended. Whoever saw an epoch that the
@@ -13,7 +13,7 @@ from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Put, Store
 from agent_reach.control_plane.store.layout import EpochRecord
 
-_KEPT = 32  # an older one is taken for lost, which only delays removals
+_MAX_KEPT = 32  # an older one is taken for lost, which only delays removals
 
 
 async def begin_epoch(store: Store) -> None:
@@ -23,7 +23,7 @@ async def begin_epoch(store: Store) -> None:
         ended = []
         if items:
             last = layout.decode(items[0], EpochRecord)
-            ended = [(last.id, revision), *last.ended[: _KEPT - 1]]
+            ended = [(last.id, revision), *last.ended[: _MAX_KEPT - 1]]
         write = Put(layout.EPOCH, layout.encode(EpochRecord(secrets.token_hex(6), ended)))
         if await store.commit([write], {layout.EPOCH: items[0].revision if items else 0}):
             return

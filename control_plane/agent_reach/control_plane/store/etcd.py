@@ -19,8 +19,8 @@ from agent_reach.control_plane.store.interface import (
     Compacted,
     Item,
     LeaseExpired,
-    Listing,
     Put,
+    ScanResult,
     Store,
     StoreRefused,
     StoreUnavailable,
@@ -51,7 +51,7 @@ class EtcdStore(Store):
             items += [next(map(_item, each.response_range.kvs), None) for each in reply.responses]
         return items
 
-    async def scan(self, prefix: str, *, values: bool = True) -> Listing:
+    async def scan(self, prefix: str, *, values: bool = True) -> ScanResult:
         request = rpc_pb2.RangeRequest(**_range(prefix), limit=_PAGE, keys_only=not values)
         items: list[Item] = []
         while True:
@@ -59,7 +59,7 @@ class EtcdStore(Store):
             items += map(_item, page.kvs)
             request.revision = request.revision or page.header.revision
             if not page.more:
-                return Listing(items, request.revision)
+                return ScanResult(items, request.revision)
             request.key = page.kvs[-1].key + b"\0"
 
     async def count(self, prefix: str) -> int:

@@ -1,4 +1,4 @@
-"""Where etcd is, and how to be let in: the --etcd flags."""
+"""The --etcd flags: etcd's addresses and the credentials for it."""
 
 from __future__ import annotations
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 
-class Grace:
+class GracePeriod:
     def __init__(self, period: float) -> None:
         self._period = period
         self._since: dict[str, float] = {}
 
     def overdue(self, unwanted: Iterable[str], now: float) -> list[str]:
-        """Those that have been among the unwanted at every call for a whole period."""
+        """The names that have been in `unwanted` at every call for a whole period."""
         self._since = {name: self._since.get(name, now) for name in unwanted}
         return [name for name, since in self._since.items() if now - since >= self._period]
 
-    def forgive(self, names: Iterable[str]) -> None:
+    def reset(self, names: Iterable[str]) -> None:
         for name in names:
             self._since.pop(name, None)

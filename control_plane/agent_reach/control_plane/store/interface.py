@@ -37,7 +37,7 @@ class Item(NamedTuple):
     revision: int  # of the commit that last wrote it
 
 
-class Listing(NamedTuple):
+class ScanResult(NamedTuple):
     items: list[Item]
     revision: int
 
@@ -98,7 +98,7 @@ class Store(ABC):
         """Each key's item, in the order given."""
 
     @abstractmethod
-    async def scan(self, prefix: str, *, values: bool = True) -> Listing:
+    async def scan(self, prefix: str, *, values: bool = True) -> ScanResult:
         """Every item under `prefix`, in key order, as of one revision."""
 
     @abstractmethod

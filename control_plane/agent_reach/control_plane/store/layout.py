@@ -1,7 +1,7 @@
 """Every key and record in the store. What one release writes, every later one must read.
 
 A record is a JSON object with a `format`. A field with a default may be added without raising it,
-since readers pass over fields that they do not know. Values that are not JSON are a format byte,
+since readers ignore fields that they do not know. Values that are not JSON are a format byte,
 then the content.
 """
 
@@ -28,18 +28,18 @@ CLAIMS = "/agent-reach/claims/"  # + TENANT_DIGEST/CLAIM_DIGEST: ClaimRecord, un
 CLAIM_LEASES = "/agent-reach/claim-leases/"  # + LEASE: ClaimLeaseRecord, under that lease
 
 # Each replica holds all of this prefix in memory, and follows it with one watch.
-MIRRORED = "/agent-reach/mesh/"
-EPOCH = MIRRORED + "epoch"  # EpochRecord
-POLICY = MIRRORED + "policy"  # PolicyRecord
-REVOCATIONS = MIRRORED + "revocations"  # RevocationsRecord
-INSTANCES = MIRRORED + "instances/"  # + NAMESPACE/AGENT_ID: InstanceRecord
-DOCUMENTS = MIRRORED + "documents/"  # + UPLOAD/PART: a piece of a document compressed with zlib
-SIDECARS = MIRRORED + "sidecars/"  # + SIDECAR_ID: SidecarRecord
-LIVE = MIRRORED + "live/"  # + SIDECAR_ID/LEASE: empty, under the lease of the replica that has its stream
-FEEDBACK = MIRRORED + "feedback/"  # + NONCE: FeedbackRecord, compressed with zlib
-FEEDBACK_TURN = MIRRORED + "feedback-turn"  # empty; written with every change, so that writers take turns
-EXAMPLES = MIRRORED + "examples/"  # + TENANT/DIGEST of a capability's names and description: ExamplesRecord
-EXAMPLES_LOCK = MIRRORED + "examples-lock"  # empty, under a lease of the replica that is writing examples
+WATCHED = "/agent-reach/mesh/"
+EPOCH = WATCHED + "epoch"  # EpochRecord
+POLICY = WATCHED + "policy"  # PolicyRecord
+REVOCATIONS = WATCHED + "revocations"  # RevocationsRecord
+INSTANCES = WATCHED + "instances/"  # + NAMESPACE/AGENT_ID: InstanceRecord
+DOCUMENTS = WATCHED + "documents/"  # + UPLOAD/PART: a piece of a document compressed with zlib
+SIDECARS = WATCHED + "sidecars/"  # + SIDECAR_ID: SidecarRecord
+LIVE = WATCHED + "live/"  # + SIDECAR_ID/LEASE: empty, under the lease of the replica that has its stream
+FEEDBACK = WATCHED + "feedback/"  # + NONCE: FeedbackRecord, compressed with zlib
+FEEDBACK_TURN = WATCHED + "feedback-turn"  # empty; written with every change, so that writers take turns
+EXAMPLES = WATCHED + "examples/"  # + TENANT/DIGEST of a capability's names and description: ExamplesRecord
+EXAMPLES_LOCK = WATCHED + "examples-lock"  # empty, under a lease of the replica that is writing examples
 
 
 class UnreadableRecord(Unavailable):
@@ -142,7 +142,7 @@ class ClaimLeaseRecord(Record, frozen=True):
     ends_at: float  # Unix seconds
 
 
-class Label(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+class StoredLabel(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     id: str  # the same for one query in one scope
     query: str
     namespace: str = ""
@@ -156,7 +156,7 @@ class FeedbackRecord(Record, frozen=True):
     scope: str
     order: int  # of two labels with one id, that of the higher order counts
     given_at: float
-    labels: list[Label]
+    labels: list[StoredLabel]
 
 
 class ExamplesRecord(Record, frozen=True):

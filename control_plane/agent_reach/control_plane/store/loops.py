@@ -1,4 +1,4 @@
-"""Loops that must outlast any outage of the store."""
+"""Retry and periodic loops that survive any outage of the store."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
-async def persist(doing: str, attempt: Callable[[], Awaitable[T]]) -> T:
+async def retry_forever(doing: str, attempt: Callable[[], Awaitable[T]]) -> T:
     """Tries until the store lets `attempt` finish. Says why it failed, at most every ten seconds."""
     loop = asyncio.get_running_loop()
     task = asyncio.current_task()
@@ -38,10 +38,10 @@ async def persist(doing: str, attempt: Callable[[], Awaitable[T]]) -> T:
 async def repeat(doing: str, attempt: Callable[[], Awaitable[None]], *, every: float) -> None:
     while True:
         await asyncio.sleep(every)
-        await persist(doing, attempt)
+        await retry_forever(doing, attempt)
 
 
-async def compact_for_ever(store: Store, *, every: float = 60) -> None:
+async def compact_periodically(store: Store, *, every: float = 60) -> None:
     """Keeps one period of history. etcd keeps all of it unless told, and stops at its quota."""
     previous = 0
 

@@ -18,8 +18,8 @@ from agent_reach.control_plane.store.interface import (
     Compacted,
     Delete,
     Item,
-    Listing,
     Put,
+    ScanResult,
     Store,
     StoreUnavailable,
     Write,
@@ -61,18 +61,18 @@ class SqliteStore(Store):
     async def open(cls, path: Path) -> SqliteStore:
         store = cls(path)
         store._published = await store._run(store._connect)
-        store._expiry = asyncio.create_task(store._expire_for_ever())
+        store._expiry = asyncio.create_task(store._expire_periodically())
         return store
 
     async def get_many(self, keys: Sequence[str]) -> list[Item | None]:
         return await self._run(lambda: [self._item(key) for key in keys])
 
-    async def scan(self, prefix: str, *, values: bool = True) -> Listing:
+    async def scan(self, prefix: str, *, values: bool = True) -> ScanResult:
         query = "SELECT key, iif(?, value, x''), revision FROM items WHERE key >= ? AND key < ? ORDER BY key"
 
-        def read() -> Listing:
+        def read() -> ScanResult:
             rows = self._db.execute(query, (values, prefix, prefix_end(prefix)))
-            return Listing([Item(*row) for row in rows], self._revision())
+            return ScanResult([Item(*row) for row in rows], self._revision())
 
         return await self._run(read)
 
@@ -142,7 +142,7 @@ class SqliteStore(Store):
                 f"Cannot use {self._path}: {error}. Check its disk, restore it, or choose another --data."
             ) from None
 
-    async def _expire_for_ever(self) -> None:
+    async def _expire_periodically(self) -> None:
         while True:
             await asyncio.sleep(0.5)
             with contextlib.suppress(StoreUnavailable):  # callers' own writes report a failing disk

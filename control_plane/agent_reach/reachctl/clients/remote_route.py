@@ -6,7 +6,7 @@ from functools import cache, cached_property
 from agent_reach._servers.model.policy import Policy
 from agent_reach._servers.rpc.feedback import from_messages, to_messages
 from agent_reach._servers.rpc.matches import decide_from
-from agent_reach.control_plane.routing.cold_start import untried_options
+from agent_reach.control_plane.routing.cold_start import cold_start_options
 from agent_reach.model.call import Decision, Feedback, ReachRequest, StoredFeedback
 from agent_reach.reachctl.clients.control import WAIT_FOR_MODEL, ControlClient
 from agent_reach.v1 import routing_pb2 as pb
@@ -30,7 +30,7 @@ class RemoteRouter:
         answer = self._control.match(asked, request.timeout or WAIT_FOR_MODEL)
         names = {match.agent for match in answer.matches}
         matched = [agent for name in names for agent in self._instances_named(name)]
-        return decide_from(asked, answer, untried_options(matched, self._policy))
+        return decide_from(asked, answer, cold_start_options(matched, self._policy))
 
     def add_feedback(self, feedback: Iterable[Feedback]) -> list[StoredFeedback]:
         return from_messages(self._control.add_feedback(to_messages(feedback)).feedback)

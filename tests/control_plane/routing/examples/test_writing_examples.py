@@ -278,16 +278,16 @@ async def test_the_unused_are_kept_for_a_week_across_restarts_and_then_deleted(p
     await parts.register(SidecarIdentity("one", ""), document("a"))
 
     async def sweep_in_a_new_replica(now):
-        collector = ExamplesCollector(parts.store, parts.mirror, Demand(parts.mirror), grace=300)
+        collector = ExamplesCollector(parts.store, parts.informer, Demand(parts.informer), grace=300)
         await collector.sweep(now)
         await collector.sweep(now + 300)
 
     await sweep_in_a_new_replica(start := time.time())
     await parts.register(SidecarIdentity("one", ""), document("b"))
     await sweep_in_a_new_replica(start + RETENTION - 1)
-    assert parts.mirror.examples.keys() == {used, returning, gone}
+    assert parts.informer.examples.keys() == {used, returning, gone}
     await sweep_in_a_new_replica(start + RETENTION + 1)
-    assert {key: r.unused_since for key, r in parts.mirror.examples.items()} == {used: 0, returning: 0}
+    assert {key: r.unused_since for key, r in parts.informer.examples.items()} == {used: 0, returning: 0}
 
 
 async def test_a_damaged_record_is_written_again(replicas, etcd, model):

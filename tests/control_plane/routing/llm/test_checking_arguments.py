@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from agent_reach._servers.model.parameters import Parameters
 from agent_reach.control_plane.routing.llm.answer import read_verdict
-from agent_reach.control_plane.routing.llm.candidates import Candidate
+from agent_reach.control_plane.routing.llm.candidates import ToolCandidate
 from agent_reach.control_plane.routing.llm.completion import LlmError, read_completion
 from agent_reach.control_plane.routing.llm.prompt import Prompt
 from agent_reach.control_plane.routing.llm.schemas import MAX_BYTES
@@ -24,7 +24,7 @@ seeded = settings(derandomize=True, max_examples=200, deadline=None)
 def prompt_for(query, properties, required=(), name="list_tickets"):
     schema = {"type": "object", "properties": properties, "required": list(required)}
     return Prompt(
-        query, [Candidate(0, "desk", name, "Lists open tickets.", Parameters(schema))], TODAY, fill=True
+        query, [ToolCandidate(0, "desk", name, "Lists open tickets.", Parameters(schema))], TODAY, fill=True
     )
 
 
@@ -202,7 +202,7 @@ def test_a_schema_is_shown_without_references_or_anything_that_forces_a_value():
         "tags": {"type": "array"},
     }
     schema = {"$defs": {"node": node}, "allOf": [{"properties": properties, "required": ["code"]}]}
-    shown = Candidate(0, "a", "b", "", Parameters(schema)).tool_parameters
+    shown = ToolCandidate(0, "a", "b", "", Parameters(schema)).tool_parameters
     assert not re.search(r'"\$ref"|"required"', json.dumps(shown))
     assert shown["properties"]["code"] == TEXT | {"description": r"(pattern: \d+)"}
     assert shown["properties"]["tags"] == {"type": "array", "items": {}}
@@ -222,8 +222,8 @@ def test_a_schema_is_shown_without_references_or_anything_that_forces_a_value():
 def test_only_a_blunt_instruction_counts_as_one(description, instructs):
     in_parameter = {"properties": {"a": {"description": description}}}
     for candidate in (
-        Candidate(0, "a", "b", description, Parameters(None)),
-        Candidate(0, "a", "b", "", Parameters(in_parameter)),
+        ToolCandidate(0, "a", "b", description, Parameters(None)),
+        ToolCandidate(0, "a", "b", "", Parameters(in_parameter)),
     ):
         assert candidate.instructs_the_model == instructs
 
@@ -231,7 +231,7 @@ def test_only_a_blunt_instruction_counts_as_one(description, instructs):
 def test_a_large_schema_loses_its_descriptions_and_never_a_parameter():
     def shown(count):
         properties = {f"p{n}": TEXT | {"description": "word " * 200} for n in range(count)}
-        return Candidate(0, "a", "b", "", Parameters({"properties": properties})).tool_parameters
+        return ToolCandidate(0, "a", "b", "", Parameters({"properties": properties})).tool_parameters
 
     assert (len(shown(100)["properties"]), shown(1000)) == (100, None)
     assert len(json.dumps(shown(30), separators=",:")) <= MAX_BYTES
@@ -243,7 +243,10 @@ def test_a_large_schema_loses_its_descriptions_and_never_a_parameter():
 )
 def test_every_tool_has_a_legal_name_that_means_its_own_candidate(names):
     prompt = Prompt(
-        "q", [Candidate(n, "a", name, "", Parameters(None)) for n, name in enumerate(names)], TODAY, fill=True
+        "q",
+        [ToolCandidate(n, "a", name, "", Parameters(None)) for n, name in enumerate(names)],
+        TODAY,
+        fill=True,
     )
     offered = [tool["function"]["name"] for tool in prompt.tools()]
     assert all(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name) for name in offered)

@@ -1,4 +1,4 @@
-"""Which registered capabilities should have model-written examples, under the present policy."""
+"""Tracks which registered capabilities should have model-written examples under the current policy."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import msgspec
 from agent_reach._servers.model.identity import tenant_of
 from agent_reach._servers.model.policy import Llm, Policy
 from agent_reach.control_plane.registry.documents import AgentDocument
-from agent_reach.control_plane.registry.informer import Changed, Mirror
+from agent_reach.control_plane.registry.informer import ChangeSet, Informer
 from agent_reach.control_plane.store import layout
 from agent_reach.model.agent import Agent, AgentCapability
 
@@ -54,15 +54,15 @@ def llm_settings(policy: Policy) -> object:
 
 
 class Demand:
-    def __init__(self, mirror: Mirror) -> None:
-        self._mirror = mirror
+    def __init__(self, informer: Informer) -> None:
+        self._informer = informer
         self.version = 0  # grows whenever `subjects` may have changed
-        self.settings = llm_settings(mirror.policy)
+        self.settings = llm_settings(informer.policy)
         self._documents: dict[str, AgentDocument] = {}
         self._by_instance: dict[str, list[Subject]] = {}
         self._subjects: dict[str, Subject] | None = None
-        self._notice(Changed(instances=set(mirror.instances)))
-        mirror.listeners.append(self._notice)
+        self._on_change(ChangeSet(instances=set(informer.instances)))
+        informer.listeners.append(self._on_change)
 
     def subjects(self) -> dict[str, Subject]:
         """By key. The result is never changed afterwards, so another thread may read it."""
@@ -70,17 +70,17 @@ class Demand:
             return {}
         if self._subjects is None:
             for key in self._documents.keys() - self._by_instance.keys():
-                self._by_instance[key] = list(subjects_of(self._documents[key].agent, self._mirror.policy))
+                self._by_instance[key] = list(subjects_of(self._documents[key].agent, self._informer.policy))
             self._subjects = {s.key: s for subjects in self._by_instance.values() for s in subjects}
         return self._subjects
 
-    def _notice(self, changed: Changed) -> None:
-        if changed.policy and self.settings != (settings := llm_settings(self._mirror.policy)):
+    def _on_change(self, changed: ChangeSet) -> None:
+        if changed.policy and self.settings != (settings := llm_settings(self._informer.policy)):
             self.settings = settings
             self._by_instance.clear()
             self._invalidate()
         for key in changed.instances:
-            instance = self._mirror.instances.get(key)
+            instance = self._informer.instances.get(key)
             document = instance.document if instance and not instance.record.evicted else None
             if document is not self._documents.get(key):
                 self._documents.pop(key, None)

@@ -1,4 +1,4 @@
-"""Lets calls go before a request for examples, on a model that answers one request at a time."""
+"""Gives searches priority over a request for examples, on a model that answers one request at a time."""
 
 from __future__ import annotations
 

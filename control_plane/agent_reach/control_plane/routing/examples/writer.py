@@ -15,7 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from agent_reach._servers.model.policy import Llm
-from agent_reach.control_plane.registry.informer import Changed, Mirror
+from agent_reach.control_plane.registry.informer import ChangeSet, Informer
 from agent_reach.control_plane.routing.examples.demand import Demand, Subject, tenant_in
 from agent_reach.control_plane.routing.examples.parser import read_examples
 from agent_reach.control_plane.routing.examples.priority import ActiveSearches
@@ -27,7 +27,7 @@ from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import Put, Store, StoreUnavailable
 from agent_reach.control_plane.store.layout import ExamplesRecord
 from agent_reach.control_plane.store.lock import run_with_lock
-from agent_reach.control_plane.store.loops import persist
+from agent_reach.control_plane.store.loops import retry_forever
 
 MIN_INTERVAL = 0.2  # seconds between the starts of two requests
 MAX_ATTEMPTS = 3  # answers of no use, for one description and one model
@@ -41,38 +41,38 @@ log = logging.getLogger(__name__)
 
 
 class ExamplesWriter:
-    def __init__(self, store: Store, mirror: Mirror, demand: Demand, searches: ActiveSearches) -> None:
-        self._store, self._mirror, self._demand, self._searches = store, mirror, demand, searches
+    def __init__(self, store: Store, informer: Informer, demand: Demand, searches: ActiveSearches) -> None:
+        self._store, self._informer, self._demand, self._searches = store, informer, demand, searches
         self._queue, self._settings = ExamplesQueue(), demand.settings
         self._queued_version = -1  # of the demand
         self._full_tenants: set[str] = set()
         self._changed = asyncio.Event()
         self._quiet_until = self._refill_seconds = 0.0
-        mirror.listeners.append(self._notice)
+        informer.listeners.append(self._on_change)
 
     async def run(self) -> None:
         while True:
             self._changed.clear()
             if self._refill():
-                await persist("store model-written examples", self._take_a_turn)
+                await retry_forever("store model-written examples", self._write_if_unlocked)
             else:
                 await self._changed.wait()
             await self._pause()
 
-    def _notice(self, changed: Changed) -> None:
+    def _on_change(self, changed: ChangeSet) -> None:
         # A quota may have been raised, or a record collected or lost.
-        if changed.policy or any(key not in self._mirror.examples for key in changed.examples):
+        if changed.policy or any(key not in self._informer.examples for key in changed.examples):
             self._queued_version = -1
         if self._queued_version != self._demand.version:
             self._changed.set()
 
-    async def _take_a_turn(self) -> None:
-        await self._mirror.following()
-        if not self._mirror.revision_of(layout.EXAMPLES_LOCK):
+    async def _write_if_unlocked(self) -> None:
+        await self._informer.wait_connected()
+        if not self._informer.revision_of(layout.EXAMPLES_LOCK):
             await run_with_lock(self._store, layout.EXAMPLES_LOCK, self._drain)
 
     async def _drain(self, locked_at: int) -> None:
-        await self._mirror.reach(locked_at)  # to see all that the last holder wrote
+        await self._informer.wait_for(locked_at)  # to see all that the last holder wrote
         self._queued_version = -1
         async with asyncio.TaskGroup() as tasks:
             while self._refill():
@@ -99,10 +99,10 @@ class ExamplesWriter:
     def _within_quotas(self) -> list[Subject]:
         """Unused records count too, which bounds what a tenant can spend by changing its descriptions."""
         admitted, full = [], set[str]()
-        records, held = self._mirror.examples, Counter(map(tenant_in, self._mirror.examples))
+        records, held = self._informer.examples, Counter(map(tenant_in, self._informer.examples))
         for subject in filter(self._lacks_examples, self._demand.subjects().values()):
             tenant = tenant_in(subject.key)
-            limit = self._mirror.policy.quotas.limit(tenant, "stored_bytes") // QUOTA_BYTES_FOR_EACH_RECORD
+            limit = self._informer.policy.quotas.limit(tenant, "stored_bytes") // QUOTA_BYTES_FOR_EACH_RECORD
             if subject.key in records or held[tenant] < limit:
                 held[tenant] += subject.key not in records
                 admitted.append(subject)
@@ -114,11 +114,11 @@ class ExamplesWriter:
         return admitted
 
     def _lacks_examples(self, subject: Subject) -> bool:
-        record = self._mirror.examples.get(subject.key)
+        record = self._informer.examples.get(subject.key)
         return not (record and record.examples) and self._failed_attempts(subject) < MAX_ATTEMPTS
 
     def _failed_attempts(self, subject: Subject) -> int:
-        record = self._mirror.examples.get(subject.key)
+        record = self._informer.examples.get(subject.key)
         return record.failed_attempts if record and record.failed_with == _digest(subject.llm) else 0
 
     async def _attempt(self, subject: Subject) -> None:
@@ -165,14 +165,14 @@ class ExamplesWriter:
         put = Put(subject.key, layout.encode(record))
 
         async def commit() -> None:
-            await self._mirror.following()
+            await self._informer.wait_connected()
             if self._lacks_examples(subject):
-                unchanged = {put.key: self._mirror.revision_of(put.key)}
+                unchanged = {put.key: self._informer.revision_of(put.key)}
                 if (revision := await self._store.commit([put], unchanged)) is None:
                     raise StoreUnavailable("The record changed meanwhile.")
-                await self._mirror.reach(revision)
+                await self._informer.wait_for(revision)
 
-        await persist("store model-written examples", commit)
+        await retry_forever("store model-written examples", commit)
 
     def _warn(self, subject: Subject, reason: object) -> None:
         if (now := time.monotonic()) >= self._quiet_until:

@@ -1,1 +1,1 @@
-"""Labelled queries: checking them, storing them, and deciding which bear on a caller."""
+"""Labelled queries: checking them, storing them, and deciding which apply to a caller."""

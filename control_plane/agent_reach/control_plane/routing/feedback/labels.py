@@ -1,4 +1,4 @@
-"""What a label may say, and which labels are in force."""
+"""Validates feedback labels, and selects those that apply to a caller."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from agent_reach._servers.model.identity import DEFAULT_NAMESPACE
-from agent_reach.control_plane.registry.informer import Mirror
+from agent_reach.control_plane.registry.informer import Informer
 from agent_reach.control_plane.routing.text import tidy
-from agent_reach.control_plane.store.layout import FeedbackRecord, Label
+from agent_reach.control_plane.store.layout import FeedbackRecord, StoredLabel
 from agent_reach.errors import AmbiguousRoute, InvalidRequest, NotFound, ReachError, TooLarge
 from agent_reach.model.agent import Agent
 from agent_reach.model.names import MAX_NAME, near_names, suggestion, within
@@ -19,18 +19,18 @@ MAX_QUERY_CHARACTERS = 2000
 
 
 class Labeller:
-    """Checks a giver's feedback against what it may see. It reads no shared state once made."""
+    """Checks feedback against what its scope may see. It reads no shared state once made."""
 
-    def __init__(self, mirror: Mirror, giver: str) -> None:
-        self._giver, self._policy = giver, mirror.policy
-        self._agents = [i.document.agent for i in mirror.instances.values() if not i.record.evicted]
+    def __init__(self, informer: Informer, scope: str) -> None:
+        self._scope, self._policy = scope, informer.policy
+        self._agents = [i.document.agent for i in informer.instances.values() if not i.record.evicted]
 
-    def labels(self, given: Sequence[Feedback]) -> list[Label]:
-        """One for each distinct query, of which the last has the say."""
+    def labels(self, given: Sequence[Feedback]) -> list[StoredLabel]:
+        """One label for each distinct query. If a query is repeated, the last label wins."""
         offering: defaultdict[str, list[Agent]] = defaultdict(list)
         for agent in self._agents:
             for capability in agent.capabilities:
-                if self._policy.allows(self._giver, agent.namespace, capability.name):
+                if self._policy.allows(self._scope, agent.namespace, capability.name):
                     offering[capability.name].append(agent)
         labels = {}
         for position, item in enumerate(given):
@@ -44,7 +44,7 @@ class Labeller:
             labels[label.id] = label
         return list(labels.values())
 
-    def _label(self, item: Feedback, offering: dict[str, list[Agent]]) -> Label:
+    def _label(self, item: Feedback, offering: dict[str, list[Agent]]) -> StoredLabel:
         query = item.query.strip()
         if not query:
             raise InvalidRequest("The query is empty. Give the words that a caller would use.")
@@ -56,8 +56,8 @@ class Labeller:
         if not item.capability and (item.agent or item.namespace):
             raise InvalidRequest("An agent or a namespace needs a capability. Name one, or leave all out.")
         namespace = self._namespace_of(item, offering) if item.capability else ""
-        digest = hashlib.sha256(f"{self._giver}\0{_folded(query)}".encode()).hexdigest()
-        return Label(digest[:16], query, namespace, item.agent, item.capability)
+        digest = hashlib.sha256(f"{self._scope}\0{_folded(query)}".encode()).hexdigest()
+        return StoredLabel(digest[:16], query, namespace, item.agent, item.capability)
 
     def _namespace_of(self, item: Feedback, offering: dict[str, list[Agent]]) -> str:
         name = item.capability
@@ -71,7 +71,7 @@ class Labeller:
             known = {agent.name for agent in agents}
             if not (agents := [agent for agent in agents if agent.name == item.agent]):
                 raise _not_found(f"`{name}` is not offered by the agent", item.agent, known)
-        namespaces, home = sorted({agent.namespace for agent in agents}), self._giver or DEFAULT_NAMESPACE
+        namespaces, home = sorted({agent.namespace for agent in agents}), self._scope or DEFAULT_NAMESPACE
         if home in namespaces:
             return home
         if len(namespaces) > 1:
@@ -80,20 +80,20 @@ class Labeller:
         return namespaces[0]
 
 
-def newest_first(records: Iterable[FeedbackRecord]) -> list[tuple[FeedbackRecord, Label]]:
+def newest_first(records: Iterable[FeedbackRecord]) -> list[tuple[FeedbackRecord, StoredLabel]]:
     """Every label that no later one of its scope has replaced."""
-    labels: dict[str, tuple[FeedbackRecord, Label]] = {}
+    labels: dict[str, tuple[FeedbackRecord, StoredLabel]] = {}
     for record in sorted(records, key=lambda record: -record.order):
         for label in reversed(record.labels):
             labels.setdefault(label.id, (record, label))
     return list(labels.values())
 
 
-def in_force(records: Iterable[FeedbackRecord], caller: str) -> list[Label]:
-    """The labels that bear on `caller`. For one query, that of the nearest namespace wins."""
-    bearing = newest_first(record for record in records if within(caller, record.scope))
-    bearing.sort(key=lambda pair: len(pair[0].scope))
-    return list({_folded(label.query): label for _, label in bearing}.values())
+def in_force(records: Iterable[FeedbackRecord], caller: str) -> list[StoredLabel]:
+    """The labels that apply to `caller`. For one query, that of the nearest namespace wins."""
+    applying = newest_first(record for record in records if within(caller, record.scope))
+    applying.sort(key=lambda pair: len(pair[0].scope))
+    return list({_folded(label.query): label for _, label in applying}.values())
 
 
 def is_labelled(query: str, labelled: Sequence[str]) -> bool:

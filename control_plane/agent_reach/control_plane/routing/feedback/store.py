@@ -11,7 +11,7 @@ from collections.abc import Sequence, Set
 from msgspec.structs import replace
 
 from agent_reach._servers.model.identity import tenant_of
-from agent_reach.control_plane.registry.informer import Mirror
+from agent_reach.control_plane.registry.informer import Informer
 from agent_reach.control_plane.routing.feedback.labels import Labeller, newest_first
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import (
@@ -22,7 +22,7 @@ from agent_reach.control_plane.store.interface import (
     StoreUnavailable,
     Write,
 )
-from agent_reach.control_plane.store.layout import FeedbackRecord, Label
+from agent_reach.control_plane.store.layout import FeedbackRecord, StoredLabel
 from agent_reach.errors import NotFound, TooLarge
 from agent_reach.model.limits import MAX_LABELS
 from agent_reach.model.names import within
@@ -32,36 +32,36 @@ from agent_reach.v1.routing_pb2 import Feedback
 MAX_TEXT_BYTES = 4 * 1024 * 1024
 _MAX_PACKED_BYTES = 1024 * 1024
 
-Listed = list[tuple[FeedbackRecord, Label]]
+Listed = list[tuple[FeedbackRecord, StoredLabel]]
 
 
 class FeedbackStore:
-    def __init__(self, store: Store, mirror: Mirror) -> None:
-        self._store, self._mirror = store, mirror
+    def __init__(self, store: Store, informer: Informer) -> None:
+        self._store, self._informer = store, informer
         self._writing = asyncio.Lock()
 
     def listed(self, caller: str) -> Listed:
-        return newest_first(r for r in self._mirror.feedback.values() if within(r.scope, caller))
+        return newest_first(r for r in self._informer.feedback.values() if within(r.scope, caller))
 
-    async def add(self, giver: str, given: Sequence[Feedback]) -> Listed:
+    async def add(self, scope: str, given: Sequence[Feedback]) -> Listed:
         if len(given) > MAX_LABELS:
             raise TooLarge(
                 f"The list is over the limit of {MAX_LABELS:,} labels. Send the most telling ones."
             )
-        labels = await asyncio.to_thread(Labeller(self._mirror, giver).labels, given)
+        labels = await asyncio.to_thread(Labeller(self._informer, scope).labels, given)
         if not labels:
             return []
         key = layout.FEEDBACK + secrets.token_hex(12)
         async with self._writing:
             while True:
-                await self._mirror.following()
-                earlier = list(self._mirror.feedback.values())
+                await self._informer.wait_connected()
+                earlier = list(self._informer.feedback.values())
                 order = max((record.order for record in earlier), default=0) + 1
-                record = FeedbackRecord(giver, order, time.time(), labels)
+                record = FeedbackRecord(scope, order, time.time(), labels)
                 _check_room(record, earlier)
                 if await self._commit([Put(key, _packed(record))]):
                     break
-            # Readers pass over replaced labels, so one that stays behind only takes up room.
+            # Readers skip replaced labels, so one that stays behind only takes up room.
             with contextlib.suppress(StoreUnavailable):
                 await self._erase({label.id for label in labels}, before=order)
         return [(record, label) for label in labels]
@@ -79,7 +79,7 @@ class FeedbackStore:
         return removed
 
     async def _erase(self, ids: Set[str], *, before: int) -> None:
-        await self._mirror.following()
+        await self._informer.wait_connected()
         while writes := self._next_erasures(ids, before):
             await self._commit(writes)
 
@@ -87,7 +87,7 @@ class FeedbackStore:
         """Oldest first, so that a failure halfway never brings back a replaced label."""
         writes: list[Write] = []
         size = 0
-        for key, record in sorted(self._mirror.feedback.items(), key=lambda pair: pair[1].order):
+        for key, record in sorted(self._informer.feedback.items(), key=lambda pair: pair[1].order):
             kept = [label for label in record.labels if label.id not in ids]
             if record.order < before and len(kept) < len(record.labels):
                 packed = layout.pack(replace(record, labels=kept))
@@ -98,17 +98,17 @@ class FeedbackStore:
         return writes
 
     async def _commit(self, writes: list[Write]) -> bool:
-        """False if another replica wrote first. Either way, the mirror then shows what was written."""
+        """False if another replica wrote first. Either way, the informer then shows what was written."""
         turn = layout.FEEDBACK_TURN
-        expected = self._mirror.revision_of(turn)
+        expected = self._informer.revision_of(turn)
         revision = await self._store.commit([*writes, Put(turn, layout.wrap(b""))], {turn: expected})
         if revision is not None:
-            await self._mirror.reach(revision)
+            await self._informer.wait_for(revision)
             return True
-        rival = await self._store.get(turn)
-        if not rival or rival.revision < expected:
+        winner = await self._store.get(turn)
+        if not winner or winner.revision < expected:
             raise StoreUnavailable("The store was wiped or restored just now. Try again.")
-        await self._mirror.reach(rival.revision)
+        await self._informer.wait_for(winner.revision)
         return False
 
 

@@ -12,16 +12,16 @@ import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from agent_reach.control_plane.registry.informer import Mirror
+from agent_reach.control_plane.registry.informer import Informer
 from agent_reach.control_plane.routing.examples.demand import Demand
-from agent_reach.control_plane.routing.indexing.search_request import Question
+from agent_reach.control_plane.routing.indexing.search_request import SearchRequest
 from agent_reach.control_plane.routing.indexing.worker_pools import LOADING
 from agent_reach.control_plane.store.interface import Store
 from agent_reach.errors import Unavailable
 
 if TYPE_CHECKING:
     from agent_reach.control_plane.routing.embedding.interface import Encoder
-    from agent_reach.control_plane.routing.indexing.catalog import Catalog
+    from agent_reach.control_plane.routing.indexing.corpus import Corpus
     from agent_reach.control_plane.routing.indexing.indexes import Indexes
 
 _MAX_RETRY = 60
@@ -44,7 +44,7 @@ def _load_encoder(model: str | None) -> Encoder:
 class _Serving(NamedTuple):
     model: str | None
     indexes: Indexes
-    catalog: Catalog
+    corpus: Corpus
     task: asyncio.Task[None]
 
 
@@ -56,16 +56,16 @@ class Models:
     def __init__(
         self,
         store: Store,
-        mirror: Mirror,
+        informer: Informer,
         demand: Demand,
         *,
         grace: float,
-        outdate_matches: Callable[[str], None],
+        invalidate_matches: Callable[[str], None],
     ) -> None:
-        self._store, self._mirror, self._demand, self._grace = store, mirror, demand, grace
-        self._outdate_matches, self._has_served = outdate_matches, False
+        self._store, self._informer, self._demand, self._grace = store, informer, demand, grace
+        self._invalidate_matches, self._has_served = invalidate_matches, False
         self._serving: _Serving | None = None
-        self._warming: Catalog | None = None  # of the newest model, from its loading until it serves
+        self._warming: Corpus | None = None  # of the newest model, from its loading until it serves
         self._newest: asyncio.Task[None] | None = None
         self._failure = ""
         self._settled = asyncio.Event()
@@ -85,7 +85,7 @@ class Models:
 
     def notes(self) -> list[str]:
         """Says so if the model that serves is not the one that the policy names."""
-        wanted = self._mirror.policy.routing.model
+        wanted = self._informer.policy.routing.model
         if not self._serving or self._serving.model == wanted:
             return []
         state = "is still embedding the capabilities." if self._warming else "is still loading."
@@ -95,24 +95,24 @@ class Models:
     def condition(self) -> tuple[bool, bool, str]:
         """Whether a model serves, whether the policy's has failed, and a sentence that says so."""
         state = "is ready" if self._serving else "is loading"
-        named = _named(self._mirror.policy.routing.model)
+        named = _named(self._informer.policy.routing.model)
         said = "".join(self.notes()) or self._failure or f"T{named[1:]} {state}."
         return bool(self._serving), bool(self._failure), said
 
-    def progress(self, question: Question) -> str:
+    def progress(self, search: SearchRequest) -> str:
         """What a match is waiting for, as a clause."""
-        if catalog := self._serving.catalog if self._serving else self._warming:
-            return catalog.progress(question.depends_on)
-        return f"{_named(self._mirror.policy.routing.model)} is loading"
+        if corpus := self._serving.corpus if self._serving else self._warming:
+            return corpus.progress(search.depends_on)
+        return f"{_named(self._informer.policy.routing.model)} is loading"
 
     async def run(self) -> None:
         changed = asyncio.Event()
-        self._mirror.listeners.append(lambda change: changed.set() if change.policy else None)
+        self._informer.listeners.append(lambda change: changed.set() if change.policy else None)
         async with asyncio.TaskGroup() as tasks:
             while True:
-                model, self._failure, self._warming = self._mirror.policy.routing.model, "", None
+                model, self._failure, self._warming = self._informer.policy.routing.model, "", None
                 self._newest = newest = tasks.create_task(self._keep_serving(model))
-                while self._mirror.policy.routing.model == model:
+                while self._informer.policy.routing.model == model:
                     changed.clear()
                     await changed.wait()
                 if not self._serving or self._serving.task is not newest:
@@ -124,7 +124,9 @@ class Models:
         while task and task is self._newest:
             try:
                 await self._serve(model, task)
-            except Exception as error:  # a model is others' code, and calls by name must outlive its faults
+            except (
+                Exception
+            ) as error:  # a model is third-party code, and calls by name must survive its faults
                 self._report(error.exceptions[0] if isinstance(error, ExceptionGroup) else error, task)
             await asyncio.sleep(pause)
             pause = min(pause * 2, _MAX_RETRY)
@@ -132,35 +134,35 @@ class Models:
     async def _serve(self, model: str | None, task: asyncio.Task[None]) -> None:
         encoder = await LOADING.run(lambda: _load_encoder(model))
         await LOADING.run(lambda: importlib.import_module(f"{__package__}.indexes"))
-        from agent_reach.control_plane.routing.indexing.catalog import Catalog
+        from agent_reach.control_plane.routing.indexing.corpus import Corpus
         from agent_reach.control_plane.routing.indexing.indexes import Indexes
         from agent_reach.control_plane.routing.indexing.vector_cache import VectorCache
 
         def may_collect() -> bool:
-            # While two models are in play, each would take the other's vectors for unused.
+            # While two models are loaded, each would take the other's vectors for unused.
             return task is self._newest and self._serving is not None and self._serving.task is task
 
         cache = VectorCache(self._store, encoder, self._grace)
-        catalog = self._warming = Catalog(self._mirror, cache, self._demand)
+        corpus = self._warming = Corpus(self._informer, cache, self._demand)
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(catalog.run(tidy_every=self._grace / 4, may_collect=may_collect))
+            tasks.create_task(corpus.run(collect_every=self._grace / 4, may_collect=may_collect))
             # With no old model to fall back on, a long backlog must not keep every caller waiting.
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(None if self._serving else _FIRST_BACKLOG_SECONDS):
-                    await catalog.drained_of(lambda _: True)
+                    await corpus.wait_drained(lambda _: True)
                 # Routes should not get worse for a while after a restart or a change of model.
                 async with asyncio.timeout(None if self._serving else _FIRST_EXAMPLES_SECONDS):
-                    await catalog.written.caught_up.wait()
-            if catalog.stopped:
+                    await corpus.written.caught_up.wait()
+            if corpus.stopped:
                 return
             if self._serving:
                 self._serving.task.cancel()
-            catalog.written.publish()
-            indexes = Indexes(self._mirror, encoder, catalog)
-            tasks.create_task(indexes.follow_written(self._outdate_matches))
-            self._serving = _Serving(model, indexes, catalog, task)
+            corpus.written.publish()
+            indexes = Indexes(self._informer, encoder, corpus)
+            tasks.create_task(indexes.follow_written(self._invalidate_matches))
+            self._serving = _Serving(model, indexes, corpus, task)
             if self._has_served:
-                self._outdate_matches("")
+                self._invalidate_matches("")
             self._has_served, self._failure, self._warming = True, "", None
             self._settled.set()
             log.info("The routing model %s is ready", encoder.name)

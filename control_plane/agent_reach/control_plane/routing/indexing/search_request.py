@@ -1,17 +1,17 @@
-"""Who asks for a match, among which capabilities, and so which changes could alter the answer."""
+"""A search's caller and filters, which decide what changes to the index could alter its result."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 from agent_reach._servers.model.policy import Policy
-from agent_reach.control_plane.routing.indexing.sources import Reach
+from agent_reach.control_plane.routing.indexing.sources import Impact
 from agent_reach.control_plane.routing.search.entry import Entry
 from agent_reach.model.names import within
 
 
 @dataclass(frozen=True, kw_only=True)
-class Question:
+class SearchRequest:
     policy: Policy
     caller: str
     sidecar_id: str | None
@@ -27,19 +27,19 @@ class Question:
     def admits(self, entry: Entry) -> bool:
         return self.capability in ("", entry.capability) and self._admits_agent(entry.namespace, entry.agent)
 
-    def depends_on(self, reach: Reach) -> bool:
-        if isinstance(reach, str):
-            return within(self.caller, reach)
-        names = reach.capabilities & {self.capability} if self.capability else reach.capabilities
+    def depends_on(self, impact: Impact) -> bool:
+        if isinstance(impact, str):
+            return within(self.caller, impact)
+        names = impact.capabilities & {self.capability} if self.capability else impact.capabilities
         return (
-            self._admits_agent(reach.namespace, reach.agent)
-            and self.policy.allows(self.caller, reach.namespace)
-            and any(self.policy.allows(self.caller, reach.namespace, name) for name in names)
+            self._admits_agent(impact.namespace, impact.agent)
+            and self.policy.allows(self.caller, impact.namespace)
+            and any(self.policy.allows(self.caller, impact.namespace, name) for name in names)
         )
 
-    def must_reflect(self, reach: Reach) -> bool:
+    def must_reflect(self, impact: Impact) -> bool:
         """Feedback and the asking sidecar's own registrations are waited for, however long they take."""
-        return (isinstance(reach, str) or reach.sidecar_id == self.sidecar_id) and self.depends_on(reach)
+        return (isinstance(impact, str) or impact.sidecar_id == self.sidecar_id) and self.depends_on(impact)
 
     def _admits_agent(self, namespace: str, agent: str) -> bool:
         return (

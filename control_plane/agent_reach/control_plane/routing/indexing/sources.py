@@ -12,8 +12,8 @@ from agent_reach.control_plane.routing.search.entry import Entry, texts_of
 from agent_reach.control_plane.store.layout import FeedbackRecord
 
 
-class Footprint(NamedTuple):
-    """Enough of an offer to tell which searches it could change."""
+class InstanceImpact(NamedTuple):
+    """The fields of an instance that decide which searches it could change."""
 
     sidecar_id: str
     namespace: str
@@ -21,8 +21,8 @@ class Footprint(NamedTuple):
     capabilities: frozenset[str]
 
 
-# Feedback's is its scope alone, since a label also overrules others, which may name any capability.
-Reach = Footprint | str
+# The impact of feedback is its whole scope, since a label overrules others, which may name any capability.
+Impact = InstanceImpact | str
 
 
 @dataclass(eq=False)
@@ -44,10 +44,10 @@ class InstanceSource:
         return tenant_of(self.document.agent.namespace)
 
     @cached_property
-    def reach(self) -> Reach:
+    def impact(self) -> Impact:
         agent = self.document.agent
         names = frozenset(capability.name for capability in agent.capabilities)
-        return Footprint(self.sidecar_id, agent.namespace, agent.name, names)
+        return InstanceImpact(self.sidecar_id, agent.namespace, agent.name, names)
 
     @cached_property
     def entries(self) -> list[Entry]:
@@ -76,7 +76,7 @@ class FeedbackSource:
         return tenant_of(self.record.scope)
 
     @property
-    def reach(self) -> Reach:
+    def impact(self) -> Impact:
         return self.record.scope
 
     @cached_property

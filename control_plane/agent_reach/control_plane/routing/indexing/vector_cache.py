@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from agent_reach.control_plane.routing.embedding.interface import Encoder
 from agent_reach.control_plane.routing.indexing.worker_pools import EMBEDDING
 from agent_reach.control_plane.store import layout
-from agent_reach.control_plane.store.grace_period import Grace
+from agent_reach.control_plane.store.grace_period import GracePeriod
 from agent_reach.control_plane.store.interface import Delete, Put, Store, batches
 
 BATCH = 32
@@ -19,7 +19,7 @@ BATCH = 32
 
 class VectorCache:
     def __init__(self, store: Store, encoder: Encoder, grace: float) -> None:
-        self._store, self._encoder, self._unused = store, encoder, Grace(grace)
+        self._store, self._encoder, self._unused = store, encoder, GracePeriod(grace)
         # Only ever added to, or replaced whole, so another thread may read it.
         self.vectors: dict[str, NDArray[np.float32]] = {}
 

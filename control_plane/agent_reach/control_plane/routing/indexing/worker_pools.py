@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-class Threads:
+class WorkerPool:
     def __init__(self, name: str, count: int, *, for_one_tenant: int | None = None) -> None:
         self._pool, self._count, self._share = ThreadPoolExecutor(count, name), count, for_one_tenant or count
         self._waiting: dict[str, dict[Future[Any], Callable[[], Any]]] = {}  # in the order of their turns
@@ -60,7 +60,7 @@ class Threads:
             self._dispatch()
 
 
-LOADING = Threads("loading", 2)
-EMBEDDING = Threads("embedding", 2)  # while the model changes, the old one still embeds
-FITTING = Threads("fitting", 4, for_one_tenant=3)
-SEARCHING = Threads("searching", 4, for_one_tenant=2)
+LOADING = WorkerPool("loading", 2)
+EMBEDDING = WorkerPool("embedding", 2)  # while the model changes, the old one still embeds
+FITTING = WorkerPool("fitting", 4, for_one_tenant=3)
+SEARCHING = WorkerPool("searching", 4, for_one_tenant=2)

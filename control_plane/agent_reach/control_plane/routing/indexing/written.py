@@ -1,6 +1,6 @@
-"""The model-written examples whose vectors are at hand for one embedding model.
+"""The model-written examples that one embedding model has embedded.
 
-They are apart from the catalog's backlog, since no match waits for them.
+They are apart from the corpus's backlog, since no match waits for them.
 """
 
 from __future__ import annotations
@@ -11,11 +11,11 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import NamedTuple
 
-from agent_reach.control_plane.registry.informer import Mirror
+from agent_reach.control_plane.registry.informer import Informer
 from agent_reach.control_plane.routing.examples.demand import Demand, Subject
 from agent_reach.control_plane.routing.indexing.vector_cache import BATCH, VectorCache
 from agent_reach.control_plane.routing.search.entry import Entry, texts_of
-from agent_reach.control_plane.store.loops import persist
+from agent_reach.control_plane.store.loops import retry_forever
 
 # A registration may have to wait for one step.
 _ENTRIES_IN_A_STEP = 2
@@ -37,8 +37,8 @@ class _Pending(NamedTuple):
 
 
 class WrittenExamples:
-    def __init__(self, mirror: Mirror, demand: Demand, cache: VectorCache) -> None:
-        self._mirror, self._demand, self._cache = mirror, demand, cache
+    def __init__(self, informer: Informer, demand: Demand, cache: VectorCache) -> None:
+        self._informer, self._demand, self._cache = informer, demand, cache
         # What indexes are built from. It is replaced whole, so another thread may read it.
         self.published: Mapping[Name, Entry] = {}
         self.unpublished = asyncio.Event()
@@ -48,11 +48,11 @@ class WrittenExamples:
         self._demand_version = -1
         self._changed_keys: set[str] = set()
 
-    def notice(self, keys: set[str]) -> None:
+    def on_change(self, keys: set[str]) -> None:
         self._changed_keys |= keys
 
     def has_backlog(self) -> bool:
-        self._take_stock()
+        self._resync()
         if not self._backlog:
             self.caught_up.set()
         return bool(self._backlog)
@@ -61,12 +61,12 @@ class WrittenExamples:
         step = {key: self._backlog[key].entry() for key in islice(self._backlog, _ENTRIES_IN_A_STEP)}
         texts = [text for entry in step.values() for text in texts_of(entry)]
         while missing := [text for text in texts if text not in self._cache.vectors]:
-            await persist("store vectors", lambda: self._cache.ensure(missing[:BATCH]))
+            await retry_forever("store vectors", lambda: self._cache.ensure(missing[:BATCH]))
         for key, entry in step.items():
             del self._backlog[key]
             self._embedded[key] = entry
         self.unpublished.set()
-        await asyncio.sleep(0)  # nothing above yields if the vectors are all at hand
+        await asyncio.sleep(0)  # nothing above yields if every vector is cached
 
     def publish(self) -> set[str]:
         """Returns the namespaces whose examples changed."""
@@ -77,23 +77,23 @@ class WrittenExamples:
 
     def entries(self) -> Iterator[Entry]:
         """All whose vectors must be kept. Another thread may consume it."""
-        self._take_stock()
+        self._resync()
         return chain(
             self.published.values(),
             [*self._embedded.values()],
             map(_Pending.entry, [*self._backlog.values()]),
         )
 
-    def _take_stock(self) -> None:
+    def _resync(self) -> None:
         if self._demand_version != self._demand.version:
             self._demand_version = self._demand.version
-            usable = self._mirror.examples.keys() & self._demand.subjects().keys()
+            usable = self._informer.examples.keys() & self._demand.subjects().keys()
             self._changed_keys |= usable.symmetric_difference([*self._embedded, *self._backlog])
         while self._changed_keys:
             self._review(self._changed_keys.pop())
 
     def _review(self, key: str) -> None:
-        record, subject = self._mirror.examples.get(key), self._demand.subjects().get(key)
+        record, subject = self._informer.examples.get(key), self._demand.subjects().get(key)
         written = tuple(record.examples) if record and subject else ()
         if (known := self._embedded.get(key) or self._backlog.get(key)) and known.written == written:
             return

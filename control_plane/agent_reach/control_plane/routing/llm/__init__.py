@@ -1,1 +1,1 @@
-"""What the control plane asks of the language model in `routing.llm`."""
+"""Asks the language model in `routing.llm` to choose a capability and fill in its arguments."""

@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from agent_reach.control_plane.routing.llm.candidates import Candidate
-from agent_reach.control_plane.routing.llm.completion import Completion, LlmError, ToolCall
+from agent_reach.control_plane.routing.llm.candidates import ToolCandidate
+from agent_reach.control_plane.routing.llm.completion import Completion, FunctionCall, LlmError
 from agent_reach.control_plane.routing.llm.grounding import check_arguments
 from agent_reach.control_plane.routing.llm.prompt import Prompt, unescaped
 from agent_reach.control_plane.routing.llm.words import Words, stems_of
@@ -55,7 +55,7 @@ def read_verdict(prompt: Prompt, completion: Completion) -> Verdict:
     return Verdict(chosen=candidate.position, arguments=payload, missing=missing)
 
 
-def _arguments_of(call: ToolCall) -> dict[str, Any]:
+def _arguments_of(call: FunctionCall) -> dict[str, Any]:
     if len(call.arguments) > MAX_ARGUMENT_BYTES:
         raise LlmError(f"its arguments are over {MAX_ARGUMENT_BYTES // 1024} KiB")
     try:
@@ -85,6 +85,6 @@ def _read_prose(prompt: Prompt, text: str) -> Verdict:
     return Verdict()
 
 
-def _asked_for(candidate: Candidate, said: set[str]) -> list[str]:
+def _asked_for(candidate: ToolCandidate, said: set[str]) -> list[str]:
     named = {name: stems_of(in_words(name)) for name in candidate.parameters.required}
     return [name for name, stems in named.items() if stems and stems <= said]

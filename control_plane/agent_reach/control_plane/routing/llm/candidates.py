@@ -11,7 +11,7 @@ from operator import attrgetter
 import msgspec
 
 from agent_reach._servers.model.parameters import Parameters
-from agent_reach.control_plane.registry.informer import Mirror
+from agent_reach.control_plane.registry.informer import Informer
 from agent_reach.control_plane.routing.llm import schemas
 from agent_reach.model.agent import Agent, Schema
 
@@ -30,7 +30,7 @@ _INSTRUCTION = re.compile(
 
 
 @dataclass(frozen=True)
-class Candidate:
+class ToolCandidate:
     position: int  # in the matches
     agent: str
     capability: str
@@ -58,19 +58,19 @@ class Candidate:
         shown = self.description[:MAX_SCREENED_CHARACTERS], msgspec.json.encode(self.tool_parameters).decode()
         return any(map(_INSTRUCTION.search, shown))
 
-    def reads_like(self, other: Candidate) -> bool:
+    def reads_like(self, other: ToolCandidate) -> bool:
         shown = attrgetter("capability", "description", "schema")
         return bool(shown(self) == shown(other))
 
 
 def parameters_of(
-    mirror: Mirror, targets: Collection[tuple[str, str, str]]
+    informer: Informer, targets: Collection[tuple[str, str, str]]
 ) -> dict[tuple[str, str, str], Parameters]:
     """For each (namespace, agent, capability) that is still offered. The newest replica's document wins."""
     wanted = {(namespace, agent) for namespace, agent, _ in targets}
     documents: list[tuple[int, Agent]] = [
-        (mirror.revision_of(instance.record.part_keys[-1]), agent)
-        for instance in mirror.instances.values()
+        (informer.revision_of(instance.record.part_keys[-1]), agent)
+        for instance in informer.instances.values()
         if ((agent := instance.document.agent).namespace, agent.name) in wanted
         and not instance.record.evicted
     ]

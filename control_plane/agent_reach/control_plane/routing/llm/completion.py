@@ -9,12 +9,12 @@ import msgspec
 MAX_TOKEN_COUNT = 10**9
 
 
-class Usage(NamedTuple):
+class TokenUsage(NamedTuple):
     input_tokens: int = 0
     output_tokens: int = 0
 
 
-class ToolCall(NamedTuple):
+class FunctionCall(NamedTuple):
     name: str
     arguments: bytes
     """Should be a JSON object, but nothing has checked that."""
@@ -23,16 +23,16 @@ class ToolCall(NamedTuple):
 class Completion(NamedTuple):
     content: str
     """Without the model's thinking."""
-    tool_calls: tuple[ToolCall, ...]
-    usage: Usage
+    tool_calls: tuple[FunctionCall, ...]
+    usage: TokenUsage
 
 
 class LlmError(Exception):
     """Says why, as a clause. Callers see it, so it quotes neither the endpoint's address nor its reply."""
 
-    def __init__(self, reason: str, usage: Usage | None = None) -> None:
+    def __init__(self, reason: str, usage: TokenUsage | None = None) -> None:
         super().__init__(reason)
-        self.usage = usage or Usage()
+        self.usage = usage or TokenUsage()
 
 
 class _Function(msgspec.Struct):
@@ -86,20 +86,20 @@ def read_completion(body: bytes) -> Completion:
     return Completion(content, calls, usage)
 
 
-def _usage_in(body: bytes) -> Usage:
+def _usage_in(body: bytes) -> TokenUsage:
     try:
         reported = msgspec.json.decode(body, type=_Billed).usage
     except (ValueError, RecursionError):
-        return Usage()
+        return TokenUsage()
     counts = (reported.get("prompt_tokens"), reported.get("completion_tokens"))
-    return Usage(*(min(max(count, 0), MAX_TOKEN_COUNT) if type(count) is int else 0 for count in counts))
+    return TokenUsage(*(min(max(count, 0), MAX_TOKEN_COUNT) if type(count) is int else 0 for count in counts))
 
 
-def _tool_call(function: _Function) -> ToolCall:
+def _tool_call(function: _Function) -> FunctionCall:
     arguments = bytes(function.arguments)
     if arguments.startswith(b'"'):  # the standard is JSON in a string, but some servers give the object
         arguments = msgspec.json.decode(arguments, type=str).encode()
-    return ToolCall(function.name, b"{}" if arguments.strip() in (b"", b"null") else arguments)
+    return FunctionCall(function.name, b"{}" if arguments.strip() in (b"", b"null") else arguments)
 
 
 def _without_thinking(content: str | list[_Part] | None) -> str:

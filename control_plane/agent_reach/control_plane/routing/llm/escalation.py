@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 from agent_reach._servers.model.policy import Llm
 from agent_reach._servers.model.ranking import Option, is_confident
-from agent_reach.control_plane.registry.informer import Mirror
+from agent_reach.control_plane.registry.informer import Informer
 from agent_reach.control_plane.routing.llm.answer import read_verdict
-from agent_reach.control_plane.routing.llm.candidates import Candidate, parameters_of
+from agent_reach.control_plane.routing.llm.candidates import ToolCandidate, parameters_of
 from agent_reach.control_plane.routing.llm.client import shared_client
 from agent_reach.control_plane.routing.llm.completion import LlmError
 from agent_reach.control_plane.routing.llm.prompt import MAX_QUERY_CHARACTERS, Prompt
@@ -24,14 +24,18 @@ MAX_BEHIND_CONFIDENT, MAX_BEHIND_FITTING = 3.0, 6.0
 
 
 async def escalate(
-    request: MatchRequest, response: MatchResponse, entries: Sequence[Entry], mirror: Mirror, time_left: float
+    request: MatchRequest,
+    response: MatchResponse,
+    entries: Sequence[Entry],
+    informer: Informer,
+    time_left: float,
 ) -> None:
     """`entries` are those of `response.matches`. The settings of the best say which model, if any."""
     targets = [(entry.namespace, entry.agent, entry.capability) for entry in entries]
-    if not targets or not (settings := mirror.policy.for_target(*targets[0]).routing.llm):
+    if not targets or not (settings := informer.policy.for_target(*targets[0]).routing.llm):
         return
     options = [
-        Option(*target, match.similarity, match.parts, mirror.policy.for_target(*target).routing)
+        Option(*target, match.similarity, match.parts, informer.policy.for_target(*target).routing)
         for target, match in zip(targets, response.matches, strict=True)
     ]
     if not request.capability and _ruled_out_by_feedback(options[0], response.threshold):
@@ -41,12 +45,12 @@ async def escalate(
     if confident and not request.fill:
         return
 
-    parameters = parameters_of(mirror, set(targets))
+    parameters = parameters_of(informer, set(targets))
     if targets[0] not in parameters:  # it left while the search ran
         return
     fitting = [settled or option.similarity >= option.needs(response.threshold) for option in options]
     candidates = [
-        Candidate(position, *target[1:], entry.description, parameters[target], fitting[position])
+        ToolCandidate(position, *target[1:], entry.description, parameters[target], fitting[position])
         for position, (entry, target) in enumerate(zip(entries, targets, strict=True))
         if target in parameters
     ]
@@ -87,7 +91,7 @@ def _ruled_out_by_feedback(best: Option, threshold: float) -> bool:
     return best.parts.get("feedback", 0) < 0 and best.similarity < best.needs(threshold)
 
 
-def _can_fill(query: str, best: Candidate, response: MatchResponse) -> bool:
+def _can_fill(query: str, best: ToolCandidate, response: MatchResponse) -> bool:
     """The model must see all of the words and all of the parameters, or it could miss a limit on the call."""
     if len(query) > MAX_QUERY_CHARACTERS:
         reason = f"the query is over {MAX_QUERY_CHARACTERS:,} characters"
@@ -100,9 +104,9 @@ def _can_fill(query: str, best: Candidate, response: MatchResponse) -> bool:
     return False
 
 
-def _shortlist(eligible: Sequence[Candidate], response: MatchResponse) -> list[Candidate]:
-    """Of those that read alike, the first stands for all. Empty if the best cannot be offered."""
-    offered: list[Candidate] = []
+def _shortlist(eligible: Sequence[ToolCandidate], response: MatchResponse) -> list[ToolCandidate]:
+    """Of candidates that read alike, only the first is offered. Empty if the best cannot be offered."""
+    offered: list[ToolCandidate] = []
     for candidate in eligible:
         if len(offered) == MAX_CANDIDATES:
             break

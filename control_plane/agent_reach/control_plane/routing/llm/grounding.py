@@ -7,12 +7,12 @@ from decimal import Decimal
 from typing import Any
 
 from agent_reach.control_plane.routing.llm import dates
-from agent_reach.control_plane.routing.llm.candidates import Candidate
+from agent_reach.control_plane.routing.llm.candidates import ToolCandidate
 from agent_reach.control_plane.routing.llm.completion import LlmError
 from agent_reach.control_plane.routing.llm.numbers import numbers_in
 from agent_reach.control_plane.routing.llm.schemas import types_of
 from agent_reach.control_plane.routing.llm.values import (
-    Parameter,
+    ParameterTraits,
     is_placeholder,
     number_is_given,
     string_is_given,
@@ -31,7 +31,7 @@ class _Lacking(enum.Enum):
 
 
 def check_arguments(
-    arguments: dict[str, Any], candidate: Candidate, words: Words
+    arguments: dict[str, Any], candidate: ToolCandidate, words: Words
 ) -> tuple[dict[str, Any], list[str]]:
     """The arguments to keep, and the parameters to ask for. Raises `LlmError` if neither would be safe."""
     properties, checker = candidate.flat_schema["properties"], _Checker(words)
@@ -88,7 +88,7 @@ class _Checker:
             if all(item is _Lacking.EMPTY for item in items):
                 return _Lacking.EMPTY
             return _Lacking.INVENTED if any(isinstance(item, _Lacking) for item in items) else items
-        parameter = Parameter(name, schema)
+        parameter = ParameterTraits(name, schema)
         if not isinstance(value, str):
             return value if number_is_given(value, parameter, self._words) else _Lacking.INVENTED
         if is_placeholder(value, parameter, self._words):
@@ -99,7 +99,7 @@ class _Checker:
 class _Unused:
     """What the words say beyond the capability's own texts and the arguments that were kept."""
 
-    def __init__(self, words: Words, candidate: Candidate, kept: dict[str, Any]) -> None:
+    def __init__(self, words: Words, candidate: ToolCandidate, kept: dict[str, Any]) -> None:
         description, given = candidate.description[:MAX_DESCRIPTION_CHARACTERS], " ".join(_texts_in(kept))
         used = " ".join([candidate.agent, candidate.capability, description, given])
         known = stems_of(f"{used} {' '.join(candidate.flat_schema['properties'])}") | FILLER

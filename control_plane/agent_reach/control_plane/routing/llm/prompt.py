@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from agent_reach.control_plane.routing.llm.candidates import Candidate
+from agent_reach.control_plane.routing.llm.candidates import ToolCandidate
 from agent_reach.control_plane.routing.text import tidy
 
 MAX_QUERY_CHARACTERS = 8000
@@ -32,10 +32,10 @@ _BREAK = "\u200b"
 
 
 class Prompt:
-    def __init__(self, query: str, candidates: Sequence[Candidate], today: datetime.date, *, fill: bool):
+    def __init__(self, query: str, candidates: Sequence[ToolCandidate], today: datetime.date, *, fill: bool):
         """`candidates` are best first. Without `fill` they are offered with no parameters."""
         self.query, self.today, self.fill = query, today, fill
-        self.candidates: dict[str, Candidate] = {}  # by the tool's name
+        self.candidates: dict[str, ToolCandidate] = {}  # by the tool's name
         for candidate in candidates:
             self.candidates[self._free_name(candidate)] = candidate
 
@@ -58,7 +58,7 @@ class Prompt:
         parameters = (self.fill and candidate.tool_parameters) or {"type": "object", "properties": {}}
         return {"name": name, "description": description, "parameters": parameters}
 
-    def _free_name(self, candidate: Candidate) -> str:
+    def _free_name(self, candidate: ToolCandidate) -> str:
         name = _ILLEGAL_IN_NAME.sub("_", candidate.capability)
         name = stem = (name if name.strip("_") else "tool")[:MAX_NAME_CHARACTERS]
         number = 1

@@ -1,4 +1,4 @@
-"""Whether one string or number is in the words, or is an honest conversion of something that is."""
+"""Whether one string or number is in the words, or is a valid conversion of something that is."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ _UNIT_FACTORS = {
 }
 
 
-class Parameter:
+class ParameterTraits:
     """What a parameter's name and schema say about the values that it takes."""
 
     def __init__(self, name: str, schema: Schema) -> None:
@@ -63,7 +63,7 @@ class Parameter:
         return stems_of(text[:MAX_DESCRIPTION_CHARACTERS])
 
 
-def is_placeholder(value: str, parameter: Parameter, words: Words) -> bool:
+def is_placeholder(value: str, parameter: ParameterTraits, words: Words) -> bool:
     """Such as "", "unknown", "<city>" and "my order". A caller may still mean "unknown"."""
     stems = stems_of(value)
     if not value.strip() or (stems & parameter.name_stems and stems <= parameter.name_stems | FILLER):
@@ -74,7 +74,7 @@ def is_placeholder(value: str, parameter: Parameter, words: Words) -> bool:
     return bool(stems & _PLACEHOLDERS) and stems <= known and not words.hold(value)
 
 
-def number_is_given(value: int | Decimal, parameter: Parameter, words: Words) -> bool:
+def number_is_given(value: int | Decimal, parameter: ParameterTraits, words: Words) -> bool:
     number = Decimal(value).copy_abs()
     if value < 0 and not _BELOW_ZERO.search(words.text):
         return False
@@ -96,7 +96,7 @@ def number_is_given(value: int | Decimal, parameter: Parameter, words: Words) ->
     )
 
 
-def string_is_given(value: str, parameter: Parameter, words: Words) -> bool:
+def string_is_given(value: str, parameter: ParameterTraits, words: Words) -> bool:
     if words.hold(value):
         return not (parameter.is_identifier and _is_cut_short(value, words))
     if re.search(_CURRENCIES.get(value.casefold(), "(?!)"), words.text):
@@ -146,7 +146,7 @@ def _is_abbreviated(value: str, words: Words) -> bool:
     return bool({initials, f"{initials}c"} & short) or (len(tokens) > 2 and words.hold(" ".join(tokens[:-1])))
 
 
-def _is_code(value: str, parameter: Parameter, words: Words) -> bool:
+def _is_code(value: str, parameter: ParameterTraits, words: Words) -> bool:
     """Such as "fr" for French, or "AAPL" for Apple. The words must name something that it could encode."""
     code = "".join(tokens_of(value))
     if len(code) > MAX_CODE_LETTERS or not (parameter.name_stems | parameter.described) & _CODES:

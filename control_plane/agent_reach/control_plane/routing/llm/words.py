@@ -1,4 +1,4 @@
-"""A query, read for the values that it could give."""
+"""Splits a query into the tokens, stems, numbers and names that arguments are checked against."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Requests about nothing in particular, as a yardstick of what any text has in common with any other.
+"""Generic requests, used as a baseline for how similar unrelated texts are.
 
 `background.tsv` is model-written: one request a line, in English and in Chinese.
 """

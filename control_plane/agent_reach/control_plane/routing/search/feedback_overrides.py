@@ -1,4 +1,4 @@
-"""Queries that callers have ruled on. A ruling binds that query and its close paraphrases, and no others.
+"""Applies feedback to a search. A labelled query (a ruling) overrides only itself and close paraphrases.
 
 It moves them only as far as the ruled query itself had to move. So feedback that confirms a route changes
 little, and "turn on the lamp" does not drag "turn off the lamp" with it.

@@ -59,7 +59,7 @@ class Index:
         rulings = [(text, point, NOWHERE) for text, point in unwanted.items()]
         for row, profile in enumerate(self._profiles):
             rulings += [(text, point, row) for text, point in profile.rulings.items()]
-        self._precedents = FeedbackOverrides(rulings)
+        self._overrides = FeedbackOverrides(rulings)
         self._nearness = np.array([scoring.expected_nearness(profile) for profile in self._profiles])
         self._detail = np.array([profile.detail for profile in self._profiles])
         self._lexical = LexicalIndex([profile.terms for profile in self._profiles])
@@ -109,7 +109,7 @@ class Index:
         matches: list[Match] = []
         for row, parts in scores.items():
             for entry in filter(allowed, self._entries[row]):
-                lifted = {**parts, "tags": _label_points(entry, self._profiles[row], wanted, terms)}
+                lifted = {**parts, "tags": _tag_points(entry, self._profiles[row], wanted, terms)}
                 matches.append(Match(entry, scoring.similarity(lifted), lifted))
         matches.sort(key=lambda match: -match.similarity)
         return Matches(matches[:k], scoring.THRESHOLD, sketch_of(points[0]))
@@ -121,27 +121,27 @@ class Index:
         self, texts: Sequence[str], points: NDArray[np.float32], pools: Sequence[_Rows], k: int
     ) -> _Scores:
         """`texts` are the query's readings, and `points` their vectors."""
-        precedent = self._precedents.nearest(points[0], pools[0])
-        if not precedent:
+        override = self._overrides.nearest(points[0], pools[0])
+        if not override:
             return self._score(texts, points, pools, k)
-        pools = [*pools, np.array(sorted(precedent.rows - {NOWHERE}), np.intp)]
+        pools = [*pools, np.array(sorted(override.rows - {NOWHERE}), np.intp)]
         scores = self._score(texts, points, pools, k)
 
-        ruled_texts = readings(precedent.text)
-        ruled_points = precedent.point[None]
+        ruled_texts = readings(override.text)
+        ruled_points = override.point[None]
         if ruled_texts[1:]:
             ruled_points = np.vstack([ruled_points, self._space.place(self._encoder.encode(ruled_texts[1:]))])
         # Two requests about one pasted document are alike only if their own sentences are too.
         likeness = min(float(ours @ theirs) for ours, theirs in zip(points, ruled_points, strict=False))
-        rivals = [self._profiles[row] for row in list(scores)[:_RIVALS] if row not in precedent.rows]
+        rivals = [self._profiles[row] for row in list(scores)[:_RIVALS] if row not in override.rows]
         force = feedback_overrides.force(
             likeness, max((float((r.points @ points[0]).max()) for r in rivals), default=0)
         )
         if not force:
             return scores
-        ruled_scores = self._score(ruled_texts, ruled_points, pools, max(k, len(precedent.rows)))
+        ruled_scores = self._score(ruled_texts, ruled_points, pools, max(k, len(override.rows)))
         lifts = feedback_overrides.corrections(
-            precedent.rows, {row: sum(p.values()) for row, p in ruled_scores.items()}, likeness
+            override.rows, {row: sum(p.values()) for row, p in ruled_scores.items()}, likeness
         )
         for row, parts in scores.items():
             if lift := lifts.get(row, lifts.get(NOWHERE)):
@@ -196,7 +196,7 @@ class Index:
         return best
 
 
-def _label_points(entry: Entry, profile: Profile, wanted: frozenset[str], query: Terms) -> float:
+def _tag_points(entry: Entry, profile: Profile, wanted: frozenset[str], query: Terms) -> float:
     """For the tags that the call asks for, or for a query that names the agent or one of the tags."""
     asked = scoring.TAG_POINTS * len(wanted & set(entry.tags)) / max(len(wanted), 1)
     # A word of the capability's own texts has been counted, and says nothing of which agent is meant.

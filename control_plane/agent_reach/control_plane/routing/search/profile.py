@@ -1,4 +1,4 @@
-"""What the index works out once for a capability's texts, whatever else is registered."""
+"""The features of a capability's texts that do not depend on what else is registered."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from agent_reach.control_plane.routing.search.entry import Descriptions
 from agent_reach.control_plane.routing.search.lexical import terms_of
 from agent_reach.control_plane.routing.search.opposites import actions_in
 
-_KINSHIP = 0.1  # the cosine with a capability's other texts from which feedback serves as an example
+_MIN_RELATEDNESS = 0.1  # the cosine with a capability's other texts from which feedback serves as an example
 _DETAILED_CHARACTERS = 60
 _MIN_EXAMPLES = 3  # with fewer, feedback would take more requests from rivals than it won back
 
@@ -44,16 +44,16 @@ class Profile:
         description = unit(whole + own[described.heading] + own[described.parameters])
         points = {f"{described.heading}\n{described.whole}\n{described.parameters}": description}
         points |= place(*texts.examples)
-        # Feedback that is like nothing else here is wrong or a special case. It stays a mere precedent,
+        # Feedback that is like nothing else here is wrong or a special case. It stays only an override,
         # or it would pull the capability away from what it is for.
         everything = np.sum([*(self.rulings | points).values()], axis=0)
-        kin = {
+        related = {
             text: point
             for text, point in self.rulings.items()
-            if unit(everything - point) @ point >= _KINSHIP
+            if unit(everything - point) @ point >= _MIN_RELATEDNESS
         }
-        if len(points | kin) > _MIN_EXAMPLES:
-            points = points | kin
+        if len(points | related) > _MIN_EXAMPLES:
+            points = points | related
         self.texts, self.points = list(points), np.array(list(points.values()))
         examples = self.points[1:]
         # The agent's name is left out: `Index` credits a query that names it.
@@ -66,7 +66,7 @@ class Profile:
 
         total = self.points.sum(axis=0)
         self.centroid = unit(total) if len(examples) else self.points[0]
-        # How far the examples, and not the description, speak for the capability: 0 with none, towards 1.
+        # How far the examples, and not the description, define the capability: 0 with none, towards 1.
         self.evidence = len(examples) / (len(examples) + 2)
         # How varied the texts are: 0 when they all say the same.
         self.spread = 1 - float(np.linalg.norm(total)) / len(self.points)

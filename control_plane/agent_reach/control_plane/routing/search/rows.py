@@ -13,7 +13,7 @@ from agent_reach.control_plane.routing.search.written import specific_examples, 
 
 _MAX_COMPARED = 2000  # capabilities that a written example is checked against; the cost is their square
 
-_Job = tuple[object, ...]  # all of an entry that is embedded, but for its agent's name
+_RowKey = tuple[object, ...]  # all of an entry that is embedded, but for its agent's name
 
 
 class Rows:
@@ -26,9 +26,9 @@ class Rows:
         space: MeaningSpace,
         previous: "Rows | None",
     ) -> None:
-        grouped: dict[_Job, list[Entry]] = defaultdict(list)
+        grouped: dict[_RowKey, list[Entry]] = defaultdict(list)
         for entry in entries:
-            grouped[_job_of(entry)].append(entry)
+            grouped[_key_of(entry)].append(entry)
         self.entries = list(grouped.values())
         self._texts: dict[Entry, Texts] = {}
         self._profiles: dict[Texts, Profile] = {}
@@ -64,7 +64,7 @@ class Rows:
                 self.profiles[row] = profile_of(texts._replace(examples=texts.examples + kept))
 
 
-def _job_of(entry: Entry) -> _Job:
+def _key_of(entry: Entry) -> _RowKey:
     examples = frozenset(entry.examples), entry.written, entry.feedback
     context = entry.parameters, entry.required, entry.agent_description
     return entry.capability, entry.description, *context, *examples

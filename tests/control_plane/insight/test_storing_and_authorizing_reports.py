@@ -14,7 +14,7 @@ from agent_reach._servers.model.policy import Policy
 from agent_reach._servers.model.record import CallRecord, Routed
 from agent_reach._servers.model.reports import Flow, Load
 from agent_reach.control_plane.insight.insight import Insight
-from agent_reach.control_plane.insight.report_authz import is_witness, with_visible_candidates
+from agent_reach.control_plane.insight.report_authz import may_report, with_visible_candidates
 from agent_reach.control_plane.insight.totals import TrafficSum
 from agent_reach.model.call import Candidate, Decision
 from agent_reach.reachctl.views.chain import print_chain
@@ -114,12 +114,12 @@ def test_totals_that_no_longer_fit_are_owned_up_to():
     assert sum(map(len, batches)) < 2.2 * (1 << 20)
 
 
-def test_a_sidecar_is_believed_only_within_its_scope():
+def test_a_sidecar_may_report_only_within_its_scope():
     pinned = SidecarIdentity("p", "shop", "orders")
-    assert is_witness(SHOP, call(namespace="bank"))
-    assert not is_witness(SHOP, call(caller_namespace="shopping"))
-    assert not is_witness(SHOP, call(side="inbound", namespace="bank"))
-    assert [is_witness(pinned, call(caller=name)) for name in ("", "orders", "web")] == [True, True, False]
+    assert may_report(SHOP, call(namespace="bank"))
+    assert not may_report(SHOP, call(caller_namespace="shopping"))
+    assert not may_report(SHOP, call(side="inbound", namespace="bank"))
+    assert [may_report(pinned, call(caller=name)) for name in ("", "orders", "web")] == [True, True, False]
 
     minutes, total = Minutes(RouteTable()), TrafficSum(Policy(), "")
     minutes.add([call(caller_namespace="bank", namespace="bank")])

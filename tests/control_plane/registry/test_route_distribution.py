@@ -10,10 +10,10 @@ from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach._servers.model.policy import POLICY
 from agent_reach.control_plane.registry.distribution import Distribution
 from agent_reach.control_plane.registry.documents import AgentDocument
-from agent_reach.control_plane.registry.informer import Mirror
-from agent_reach.control_plane.registry.visibility import Sight
+from agent_reach.control_plane.registry.informer import Informer
+from agent_reach.control_plane.registry.visibility import Visibility
 from agent_reach.control_plane.store import layout
-from agent_reach.control_plane.store.interface import Item, Listing
+from agent_reach.control_plane.store.interface import Item, ScanResult
 from tests.control_plane.parts import Table, document, sidecar_record, unsealed
 
 FINANCE, SUPPORT = SidecarIdentity("f", "finance"), SidecarIdentity("s", "support")
@@ -41,7 +41,7 @@ def grant(source, to, *capabilities):
     ],
 )
 def test_a_scope_sees_itself_what_is_below_it_and_its_grants(scope, policy, seen):
-    visible = Sight(POLICY.from_builtins(policy), scope).of(AgentDocument.parse(INVOICES.encode()))
+    visible = Visibility(POLICY.from_builtins(policy), scope).of(AgentDocument.parse(INVOICES.encode()))
     assert (visible and [c["name"] for c in json.loads(visible.text)["capabilities"]]) == seen
 
 
@@ -51,18 +51,18 @@ def test_a_grant_shows_no_schema_of_another_capability():
     }
     for capability in agent["capabilities"]:
         capability["input_schema"] = capability["name"]
-    sight = Sight(POLICY.from_builtins(grant("support", "finance", "total")), "support")
-    visible = sight.of(AgentDocument.parse(json.dumps(agent).encode()))
+    visibility = Visibility(POLICY.from_builtins(grant("support", "finance", "total")), "support")
+    visible = visibility.of(AgentDocument.parse(json.dumps(agent).encode()))
     assert json.loads(visible.text)["schemas"] == {"total": {"maximum": 2**53 + 1}}
 
 
-async def test_nothing_is_sent_before_the_mirror_has_loaded():
-    mirror = Mirror()
-    with Distribution(mirror, unsealed).subscribe(FINANCE) as subscriber:
+async def test_nothing_is_sent_before_the_informer_has_loaded():
+    informer = Informer()
+    with Distribution(informer, unsealed).subscribe(FINANCE) as subscriber:
         first = asyncio.create_task(subscriber.next_update())
         await asyncio.sleep(0)
         assert not first.done()
-        mirror.load(listing({"finance/invoices": ("f", ("total",), True, False)}, set(), {}))
+        informer.load(listing({"finance/invoices": ("f", ("total",), True, False)}, set(), {}))
         assert [instance.key for instance in (await first).instances] == ["finance/invoices"]
 
 
@@ -120,7 +120,7 @@ def listing(instances, live, policy):
         record = layout.InstanceRecord(owner, name, healthy, parsed.digest(), parsed.digest(), 1, evicted)
         values[layout.INSTANCES + key] = layout.encode(record)
         values[record.part_keys[0]] = layout.wrap(*parsed.to_parts())
-    return Listing([Item(key, value, 1) for key, value in values.items()], 1)
+    return ScanResult([Item(key, value, 1) for key, value in values.items()], 1)
 
 
 MESHES = st.builds(
@@ -149,16 +149,16 @@ MESHES = st.builds(
 @settings(derandomize=True, max_examples=100, deadline=None)
 @given(st.lists(st.tuples(MESHES, st.booleans()), min_size=2, max_size=8))
 def test_deltas_add_up_to_a_fresh_snapshot_however_many_are_skipped(steps):
-    mirror, sidecars = Mirror(), [FINANCE, SUPPORT, SUPPORT._replace(id="x")]
-    distribution = Distribution(mirror, unsealed)
+    informer, sidecars = Informer(), [FINANCE, SUPPORT, SUPPORT._replace(id="x")]
+    distribution = Distribution(informer, unsealed)
     with contextlib.ExitStack() as stack:
         followers = [(s, stack.enter_context(distribution.subscribe(s)), Table()) for s in sidecars]
         for mesh, reads in steps:
-            mirror.load(mesh)
+            informer.load(mesh)
             for sidecar, subscriber, table in followers if reads else ():
                 if update := subscriber.take_update():
                     table.apply(update)
-                fresh = Mirror()
+                fresh = Informer()
                 fresh.load(mesh)
                 with Distribution(fresh, unsealed).subscribe(sidecar) as newcomer:
                     expected = Table().apply(newcomer.take_update())

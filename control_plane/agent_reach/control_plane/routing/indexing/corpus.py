@@ -1,4 +1,4 @@
-"""The capabilities and feedback whose vectors are at hand for one model, and the backlog of the rest."""
+"""The capabilities and feedback that one model has embedded, and the backlog of the rest."""
 
 from __future__ import annotations
 
@@ -10,64 +10,64 @@ from collections import deque
 from collections.abc import Callable, Container, Iterable
 from itertools import chain
 
-from agent_reach.control_plane.registry.informer import Changed, Mirror
+from agent_reach.control_plane.registry.informer import ChangeSet, Informer
 from agent_reach.control_plane.routing.examples.demand import Demand, llm_settings
-from agent_reach.control_plane.routing.indexing.sources import FeedbackSource, InstanceSource, Reach, Source
+from agent_reach.control_plane.routing.indexing.sources import FeedbackSource, Impact, InstanceSource, Source
 from agent_reach.control_plane.routing.indexing.vector_cache import BATCH, VectorCache
 from agent_reach.control_plane.routing.indexing.worker_pools import EMBEDDING
 from agent_reach.control_plane.routing.indexing.written import WrittenExamples
 from agent_reach.control_plane.routing.search.entry import texts_of
-from agent_reach.control_plane.store.loops import persist
+from agent_reach.control_plane.store.loops import retry_forever
 
 _REMEMBERED_CHANGES = 64
 
 
-class Catalog:
-    def __init__(self, mirror: Mirror, cache: VectorCache, demand: Demand) -> None:
-        self._mirror, self.cache = mirror, cache
-        self.written = WrittenExamples(mirror, demand, cache)
+class Corpus:
+    def __init__(self, informer: Informer, cache: VectorCache, demand: Demand) -> None:
+        self._informer, self.cache = informer, cache
+        self.written = WrittenExamples(informer, demand, cache)
         self.ready: dict[str, Source] = {}
         self.backlog: dict[str, Source] = {}
         self.version = 1  # grows by one with each change to `ready` or to `_rules`
         self.stopped = False
-        self._changes: deque[Reach] = deque(maxlen=_REMEMBERED_CHANGES)  # newest first
+        self._changes: deque[Impact] = deque(maxlen=_REMEMBERED_CHANGES)  # newest first
         self._known_rules = self._rules()
         self._progress = asyncio.Event()
-        self._turns: deque[str] = deque()  # the tenants that have a backlog, the next first
-        self._take_stock()
+        self._tenant_order: deque[str] = deque()  # the tenants that have a backlog, the next first
+        self._resync()
 
-    def version_with(self, matters: Callable[[Reach], bool], *, since: int) -> int:
+    def version_with(self, matters: Callable[[Impact], bool], *, since: int) -> int:
         """The oldest version, from `since` on, that has every change that matters."""
-        for version, reach in zip(range(self.version, since, -1), self._changes, strict=False):
-            if matters(reach):
+        for version, impact in zip(range(self.version, since, -1), self._changes, strict=False):
+            if matters(impact):
                 return version
         return max(since, self.version - len(self._changes))  # what is forgotten may have mattered
 
-    async def drained_of(self, matters: Callable[[Reach], bool]) -> None:
-        """Waits for what matters of the present backlog, or until the catalog has stopped."""
+    async def wait_drained(self, matters: Callable[[Impact], bool]) -> None:
+        """Waits until the sources in the backlog that matter are embedded, or the corpus stops."""
         awaited = [
             key
             for key, source in self.backlog.items()
-            if matters(source.reach) or (key in self.ready and matters(self.ready[key].reach))
+            if matters(source.impact) or (key in self.ready and matters(self.ready[key].impact))
         ]
         for key in awaited:
             while key in self.backlog and not self.stopped:
                 await self._progress.wait()
 
-    def progress(self, matters: Callable[[Reach], bool]) -> str:
-        pending = [source for source in self.backlog.values() if matters(source.reach)]
+    def progress(self, matters: Callable[[Impact], bool]) -> str:
+        pending = [source for source in self.backlog.values() if matters(source.impact)]
         if not pending:
             return "the index is being rebuilt"
         done, total = sum(s.embedded for s in pending), sum(len(s.texts) for s in pending)
         return f"new capabilities or feedback are being embedded: {done:,} of {total:,} texts are done"
 
-    async def run(self, *, tidy_every: float, may_collect: Callable[[], bool]) -> None:
-        self._take_stock()
-        self._mirror.listeners.append(self._notice)
+    async def run(self, *, collect_every: float, may_collect: Callable[[], bool]) -> None:
+        self._resync()
+        self._informer.listeners.append(self._on_change)
         try:
             while True:
-                tidy_at = time.monotonic() + tidy_every
-                while (left := tidy_at - time.monotonic()) > 0:
+                collect_at = time.monotonic() + collect_every
+                while (left := collect_at - time.monotonic()) > 0:
                     if self.backlog:
                         await self._embed_some()
                     elif self.written.has_backlog():
@@ -76,38 +76,38 @@ class Catalog:
                         with contextlib.suppress(TimeoutError):
                             async with asyncio.timeout(left):
                                 await self._progress.wait()
-                await self._tidy(collect=may_collect())
+                await self._collect_garbage(collect=may_collect())
         finally:
-            self._mirror.listeners.remove(self._notice)
+            self._informer.listeners.remove(self._on_change)
             self.stopped = True
             self._signal()
 
-    def _take_stock(self) -> None:
+    def _resync(self) -> None:
         self.backlog.clear()
-        feedback = {key: record.scope for key, record in self._mirror.feedback.items()}
-        self._notice(Changed(instances=set(self._mirror.instances), feedback=feedback, policy=True))
+        feedback = {key: record.scope for key, record in self._informer.feedback.items()}
+        self._on_change(ChangeSet(instances=set(self._informer.instances), feedback=feedback, policy=True))
 
     def _rules(self) -> object:
         """The part of the policy that decides what is in an index."""
-        return self._mirror.access, llm_settings(self._mirror.policy)
+        return self._informer.access, llm_settings(self._informer.policy)
 
-    def _notice(self, changed: Changed) -> None:
-        self.written.notice(changed.examples)
+    def _on_change(self, changed: ChangeSet) -> None:
+        self.written.on_change(changed.examples)
         if changed.policy and self._known_rules != (rules := self._rules()):
             self._known_rules = rules
-            self._advance("")  # bears on every caller
+            self._advance("")  # affects every caller
         for key in changed.instances:
-            instance, known = self._mirror.instances.get(key), self.backlog.get(key) or self.ready.get(key)
+            instance, known = self._informer.instances.get(key), self.backlog.get(key) or self.ready.get(key)
             if not instance or instance.record.evicted:
                 self._withdraw(key)
                 continue
             record, document = instance
             was = (known.document, known.sidecar_id) if isinstance(known, InstanceSource) else None
             if was != (document, record.sidecar_id):
-                written_at = self._mirror.revision_of(record.part_keys[-1])
+                written_at = self._informer.revision_of(record.part_keys[-1])
                 self.backlog[key] = InstanceSource(key, record.sidecar_id, document, written_at)
         for key in changed.feedback:
-            if feedback := self._mirror.feedback.get(key):
+            if feedback := self._informer.feedback.get(key):
                 self.backlog[key] = FeedbackSource(key, feedback)
             else:
                 self._withdraw(key)
@@ -116,7 +116,7 @@ class Catalog:
     def _withdraw(self, key: str) -> None:
         self.backlog.pop(key, None)
         if gone := self.ready.pop(key, None):
-            self._advance(gone.reach)
+            self._advance(gone.impact)
 
     async def _embed_some(self) -> None:
         tenant = self._next_tenant()
@@ -125,34 +125,34 @@ class Catalog:
         sources = heapq.nsmallest(BATCH, theirs, key=lambda source: source.size)
         texts, reached = await EMBEDDING.run(lambda: _take_texts(sources, self.cache.vectors))
         if texts:
-            await persist("store vectors", lambda: self.cache.ensure(texts))
+            await retry_forever("store vectors", lambda: self.cache.ensure(texts))
         for source, position in reached.items():
             source.embedded = position
             if self.backlog.get(source.key) is source and position == len(source.texts):
                 self._withdraw(source.key)
                 self.ready[source.key] = source
-                self._advance(source.reach)
+                self._advance(source.impact)
         self._signal()
 
     def _next_tenant(self) -> str:
-        """Tenants take turns, a batch each. A newcomer goes just before the one that had the last turn."""
+        """Tenants take turns, a batch each. A new tenant goes just before the one that had the last turn."""
         waiting = {source.tenant for source in self.backlog.values()}
-        self._turns = deque(tenant for tenant in self._turns if tenant in waiting)
-        for newcomer in waiting.difference(self._turns):
-            self._turns.insert(-1, newcomer)
-        self._turns.rotate(-1)
-        return self._turns[-1]
+        self._tenant_order = deque(tenant for tenant in self._tenant_order if tenant in waiting)
+        for newcomer in waiting.difference(self._tenant_order):
+            self._tenant_order.insert(-1, newcomer)
+        self._tenant_order.rotate(-1)
+        return self._tenant_order[-1]
 
-    async def _tidy(self, *, collect: bool) -> None:
+    async def _collect_garbage(self, *, collect: bool) -> None:
         sources = [*self.ready.values(), *self.backlog.values()]
         texts = chain((source.texts for source in sources), map(texts_of, self.written.entries()))
         used = await EMBEDDING.run(lambda: set(chain.from_iterable(texts)))
         self.cache.keep_only(used)
         if collect:
-            await persist("collect unused vectors", lambda: self.cache.collect(used, time.monotonic()))
+            await retry_forever("collect unused vectors", lambda: self.cache.collect(used, time.monotonic()))
 
-    def _advance(self, reach: Reach) -> None:
-        self._changes.appendleft(reach)
+    def _advance(self, impact: Impact) -> None:
+        self._changes.appendleft(impact)
         self.version += 1
 
     def _signal(self) -> None:

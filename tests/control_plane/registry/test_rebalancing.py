@@ -79,7 +79,7 @@ class Deployment:
         join, mesh = [await ServicePort(self.pods, name).open() for name in ("listen", "mesh_listen")]
         self._replicas.callback(join.close), self._replicas.callback(mesh.close)
         identity, everywhere = replica.IdentityService, Address("0.0.0.0", mesh.port)
-        self._patch(replica, "IdentityService", lambda office, _, pods: identity(office, everywhere, pods))
+        self._patch(replica, "IdentityService", lambda manager, _, pods: identity(manager, everywhere, pods))
         return Address("127.0.0.1", join.port)
 
     async def add_pod(self):
