@@ -32,6 +32,8 @@ def test_a_revoked_token_shuts_its_sidecar_out_even_after_every_copy_but_a_peers
         assert "revoked" in reachctl(*admin, "token", "list").out
         assert "revoked" in reachctl(*admin, "sidecars").out
         calls = len(agent.requests)
+        # A route that is still on disk would be kept for a minute after the wipe, as any other is.
+        wait_for(lambda: b"fence" not in (honest.data / "routes.json").read_bytes())
 
         for server in (control, honest, thief):
             server.kill()
