@@ -10,7 +10,7 @@ import socket
 import time
 from importlib import metadata
 from pathlib import Path
-from typing import Literal
+from typing import Final
 
 from agent_reach._servers.daemon.address import Address
 from agent_reach._servers.model.identity import SidecarIdentity
@@ -38,7 +38,6 @@ from agent_reach.sidecar.inbound.pipeline import Inbound
 from agent_reach.sidecar.inbound.service import PeerService
 from agent_reach.sidecar.link.listener import Listener
 from agent_reach.sidecar.link.peers import Peers
-from agent_reach.sidecar.outbound.broadcast import Broadcaster
 from agent_reach.sidecar.outbound.pipeline import Outbound
 from agent_reach.sidecar.outbound.ranking import Ranker
 from agent_reach.sidecar.outbound.resolve import Resolver
@@ -51,14 +50,14 @@ from agent_reach.sidecar.routing.matcher import Matcher
 from agent_reach.sidecar.routing.table import RouteTable
 from agent_reach.sidecar.telemetry.outputs import Outputs
 from agent_reach.sidecar.telemetry.recorder import Recorder
-from agent_reach.sidecar.telemetry.reporter import Reporter
-from agent_reach.sidecar.telemetry.tally import Tally
+from agent_reach.sidecar.telemetry.reporter import Reporter, keep_answering
+from agent_reach.sidecar.telemetry.stats import Stats
 from agent_reach.v1.registry_pb2 import Hello, RouteUpdate
 
 log = logging.getLogger(__name__)
 
 _NOT_JOINED = SidecarIdentity("bypass", "")
-_CHORE_SECONDS = 1
+_CLEANUP_SECONDS = 1
 
 
 class _PeerPort(State):
@@ -79,8 +78,8 @@ class App:
         self.folder, self._credentials, self._control = folder, credentials, control
         self.table = table = RouteTable()
         self._ledger, timers = Ledger(), Timers()
-        self.recorder, self.tally = Recorder(), Tally(table)
-        self.recorder.sinks.append(self.tally.add)
+        self.recorder, self.stats = Recorder(), Stats(table)
+        self.recorder.sinks.append(self.stats.add)
         self._publisher = Publisher(control)
         self.preflight = Preflight(identity, rules, config)
         self.registrations = Registrations(
@@ -91,15 +90,15 @@ class App:
         self.routes = RouteSync(folder / "routes.json", identity, table, self.registrations, self._publisher)
 
         self._claims, self._results = Claims(control), TtlStore(folder / "results.sqlite")
-        keeper = Deduplicator(self._claims, self._results)
+        deduplicator = Deduplicator(self._claims, self._results)
         signatures = Signatures(credentials.derive_secret(b"conversation"))
         hosted = self.registrations.hosted
-        self.inbound = Inbound(identity.id, hosted, table, keeper, self.recorder, signatures)
-        service = PeerService(self.inbound, hosted, table, self._ledger, keeper, timers)
+        self.inbound = Inbound(identity.id, hosted, table, deduplicator, self.recorder, signatures)
+        service = PeerService(self.inbound, hosted, table, self._ledger, deduplicator, timers)
         self._listener = Listener(service, credentials.peer_auth)
         self.registrations.on_load = self._listener.announce_load
 
-        self._peers = keeper.peers = Peers(
+        self._peers = deduplicator.peers = Peers(
             identity,
             credentials.peer_auth,
             lambda: credentials.client_tls,
@@ -113,10 +112,8 @@ class App:
         self.callers = Callers(identity, self.inbound.active, outputs.sampler)
         resolver, ranker = Resolver(table, self.lookup), Ranker(table, self.matcher, self.accounts)
         sticky = StickyTargets(self._claims, table, identity.home)
-        selector = Selector(table, self.lookup, resolver, ranker, sticky)
         sender = Sender(resolver, self.accounts, self._peers)
-        broadcaster = Broadcaster(selector, sender, self.accounts, self.recorder)
-        self.outbound = Outbound(resolver, selector, broadcaster, sender, self.recorder)
+        self.outbound = Outbound(resolver, Selector(resolver, ranker, sticky), sender, self.recorder)
         self.tasks = Tasks(folder / "tasks.sqlite", self.outbound, self._claims)
 
     async def start(self, peer: Address, advertise: Address | None, tasks: asyncio.TaskGroup) -> None:
@@ -124,7 +121,7 @@ class App:
         self.routes.restore()
         self.registrations.restore()
         await self.tasks.resume()
-        tasks.create_task(self._keep_tidying())
+        tasks.create_task(self._clean_up_periodically())
         if self.identity is _NOT_JOINED:
             log.warning("Serving only the --bypass routes. Restart this sidecar to join the mesh.")
             return
@@ -144,13 +141,13 @@ class App:
             )
 
         tasks.create_task(self._control.follow(hello, self._apply))
-        tasks.create_task(self._reporter.run(self._control))
+        tasks.create_task(keep_answering(self._control, self._reporter.answer))
         tasks.create_task(self._claims.keep_releasing())
         tasks.create_task(self._publisher.run())
         tasks.create_task(self.routes.keep_saving())
 
     async def drain(self, seconds: float) -> None:
-        """Leaves the routes, then waits for running calls. They can still call on meanwhile."""
+        """Leaves the routes, then waits for running calls. They can still call others meanwhile."""
         self.inbound.draining = True
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
@@ -165,11 +162,11 @@ class App:
         await self.registrations.close()
 
     def metrics(self) -> bytes:
-        from agent_reach.sidecar.telemetry.metrics import Metrics  # only a sidecar that is scraped loads this
+        from agent_reach.sidecar.telemetry.metrics import render_metrics  # loaded only if it is scraped
 
         self.recorder.flush()
         hosted, connected = self.registrations.hosted.values(), self._control.session is not None
-        return Metrics(self.tally, self.table, hosted, connected).render()
+        return render_metrics(self.stats, self.table, hosted, connected)
 
     @property
     def draining(self) -> bool:
@@ -178,9 +175,7 @@ class App:
     def readiness(self) -> Readiness:
         if self.inbound.draining:
             raise Unavailable("The sidecar is shutting down.")
-        connection: Literal["connected", "disconnected"] = (
-            "connected" if self._control.session else "disconnected"
-        )
+        connection: Final = "connected" if self._control.session else "disconnected"
         return Readiness(True, self.identity.id, self.identity.scope, connection, self.routes.policy.revision)
 
     def status(self) -> Status:
@@ -213,15 +208,13 @@ class App:
         save_state(file, _PeerPort(port))
         return port
 
-    async def _keep_tidying(self) -> None:
+    async def _clean_up_periodically(self) -> None:
         for count in itertools.count(1):
-            await asyncio.sleep(_CHORE_SECONDS)
+            await asyncio.sleep(_CLEANUP_SECONDS)
             self._ledger.expire(time.monotonic())
             self._credentials.peer_auth.check_links()
             if self._control.session:
                 self.routes.drop_orphans(time.monotonic())
             if count % 60 == 0:
                 await asyncio.gather(self._results.expire(), self.tasks.expire())
-                self.tally.forget_departed(
-                    lambda namespace, name: namespace in self.table.by_name.get(name, ())
-                )
+                self.stats.forget_departed()

@@ -9,15 +9,15 @@ from agent_reach._servers.daemon.address import Address
 from agent_reach.http.message import Request, Response
 from agent_reach.http.server import HttpServer
 from agent_reach.sidecar.base.waiting import poll_until
-from agent_reach.sidecar.frontends.http.server import Gateway
+from agent_reach.sidecar.frontends.http.server import LocalApi
 
 # A pod's hooks start together. With no drain by then, only the app is being restarted.
 _START_SECONDS = 5
 
 
-async def serve_hold(address: Address, gateway: Gateway, drain_seconds: float) -> HttpServer:
+async def serve_hold(address: Address, api: LocalApi, drain_seconds: float) -> HttpServer:
     async def handle(_: Request) -> Response:
-        sidecar = await gateway.sidecar(0)
+        sidecar = await api.sidecar(0)
         await poll_until(lambda: sidecar.draining, _START_SECONDS)
         if sidecar.draining:
             await sidecar.drain(drain_seconds)

@@ -25,7 +25,7 @@ from agent_reach.sidecar.control.connection import ControlConnection
 from agent_reach.sidecar.control.credentials import Credentials
 from agent_reach.sidecar.control.service_account import ServiceAccountToken
 from agent_reach.sidecar.flags import LOOPBACK, sidecar_program
-from agent_reach.sidecar.frontends.http.server import Gateway
+from agent_reach.sidecar.frontends.http.server import LocalApi
 from agent_reach.sidecar.hold import serve_hold
 from agent_reach.sidecar.hosting.agent_file import read_agents
 from agent_reach.sidecar.hosting.endpoint_rules import EndpointRules
@@ -73,14 +73,14 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event, outputs: Ou
 
         return await examine(ready, control)
 
-    gateway = Gateway(
+    api = LocalApi(
         control,
         checkup,
         drain_seconds=flags.drain,
         exposed=not is_loopback(flags.host),
         console_url=flags.console_url,
     )
-    server = HttpServer(gateway.handle)
+    server = HttpServer(api.handle)
     try:
         await server.start(flags.host, flags.port)
     except OSError as error:
@@ -91,12 +91,12 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event, outputs: Ou
     url = f"http://{bound._replace(host=_OWN_HOST.get(bound.host, bound.host))}"
     closing = contextlib.AsyncExitStack()
     others = await closing.enter_async_context(
-        serving_probes(flags.http, readiness=gateway.readiness, metrics=gateway.metrics)
+        serving_probes(flags.http, readiness=api.readiness, metrics=api.metrics)
     )
-    others |= await closing.enter_async_context(serving_probes(flags.probes, readiness=gateway.readiness))
+    others |= await closing.enter_async_context(serving_probes(flags.probes, readiness=api.readiness))
     if flags.hold:
-        closing.push_async_callback((await serve_hold(flags.hold, gateway, flags.drain)).close)
-    grpc_server = None if flags.grpc_port is None else await _serve_grpc(flags.grpc_port, gateway)
+        closing.push_async_callback((await serve_hold(flags.hold, api, flags.drain)).close)
+    grpc_server = None if flags.grpc_port is None else await _serve_grpc(flags.grpc_port, api)
     write_addresses(
         flags.data, url=url, **others, **({"grpc": str(grpc_server.address)} if grpc_server else {})
     )
@@ -116,7 +116,7 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event, outputs: Ou
         if not static:
             await app.routes.has_routes.wait()
         ready = app
-        gateway.open(app)
+        api.open(app)
         if grpc_server:
             await grpc_server.report(serving=True)
         # Calls leave no cycles, so frequent collections would only scan what is in flight or lives for ever.
@@ -140,10 +140,10 @@ async def _serve(flags: argparse.Namespace, stopping: asyncio.Event, outputs: Ou
             await grpc_server.close()
 
 
-async def _serve_grpc(port: int, gateway: Gateway) -> GrpcServer:
+async def _serve_grpc(port: int, api: LocalApi) -> GrpcServer:
     from agent_reach.sidecar.frontends.grpc.server import GrpcServer  # only --grpc-port needs it
 
-    server = GrpcServer(Address(LOOPBACK, port), gateway.sidecar)
+    server = GrpcServer(Address(LOOPBACK, port), api.sidecar)
     await server.start()
     return server
 

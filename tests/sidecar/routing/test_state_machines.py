@@ -12,7 +12,7 @@ from agent_reach.errors import BudgetExceeded, Overloaded, TooLarge, Unavailable
 from agent_reach.model.agent import Agent
 from agent_reach.model.limits import check_json_depth
 from agent_reach.sidecar.base.ttl_store import TtlStore
-from agent_reach.sidecar.context.ledger import Ledger
+from agent_reach.sidecar.context.ledger import Account, Ledger
 from agent_reach.sidecar.hosting.concurrency_limiter import ConcurrencyLimiter
 from agent_reach.sidecar.link.messages import Reply
 from agent_reach.sidecar.payload.redact import paths_for, redact
@@ -117,7 +117,7 @@ def test_the_retry_budget_is_a_fifth_of_calls_over_a_floor():
 
 def test_an_account_lives_as_long_as_one_of_its_calls():
     ledger = Ledger()
-    ledger.open("a", token_budget=10, max_calls=3, expires=5)
+    ledger.open("a", Account(token_budget=10, max_calls=3, expires=5))
     ledger.charge("a")
     ledger.settle("a", 10, ended=True)
     with pytest.raises(BudgetExceeded):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from agent_reach._servers.daemon.backlog import Backlog
 from agent_reach._servers.model.record import CallRecord
-from agent_reach.sidecar.telemetry.call_log import Allowance, CallLog
+from agent_reach.sidecar.telemetry.call_log import TokenBucket, CallLog
 
 FLOOD = """
 import logging
@@ -28,10 +28,10 @@ def record(code):
 @settings(derandomize=True, max_examples=50, deadline=None)
 @given(st.lists(st.tuples(st.integers(0, 100), st.integers(0, 3))))
 def test_an_allowance_gives_no_more_than_its_rate_and_burst(steps):
-    allowance, now, granted = Allowance(10, 0), 0, 0
+    bucket, now, granted = TokenBucket(10, 0), 0, 0
     for wanted, seconds in steps:
         now += seconds
-        taken = allowance.take(wanted, now)
+        taken = bucket.take(wanted, now)
         granted += taken
         assert min(wanted, 10 * seconds) <= taken <= min(wanted, 40)
         assert granted <= 40 + 10 * now

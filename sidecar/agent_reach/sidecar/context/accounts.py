@@ -33,31 +33,18 @@ class Accounts:
         """Gives `call` an account here: the chain's, or one more for a branch with a budget of its own."""
         limits = policy.chain
         budget = limits.token_budget if asked_budget is None else min(asked_budget, limits.token_budget)
-        account = self._ledger.open(
-            call.message_id,
-            token_budget=budget,
-            max_calls=limits.max_calls,
-            expires=expires,
-            calls=calls,
-            tokens=tokens,
-        )
-        call.accounts = (
-            AccountRef(self._sidecar_id, self._table.own_address, call.message_id),
-            *call.accounts,
-        )
+        account = Account(budget, limits.max_calls, expires, tokens, calls)
+        self._ledger.open(call.message_id, account)
+        here = AccountRef(self._sidecar_id, self._table.own_address, call.message_id)
+        call.accounts = (here, *call.accounts)
         return account
 
     @contextlib.contextmanager
     def reopened(self, call: Call, policy: Policy, expires: float) -> Iterator[None]:
-        """Opens afresh those of its accounts that an earlier process kept, so that its agent can call on."""
+        """Reopens the accounts that an earlier process kept for `call`, so its agent can call others."""
         own, limits = tuple(a for a in call.accounts if a.sidecar_id == self._sidecar_id), policy.chain
         for account in own:
-            self._ledger.open(
-                account.account_id,
-                token_budget=limits.token_budget,
-                max_calls=limits.max_calls,
-                expires=expires,
-            )
+            self._ledger.open(account.account_id, Account(limits.token_budget, limits.max_calls, expires))
         try:
             yield
         finally:
@@ -73,7 +60,7 @@ class Accounts:
                 raise
 
     def settle(self, accounts: tuple[AccountRef, ...], tokens: int, *, ended: bool) -> None:
-        """`ended` is False for work that may be running on, whose account must stay open for it."""
+        """`ended` is False for work that may still be running, whose account must stay open for it."""
         for account in accounts:
             if account.sidecar_id == self._sidecar_id:
                 self._ledger.settle(account.account_id, tokens, ended=ended)
@@ -107,7 +94,7 @@ class Accounts:
 
 
 def answer_for_account(ledger: Ledger, message: Charge | Settle | AccountQuery) -> Reply | None:
-    """The keeper's side of the above."""
+    """Answers `Accounts` at the sidecar that keeps the account."""
     if isinstance(message, Settle):
         ledger.settle(message.account_id, max(message.tokens, 0), ended=message.ended)
         return None

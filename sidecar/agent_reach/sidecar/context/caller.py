@@ -1,4 +1,4 @@
-"""Who is calling, as far as a request's headers can be trusted to say."""
+"""What goes into a call: who is calling, as far as the headers can be trusted to say, and how."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from agent_reach.errors import Forbidden, InvalidRequest, ReachError
 from agent_reach.http.message import Headers
 from agent_reach.sidecar.base.ids import new_id
 from agent_reach.sidecar.context.inbound_call import InboundCall
+from agent_reach.sidecar.link.messages import Proxied
+from agent_reach.sidecar.routing.target import Target
 
 _TRACEPARENT = re.compile(rb"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})")
 _IN_BAGGAGE = re.compile(rb"(?:^|,)\s*reach-context\s*=\s*([^,;\s]*)", re.IGNORECASE)
@@ -54,6 +56,22 @@ class Caller(msgspec.Struct, frozen=True, gc=False):
     @property
     def ancestors(self) -> tuple[str, ...]:
         return self.parent.path if self.parent else ()
+
+
+class CallOptions(msgspec.Struct, frozen=True, gc=False, kw_only=True):
+    """How a frontend wants a call to be made."""
+
+    wants_stream: bool = False
+    untouched: bool = False  # the agent's reply is passed on without being parsed, checked or collected
+    target: Target | None = None  # set by a frontend that has already looked it up
+    proxied: Proxied | None = None
+    conversation: str = ""  # the adapter's state, from an earlier reply
+    has_attachments: bool = False  # the body is a message's words and files, not arguments
+    # The rest of the request, for an agent that speaks the caller's protocol. With this and no body, a call
+    # asks about earlier work and has no payload to check.
+    native: bytes = b""
+    is_task: bool = False
+    generated_key: str = ""  # the idempotency key of a task whose caller gave none
 
 
 class Callers(msgspec.Struct, frozen=True):

@@ -8,8 +8,7 @@ from agent_reach.errors import BudgetExceeded, LoopDetected, TooLarge
 from agent_reach.model.call import CallContext, ReachRequest
 from agent_reach.model.limits import MAX_HEADERS
 from agent_reach.sidecar.base.ids import new_id
-from agent_reach.sidecar.context.caller import Caller
-from agent_reach.sidecar.context.options import CallOptions
+from agent_reach.sidecar.context.caller import Caller, CallOptions
 from agent_reach.sidecar.link.messages import Call
 from agent_reach.sidecar.payload.redact import redact
 from agent_reach.sidecar.routing.target import Target
@@ -52,12 +51,8 @@ def new_call(
     )
     if caller.parent:
         parent = caller.parent.call
-        call.lifecycle_id, call.parent_id, call.path = (
-            parent.lifecycle_id,
-            parent.message_id,
-            caller.parent.path,
-        )
-        call.accounts, call.context = parent.accounts, parent.context
+        call.lifecycle_id, call.parent_id = parent.lifecycle_id, parent.message_id
+        call.path, call.accounts, call.context = caller.parent.path, parent.accounts, parent.context
         call.priority = parent.priority if asked is None else min(priority, parent.priority)
         call.max_depth = min(call.max_depth, parent.max_depth)
         check_path(call, target.qualified_name, allow_reentry=policy.chain.allow_reentry)

@@ -33,21 +33,9 @@ class Ledger:
     def __init__(self) -> None:
         self.accounts: dict[str, Account] = {}
 
-    def open(
-        self,
-        account_id: str,
-        *,
-        token_budget: int,
-        max_calls: int,
-        expires: float,
-        calls: int = 1,
-        tokens: int = 0,
-    ) -> Account:
-        """Opens an account, with `calls` and `tokens` already charged."""
-        account = Account(token_budget, max_calls, expires, tokens, calls)
+    def open(self, account_id: str, account: Account) -> None:
         account.check_tokens()
         self.accounts[account_id] = account
-        return account
 
     def get(self, account_id: str) -> Account:
         if account_id not in self.accounts:

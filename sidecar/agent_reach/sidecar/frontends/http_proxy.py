@@ -11,8 +11,7 @@ from agent_reach.http.message import FORM, JSON, Request, Response, header_lines
 from agent_reach.http.tunnel import open_tunnel
 from agent_reach.model.call import ReachRequest
 from agent_reach.model.limits import check_json_depth
-from agent_reach.sidecar.context.caller import Caller
-from agent_reach.sidecar.context.options import CallOptions
+from agent_reach.sidecar.context.caller import Caller, CallOptions
 from agent_reach.sidecar.frontends.interface import Mesh
 from agent_reach.sidecar.frontends.parsing import accepts_stream, check_uncompressed, timeout_in
 from agent_reach.sidecar.frontends.proxy_query import with_query
@@ -44,14 +43,13 @@ async def to_agent(mesh: Mesh, http: Request) -> Response:
         namespace, asked = (
             unquote(headers.get(name, b"")) for name in (b"reach-namespace", b"reach-capability")
         )
-        offered = _agent_at(mesh, caller, url.hostname or "", namespace or None)
-        target = _capability(mesh, caller, offered, http.method, url, asked)
+        targets = _agent_at(mesh, caller, url.hostname or "", namespace or None)
+        target = _capability(mesh, caller, targets, http.method, url, asked)
         proxied = None
         if _takes_any_request(mesh, caller, target):
             query = url.query.encode("latin-1")
-            query = (
-                redact_body(query, FORM, target.payload_redactions)[0] if target.payload_redactions else query
-            )
+            if target.payload_redactions:
+                query = redact_body(query, FORM, target.payload_redactions)[0]
             path = (url.path or "/").encode("latin-1") + (b"?" + query if query else b"")
             proxied = Proxied(http.method, path, end_to_end(headers))
         else:
@@ -70,7 +68,7 @@ async def to_agent(mesh: Mesh, http: Request) -> Response:
         return untouched(await mesh.outbound.call(caller, options, request, content_type, body))
 
 
-async def to_elsewhere(http: Request) -> Response:
+async def to_other_host(http: Request) -> Response:
     """Bytes are piped, so that a download of any size passes."""
     url, connect = _url(http), http.method == b"CONNECT"
     if not connect and url.scheme != "http":
@@ -113,22 +111,22 @@ def _agent_at(mesh: Mesh, caller: Caller, host: str, namespace: str | None) -> l
 
 
 def _capability(
-    mesh: Mesh, caller: Caller, offered: list[Target], method: bytes, url: SplitResult, asked: str
+    mesh: Mesh, caller: Caller, targets: list[Target], method: bytes, url: SplitResult, asked: str
 ) -> Target:
     """The capability that the request names. Any other path is the agent's own, and unsafe."""
-    first, by_path = offered[0], unquote(url.path.encode("latin-1")).strip("/")
+    first, by_path = targets[0], unquote(url.path.encode("latin-1")).strip("/")
     if asked:
         return mesh.lookup.find(caller.namespace, first.namespace, first.agent, asked)[0]
     any_request = _takes_any_request(mesh, caller, first)
     if method == b"POST" or not any_request:
-        for target in offered:
+        for target in targets:
             if target.capability == by_path:
                 return target
-        if len(offered) == 1 and by_path in ("", urlsplit(first.instances[0].agent.endpoint).path.strip("/")):
+        if len(targets) == 1 and by_path in ("", urlsplit(first.instances[0].agent.endpoint).path.strip("/")):
             return first
     if any_request:
         return mesh.table.target(mesh.table.by_name[first.agent][first.namespace], "")
-    names = [target.capability for target in offered[:20]]
+    names = [target.capability for target in targets[:20]]
     raise NotFound(f"`{first.agent}` is reached at /CAPABILITY, and has: {', '.join(names)}.", near=names[:3])
 
 

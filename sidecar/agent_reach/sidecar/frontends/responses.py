@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from urllib.parse import quote
 
 import msgspec
@@ -23,7 +24,7 @@ def as_events(result: Result) -> Response:
     if filled and len(shown := quote(filled, safe="")) <= _MAX_PAYLOAD_HEADER:
         head += b"reach-payload: %b\r\n" % shown.encode()
     if result.reply.stream:
-        return Response(200, head=head, stream=_EndsWithError(result))
+        return Response(200, head=head, stream=_stream_of(result))
     return Response(200, Event(msgspec.json.encode(result.value())).encode(), head)
 
 
@@ -37,31 +38,40 @@ def untouched(result: Result) -> Response:
         head += b"reach-outcome: %b\r\n" % reply.outcome.encode()
         if reply.retry_after is not None:
             head += b"retry-after: %d\r\n" % math.ceil(reply.retry_after)
-    return Response(reply.status, reply.body, head, reply.stream and _EndsWithError(result))
+    return Response(reply.status, reply.body, head, reply.stream and _stream_of(result))
 
 
-class _EndsWithError:
-    """Once the status is sent, a failure can only be reported as a last event."""
+class EndsWithError:
+    """Once the status is sent, a failure can only be reported as a last event.
 
-    def __init__(self, result: Result) -> None:
-        self._events: Stream = result.reply.stream
-        self._trace_id = result.delivery.call.trace_id
+    `chunks` are read from `source`. This is not a generator, since it must close that even if never read.
+    """
+
+    def __init__(
+        self, source: Stream, chunks: Stream, trace_id: str, last: Callable[[ReachError], bytes]
+    ) -> None:
+        self._source, self._chunks, self._trace_id, self._last = source, chunks, trace_id, last
         self._failed = False
 
-    def __aiter__(self) -> _EndsWithError:
+    def __aiter__(self) -> EndsWithError:
         return self
 
     async def __anext__(self) -> bytes:
         if self._failed:
             raise StopAsyncIteration
         try:
-            return await anext(self._events)
+            return await anext(self._chunks)
         except ReachError as error:
             self._failed, error.trace_id = True, self._trace_id
-            return Event.from_error(error).encode()
+            return self._last(error)
 
     async def aclose(self) -> None:
-        await self._events.aclose()
+        await self._source.aclose()
+
+
+def _stream_of(result: Result) -> Stream:
+    stream, trace_id = result.reply.stream, result.delivery.call.trace_id
+    return EndsWithError(stream, stream, trace_id, lambda error: Event.from_error(error).encode())
 
 
 def _about(result: Result) -> bytes:

@@ -1,4 +1,4 @@
-"""What a call in words gives its target, and whether it may run without the caller's confirmation.
+"""Makes a payload from a call's words, and decides whether it may run without confirmation.
 
 Similarity tells the subject of a request, not what is asked: "where is my order" is close to
 `cancel_order`. So words are never dropped, and nothing is changed on the mesh's reading of them alone.
@@ -18,7 +18,7 @@ from agent_reach.model.call import ReachRequest
 from agent_reach.model.codec import to_json
 from agent_reach.model.limits import check_json_depth
 from agent_reach.sidecar.base.worker_pool import parse_with
-from agent_reach.sidecar.context.options import CallOptions
+from agent_reach.sidecar.context.caller import CallOptions
 from agent_reach.sidecar.outbound.call import OutboundCall
 from agent_reach.sidecar.payload.extraction import certain_values
 from agent_reach.sidecar.payload.redact import redact_body
@@ -63,7 +63,7 @@ async def payload_for(options: CallOptions, request: ReachRequest, choice: Choic
     if options.has_attachments and not (
         target.parameters.takes_words or "parts" in target.parameters.properties
     ):
-        raise await _not_filled(choice, {}, "it takes no files, and one data part at most")
+        raise await _missing_arguments(choice, {}, "it takes no files, and one data part at most")
     if has_only_words(request) or (
         target.read_only and choice.sketch is not None and may_need_arguments(request)
     ):
@@ -82,7 +82,7 @@ async def payload_for(options: CallOptions, request: ReachRequest, choice: Choic
             return prepared
     if target.read_only or target.policy.routing.confirm == "never":
         return prepared
-    raise await _held(choice, body)
+    raise await _confirmation_required(choice, body)
 
 
 async def _filled(words: str, choice: Choice, body: bytes) -> bytes:
@@ -91,7 +91,7 @@ async def _filled(words: str, choice: Choice, body: bytes) -> bytes:
     if not parameters.needs_arguments:
         return body if parameters.is_free_form else b"{}"
     if verdict and not verdict.HasField("chosen"):
-        raise await _not_filled(choice, {}, "`routing.llm` did not find them in the words")
+        raise await _missing_arguments(choice, {}, "`routing.llm` did not find them in the words")
 
     from_model = _arguments_in(verdict.arguments, target) if verdict else None
     doubted = list(verdict.missing) if verdict else []
@@ -101,13 +101,13 @@ async def _filled(words: str, choice: Choice, body: bytes) -> bytes:
     if parameters.complete and certain.keys() >= {*parameters.properties, *parameters.required}:
         return to_json(certain)
     if from_model is None:
-        raise await _not_filled(choice, certain, "the mesh cannot be sure of them from the words")
+        raise await _missing_arguments(choice, certain, "the mesh cannot be sure of them from the words")
     given = {name: value for name, value in from_model.items() if name not in doubted}
-    raise await _not_filled(choice, given, "the words do not give them", doubted)
+    raise await _missing_arguments(choice, given, "the words do not give them", doubted)
 
 
 def _arguments_in(text: bytes, target: Target) -> dict[str, Raw] | None:
-    """None for what cannot be used. A made-up name would be ignored by the agent, and its words with it."""
+    """None for what cannot be used. The agent would ignore an invented field, and lose its value."""
     try:
         check_json_depth(text)
         arguments = msgspec.json.decode(text, type=dict[str, Raw])
@@ -141,7 +141,7 @@ async def _redacted(target: Target, body: bytes) -> bytes:
     return (await parse_with(redact_body, body, JSON, paths))[0] if paths else body
 
 
-async def _held(choice: Choice, body: bytes) -> ConfirmationRequired:
+async def _confirmation_required(choice: Choice, body: bytes) -> ConfirmationRequired:
     target = choice.target
     payload = await _redacted(target, body)
     try:
@@ -157,7 +157,7 @@ async def _held(choice: Choice, body: bytes) -> ConfirmationRequired:
     )
 
 
-async def _not_filled(
+async def _missing_arguments(
     choice: Choice, given: dict[str, Any], why: str, doubted: Sequence[str] = ()
 ) -> InvalidPayload:
     target = choice.target
@@ -184,7 +184,7 @@ def _how_to_call(choice: Choice) -> dict[str, Any]:
 
 
 def _alternatives(choice: Choice) -> dict[str, Any]:
-    """The other candidates, since the choice may be what is wrong, and what else bore on it."""
+    """The other candidates, since the choice may be what is wrong, with the decision's notes and usage."""
     if not (decision := choice.decision):
         return {}
     chosen = choice.target.namespace, choice.target.agent, choice.target.capability

@@ -1,4 +1,4 @@
-"""Asks several agents at once, and keeps the answer of the one that is surest of it."""
+"""Asks several agents at once, and keeps the answer of the most confident."""
 
 from __future__ import annotations
 
@@ -9,24 +9,23 @@ from typing import Annotated, NamedTuple
 import msgspec
 
 from agent_reach.errors import ConfirmationRequired, InvalidPayload, NoRoute, Outcome, ReachError
-from agent_reach.sidecar.context.accounts import Accounts
 from agent_reach.sidecar.context.chain import new_call
 from agent_reach.sidecar.link.messages import Reply
 from agent_reach.sidecar.outbound.arguments import fill_arguments
 from agent_reach.sidecar.outbound.call import OutboundCall
 from agent_reach.sidecar.outbound.records import recorded
 from agent_reach.sidecar.outbound.result import Result
-from agent_reach.sidecar.outbound.selection import Selector
+from agent_reach.sidecar.outbound.selection import refusal
 from agent_reach.sidecar.outbound.sender import Sender
 from agent_reach.sidecar.routing.choice import Choice
 from agent_reach.sidecar.telemetry.recorder import Recorder
 
-_ENOUGH = 0.5  # what an agent that fits is taken to say, and what one that does not fit must say
-_SURE = 0.95
-_MIN_PATIENCE = 1.0
+_MIN_CONFIDENCE = 0.5  # assumed of an agent that fits, and required of one that does not
+_HIGH_CONFIDENCE = 0.95  # wins at once
+_MIN_WAIT_SECONDS = 1.0
 
 
-class _Claimed(msgspec.Struct):
+class _Confidence(msgspec.Struct):
     confidence: Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 
@@ -35,60 +34,55 @@ class _Answer(NamedTuple):
     confidence: float | None  # None for an answer that cannot win
 
 
-class Broadcaster:
-    def __init__(self, selector: Selector, sender: Sender, accounts: Accounts, recorder: Recorder) -> None:
-        self._selector, self._sender, self._accounts, self._recorder = selector, sender, accounts, recorder
+async def broadcast(call: OutboundCall, choices: list[Choice], sender: Sender, recorder: Recorder) -> Result:
+    """The branches share one chain and one account, as they would under an agent."""
+    branches = await _branches(call, choices)
+    if not branches:
+        assert choices[0].decision
+        raise refusal(choices[0].decision, sender.resolver.table)
+    first, budget = branches[0][0].target, call.request.token_budget
+    trunk = new_call(call.caller, call.options, call.request, first, None, b"", b"")
+    inherited, account, running = trunk.accounts, None, len(branches)
+    if not inherited or budget is not None:
+        expires = time.monotonic() + first.policy.timeout.chain_total
+        account = sender.accounts.open(trunk, first.policy, budget, expires, call.routing_tokens, calls=0)
 
-    async def send(self, call: OutboundCall, choices: list[Choice]) -> Result:
-        """The branches share one chain and one account, as they would under an agent."""
-        branches = await self._branches(call, choices)
-        first, budget = branches[0][0].target, call.request.token_budget
-        trunk = new_call(call.caller, call.options, call.request, first, None, b"", b"")
-        inherited, account, running = trunk.accounts, None, len(branches)
-        if not inherited or budget is not None:
-            expires = time.monotonic() + first.policy.timeout.chain_total
-            account = self._accounts.open(trunk, first.policy, budget, expires, call.routing_tokens, calls=0)
-
-        async def send(choice: Choice, branch: OutboundCall) -> Result:
-            nonlocal running
-            try:
-                return await self._sender.send(
-                    branch, await self._sender.prepare(branch, choice.target, trunk)
-                )
-            finally:
-                running -= 1
-                if not running:  # the last branch to finish records the chain's totals
-                    branch.account = account
-
-        async def ask(choice: Choice, branch: OutboundCall) -> _Answer | ReachError:
-            try:
-                result = await recorded(self._recorder, branch, send(choice, branch))
-            except ReachError as error:
-                return error
-            return _Answer(result, _confidence(result.reply, fits=choice.fits))
-
-        call.branched = True
+    async def send(choice: Choice, branch: OutboundCall) -> Result:
+        nonlocal running
         try:
-            ends = await _race([asyncio.create_task(ask(*branch)) for branch in branches])
-            return _best([choice for choice, _ in branches], ends)
+            return await sender.send(branch, await sender.prepare(branch, choice.target, trunk))
         finally:
-            self._accounts.settle(trunk.accounts[: len(trunk.accounts) - len(inherited)], 0, ended=True)
+            running -= 1
+            if not running:  # the last branch to finish records the chain's totals
+                branch.account = account
 
-    async def _branches(self, call: OutboundCall, choices: list[Choice]) -> list[tuple[Choice, OutboundCall]]:
-        """Those that may be asked. None replaces a best fit that needs confirmation or lacks arguments."""
-        branches: list[tuple[Choice, OutboundCall]] = []
-        for choice in choices:
-            branch = msgspec.structs.replace(call, routed=None if branches else call.routed)
-            try:
-                await fill_arguments(branch, choice)
-                branches.append((choice, branch))
-            except (InvalidPayload, ConfirmationRequired):
-                if choice is choices[0] and choice.fits:
-                    raise
-        if not branches:
-            assert choices[0].decision
-            raise self._selector.refusal(choices[0].decision)
-        return branches
+    async def ask(choice: Choice, branch: OutboundCall) -> _Answer | ReachError:
+        try:
+            result = await recorded(recorder, branch, send(choice, branch))
+        except ReachError as error:
+            return error
+        return _Answer(result, _confidence(result.reply, fits=choice.fits))
+
+    call.branched = True
+    try:
+        ends = await _race([asyncio.create_task(ask(*branch)) for branch in branches])
+        return _best([choice for choice, _ in branches], ends)
+    finally:
+        sender.accounts.settle(trunk.accounts[: len(trunk.accounts) - len(inherited)], 0, ended=True)
+
+
+async def _branches(call: OutboundCall, choices: list[Choice]) -> list[tuple[Choice, OutboundCall]]:
+    """Those that may be asked. None replaces a best fit that needs confirmation or lacks arguments."""
+    branches: list[tuple[Choice, OutboundCall]] = []
+    for choice in choices:
+        branch = msgspec.structs.replace(call, routed=None if branches else call.routed)
+        try:
+            await fill_arguments(branch, choice)
+            branches.append((choice, branch))
+        except (InvalidPayload, ConfirmationRequired):
+            if choice is choices[0] and choice.fits:
+                raise
+    return branches
 
 
 async def _race(tasks: list[asyncio.Task[_Answer | ReachError]]) -> list[_Answer | ReachError | None]:
@@ -96,14 +90,14 @@ async def _race(tasks: list[asyncio.Task[_Answer | ReachError]]) -> list[_Answer
     loop = asyncio.get_running_loop()
     started = loop.time()
     try:
-        async with asyncio.timeout(None) as patience:
+        async with asyncio.timeout(None) as timeout:
             for next_done in asyncio.as_completed(tasks):
                 answer = await next_done
                 if isinstance(answer, _Answer) and answer.confidence is not None:
-                    if answer.confidence >= _SURE:
+                    if answer.confidence >= _HIGH_CONFIDENCE:
                         break
-                    if patience.when() is None and answer.confidence >= _ENOUGH:
-                        patience.reschedule(loop.time() + max(loop.time() - started, _MIN_PATIENCE))
+                    if timeout.when() is None and answer.confidence >= _MIN_CONFIDENCE:
+                        timeout.reschedule(loop.time() + max(loop.time() - started, _MIN_WAIT_SECONDS))
     except TimeoutError:
         pass
     finally:
@@ -145,7 +139,7 @@ def _confidence(reply: Reply, *, fits: bool) -> float | None:
     if not reply.ok:
         return None
     try:
-        claimed = msgspec.json.decode(reply.body, type=_Claimed).confidence
+        claimed = msgspec.json.decode(reply.body, type=_Confidence).confidence
     except (ValueError, RecursionError):
-        return _ENOUGH if fits else None
-    return claimed if fits or claimed >= _ENOUGH else None
+        return _MIN_CONFIDENCE if fits else None
+    return claimed if fits or claimed >= _MIN_CONFIDENCE else None

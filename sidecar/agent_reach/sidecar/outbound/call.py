@@ -9,10 +9,9 @@ import msgspec
 from agent_reach._servers.model.record import Routed
 from agent_reach.errors import ReachError
 from agent_reach.model.call import ReachRequest, Usage
-from agent_reach.sidecar.context.caller import Caller
+from agent_reach.sidecar.context.caller import Caller, CallOptions
 from agent_reach.sidecar.context.conversation import continued
 from agent_reach.sidecar.context.ledger import Account
-from agent_reach.sidecar.context.options import CallOptions
 from agent_reach.sidecar.outbound.delivery import Delivery
 from agent_reach.sidecar.routing.choice import Choice
 from agent_reach.sidecar.routing.target import Target
@@ -30,7 +29,7 @@ class OutboundCall(msgspec.Struct, gc=False):
     target: Target | None = None
     choice: Choice | None = None  # None for a plain call by name
     routed: Routed | None = None
-    routing_usage: Usage | None = None
+    routing_usage: Usage = Usage()
     may_differ_on_repeat: bool = False  # a model read its words, and may have read them otherwise before
     filled: bytes = b""  # the arguments, as the caller is shown them, if they came from its words
     branched: bool = False  # it became a broadcast, whose branches have their own records
@@ -39,7 +38,7 @@ class OutboundCall(msgspec.Struct, gc=False):
 
     @property
     def routing_tokens(self) -> int:
-        return self.routing_usage.input_tokens + self.routing_usage.output_tokens if self.routing_usage else 0
+        return self.routing_usage.input_tokens + self.routing_usage.output_tokens
 
     def advised(self, error: ReachError) -> ReachError:
         """`Caller` gives this advice for a status from 500. A refusal needs it only if a model chose."""

@@ -23,7 +23,7 @@ from agent_reach.sidecar.routing.retry import backoff, may_retry
 from agent_reach.sidecar.routing.target import Payload, Target
 from agent_reach.sidecar.telemetry.recorder import code_of
 
-_ASK_AGAIN_PAUSES = (0, 0.1, 0.5, 1)
+_STATUS_QUERY_PAUSES = (0, 0.1, 0.5, 1)
 
 
 class Delivery(msgspec.Struct, gc=False):
@@ -48,7 +48,7 @@ class Delivery(msgspec.Struct, gc=False):
         now = time.monotonic()
         instance = balancer.pick(self.instances, (), now)
         if instance is None:
-            raise self._all_open(now)
+            raise self._circuit_open(now)
         self.instance, self.sent_at = instance, now
         self.target.retries.calls += 1
         return self._attempt(instance, self.call, now)
@@ -57,7 +57,7 @@ class Delivery(msgspec.Struct, gc=False):
         self, reply: Reply, current: Callable[[], Awaitable[list[Instance]]], began: float
     ) -> Reply:
         """The first success, or else the failure that says most about whether the work ran."""
-        target, settings, verdict = self.target, self.target.policy.retry_policy, reply
+        target, settings, best = self.target, self.target.policy.retry_policy, reply
         tried, call, started = [self.instance], self.call, self.sent_at
         while len(tried) < settings.max_attempts and may_retry(
             reply, repeatable=target.repeatable, settings=settings
@@ -83,11 +83,11 @@ class Delivery(msgspec.Struct, gc=False):
             reply, started = await self._attempt(instance, call, now), now
             if not reply.stream:
                 self.last_attempt.code = code_of(reply)
-            if reply.outcome != "not_started" or verdict.outcome == "not_started":
-                verdict, self.instance = reply, instance
+            if reply.outcome != "not_started" or best.outcome == "not_started":
+                best, self.instance = reply, instance
             if reply.ok:
                 break
-        return verdict
+        return best
 
     def settle(self) -> None:
         """Tells the chain's accounts what the attempts spent."""
@@ -139,7 +139,7 @@ class Delivery(msgspec.Struct, gc=False):
                     call, len(call.body) + len(call.context), now + call.time_left, late
                 )
             except LinkLost as lost:
-                return await self._ask_again(instance, lost.query, now + call.time_left)
+                return await self._query_status(instance, lost.query, now + call.time_left)
         except TimeoutError as error:
             # A caller's short deadline says nothing about the agent. A nested call has what its parent left.
             fair = target.process_timeout / 2 if call.limit == "process" else target.process_timeout
@@ -151,10 +151,10 @@ class Delivery(msgspec.Struct, gc=False):
     def _settle_late(self, reply: Reply) -> None:
         self.accounts.settle(self.call.accounts, reply.input_tokens + reply.output_tokens, ended=True)
 
-    async def _ask_again(self, instance: Instance, again: QueryStatus, deadline: float) -> Reply:
-        """Only the process that was sent unsafe work can say what became of it."""
+    async def _query_status(self, instance: Instance, again: QueryStatus, deadline: float) -> Reply:
+        """After a lost link, asks the process that was sent unsafe work how it ended. No other knows."""
         peers, connect = self.peers, self.target.policy.timeout.connect
-        pauses = [] if self.target.repeatable else list(_ASK_AGAIN_PAUSES)
+        pauses = [] if self.target.repeatable else list(_STATUS_QUERY_PAUSES)
         while pauses and time.monotonic() + pauses[0] < deadline:
             await asyncio.sleep(pauses.pop(0))
             try:
@@ -172,7 +172,7 @@ class Delivery(msgspec.Struct, gc=False):
         )
         return Reply.of(lost, faulty=True)
 
-    def _all_open(self, now: float) -> CircuitOpen:
+    def _circuit_open(self, now: float) -> CircuitOpen:
         wait = max(math.ceil(min(one.breaker.open_until for one in self.instances) - now), 1)
         return CircuitOpen(
             f"`{self.target.agent}` has been failing, so calls to it are paused. "

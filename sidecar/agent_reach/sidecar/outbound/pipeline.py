@@ -6,9 +6,8 @@ import msgspec
 
 from agent_reach.errors import ReachError
 from agent_reach.model.call import ReachRequest
-from agent_reach.sidecar.context.caller import Caller
-from agent_reach.sidecar.context.options import CallOptions
-from agent_reach.sidecar.outbound.broadcast import Broadcaster
+from agent_reach.sidecar.context.caller import Caller, CallOptions
+from agent_reach.sidecar.outbound.broadcast import broadcast
 from agent_reach.sidecar.outbound.call import begin_call
 from agent_reach.sidecar.outbound.records import record_error, record_reply
 from agent_reach.sidecar.outbound.resolve import Resolver
@@ -21,7 +20,6 @@ from agent_reach.sidecar.telemetry.recorder import Recorder
 class Outbound(msgspec.Struct, frozen=True):
     resolver: Resolver
     selector: Selector
-    broadcaster: Broadcaster
     sender: Sender
     recorder: Recorder
 
@@ -32,16 +30,12 @@ class Outbound(msgspec.Struct, frozen=True):
         call = begin_call(caller, options, request, content_type, body)
         try:
             # 1. Look up the names. The table is local, so a plain call never waits for the control plane.
-            named = (
-                [options.target] if options.target else self.resolver.named(caller.namespace, call.request)
-            )
-            plain = len(named) == 1 and not (
-                request.query or caller.idempotency_key or options.has_attachments
-            )
+            named = [call.target] if call.target else self.resolver.named(caller.namespace, call.request)
             # 2. Choose by the words, keep to the key's first target, and fill in the arguments.
-            target = named[0] if plain else await self.selector.select(call, named)
+            plain = not (request.query or caller.idempotency_key or options.has_attachments)
+            target = named[0] if plain and len(named) == 1 else await self.selector.select(call, named)
             if isinstance(target, list):
-                result = await self.broadcaster.send(call, target)  # steps 3, 4 and 5 for each branch
+                result = await broadcast(call, target, self.sender, self.recorder)  # steps 3 to 5, per branch
             else:
                 # 3. Map, validate and redact the payload, and check the chain. Only then charge its account,
                 # so that a refused call costs nothing.

@@ -10,10 +10,7 @@ from msgspec.structs import replace
 
 from agent_reach._servers.model.ranking import UNKNOWN_QUALITY, Option, decide
 from agent_reach._servers.rpc.matches import decide_from
-from agent_reach.errors import (
-    AmbiguousRoute,
-    Unavailable,
-)
+from agent_reach.errors import AmbiguousRoute, Unavailable
 from agent_reach.model.call import Decision, ReachRequest
 from agent_reach.sidecar.context.accounts import Accounts
 from agent_reach.sidecar.context.caller import Caller
@@ -68,7 +65,7 @@ class Ranker:
             fill=fill,
         )
         answer = await self._match(caller, request, question)
-        takes_all, verdict = agent_reads_words(request, named), answer.verdict
+        reads_words, verdict = agent_reads_words(request, named), answer.verdict
         filled_for = self._target_of(answer.matches[verdict.chosen]) if verdict.arguments else None
 
         def option_for(match: CapabilityMatch) -> Option | None:
@@ -78,18 +75,17 @@ class Ranker:
                 and filled_for.capability == target.capability
                 and filled_for.parameters.schema != target.parameters.schema
             ):
-                return None  # it is gone, or it could stand in for one whose arguments it does not share
-            option = _option(
-                target, match.similarity, match.parts, target.track_record.with_similar(answer.sketch)
-            )
-            if takes_all:
+                return None  # it is gone, or the model filled arguments for another schema
+            record = target.track_record.with_similar(answer.sketch)
+            option = _option(target, match.similarity, match.parts, record)
+            if reads_words:
                 return option._replace(unsafe=False, settings=replace(option.settings, min_score=0))
             return option
 
-        # A name stands, even if the model finds that nothing fits.
-        with_verdict = verdict.HasField("chosen") or not (takes_all or question.capability)
+        # A name that the caller gave is used even if the model finds that nothing fits.
+        with_verdict = verdict.HasField("chosen") or not (reads_words or question.capability)
         decision = decide_from(question, answer, option_for, with_verdict=with_verdict)
-        if not decision.candidates and (takes_all or only):
+        if not decision.candidates and (reads_words or only):
             raise Unavailable("The control plane has not indexed this agent yet. Try again shortly.")
         return Ranking(decision, answer)
 
@@ -130,7 +126,7 @@ def _decide_by_name(caller: Caller, request: ReachRequest, named: Sequence[Targe
 
 
 def agent_reads_words(request: ReachRequest, named: Sequence[Target]) -> bool:
-    """Whether a named agent will judge the words itself, so that they are not the mesh's to refuse."""
+    """Whether a named agent will read the words itself, in which case the mesh does not refuse them."""
     if not request.agent or len(named) == 1:
         return False
     return named[0].speaks_a2a or (

@@ -16,7 +16,7 @@ from agent_reach.sidecar.routing.target import Target
 
 class Resolver:
     def __init__(self, table: RouteTable, lookup: Lookup) -> None:
-        self._table, self._lookup = table, lookup
+        self.table, self.lookup = table, lookup
 
     def named(self, caller: str, request: ReachRequest) -> Sequence[Target]:
         """The targets that the request's names allow; none if it gives only a query."""
@@ -24,7 +24,7 @@ class Resolver:
         if request.target_capability and request.target_capability != capability:
             raise InvalidRequest("`capability` and `target_capability` differ. Give only one of them.")
         if request.agent or capability:
-            return self._lookup.find(caller, request.namespace, request.agent, capability)
+            return self.lookup.find(caller, request.namespace, request.agent, capability)
         if not request.query or request.query.isspace():
             raise InvalidRequest(
                 "Say who to call: give an `agent`, a `capability`, or a `query` that is not empty."
@@ -33,8 +33,8 @@ class Resolver:
 
     def current(self, call: OutboundCall, target: Target) -> Target:
         """`target` as the table has it now. The request's `agent` may name one instance of it."""
-        replicas = self._table.by_name.get(target.agent, {}).get(target.namespace)
+        replicas = self.table.by_name.get(target.agent, {}).get(target.namespace)
         if replicas and call.options.proxied and not target.capability:
-            return self._table.target(replicas, "")
+            return self.table.target(replicas, "")
         agent = call.request.agent or target.agent
-        return self._lookup.find(call.caller.namespace, target.namespace, agent, target.capability)[0]
+        return self.lookup.find(call.caller.namespace, target.namespace, agent, target.capability)[0]

@@ -18,7 +18,6 @@ from agent_reach.sidecar.link.messages import Reply
 from agent_reach.sidecar.outbound.call import OutboundCall
 from agent_reach.sidecar.outbound.delivery import Delivery
 
-_NO_USAGE = Usage()
 _scan = msgspec.json.Decoder(msgspec.Raw).decode
 
 
@@ -45,7 +44,7 @@ class Result(msgspec.Struct, frozen=True, gc=False):
     def as_reply(self) -> ReachReply:
         """The reply that /v1/send promises. Raises the agent's error."""
         message, agent, reply = self.delivery.call, self.delivery.instance.agent, self.reply
-        usage, filled = self.call.routing_usage or _NO_USAGE, self.call.filled
+        usage, filled = self.call.routing_usage, self.call.filled
         if reply.input_tokens or reply.output_tokens:
             usage = Usage(usage.input_tokens + reply.input_tokens, usage.output_tokens + reply.output_tokens)
         message_id, instance = reply.replayed or (message.message_id, agent.agent_id)

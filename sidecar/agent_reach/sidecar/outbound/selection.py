@@ -8,34 +8,23 @@ from collections.abc import Sequence
 from msgspec import Raw
 
 from agent_reach._servers.model.record import Routed
-from agent_reach.errors import (
-    AmbiguousRoute,
-    ConfirmationRequired,
-    InvalidPayload,
-    NoRoute,
-    ReachError,
-)
+from agent_reach.errors import AmbiguousRoute, ConfirmationRequired, InvalidPayload, NoRoute, ReachError
 from agent_reach.model.call import Candidate, Decision, ReachRequest
 from agent_reach.model.codec import to_builtins, to_json
-from agent_reach.sidecar.context.caller import Caller
-from agent_reach.sidecar.context.options import CallOptions
+from agent_reach.sidecar.context.caller import Caller, CallOptions
 from agent_reach.sidecar.idempotency.sticky_targets import StickyTargets
 from agent_reach.sidecar.outbound.arguments import fill_arguments, has_only_words, payload_for
 from agent_reach.sidecar.outbound.call import OutboundCall
 from agent_reach.sidecar.outbound.ranking import Ranker, Ranking, agent_reads_words
 from agent_reach.sidecar.outbound.resolve import Resolver
 from agent_reach.sidecar.routing.choice import Choice
-from agent_reach.sidecar.routing.lookup import Lookup
 from agent_reach.sidecar.routing.table import RouteTable
 from agent_reach.sidecar.routing.target import Target
 
 
 class Selector:
-    def __init__(
-        self, table: RouteTable, lookup: Lookup, resolver: Resolver, ranker: Ranker, sticky: StickyTargets
-    ) -> None:
-        self._table, self._lookup, self._resolver = table, lookup, resolver
-        self._ranker, self._sticky = ranker, sticky
+    def __init__(self, resolver: Resolver, ranker: Ranker, sticky: StickyTargets) -> None:
+        self._resolver, self._ranker, self._sticky = resolver, ranker, sticky
 
     async def select(self, call: OutboundCall, named: Sequence[Target]) -> Target | list[Choice]:
         """The one target, with the call's payload made ready for it, or else those to broadcast to."""
@@ -71,11 +60,11 @@ class Selector:
             if request.broadcast or by_policy:
                 closest = [choice(candidate) for candidate in decision.candidates[: settings.top_k]]
                 safe = [one for one in closest if one.target.repeatable]
-                # Others must not answer in place of a better fit that is only left out for its side effects.
+                # A worse fit must not answer just because a better one has side effects.
                 if safe and (not closest[0].fits or (safe[0] is closest[0] if by_policy else safe[0].fits)):
                     return safe
         if decision.selected is None:
-            raise self.refusal(decision)
+            raise refusal(decision, self._resolver.table)
         return choice(decision.selected)
 
     async def _keep_first_target(self, call: OutboundCall, choice: Choice) -> Choice:
@@ -99,11 +88,10 @@ class Selector:
             choice = self._choice(caller, named, ranking, decision.selected)
             body = to_json({"query": request.query} if has_only_words(request) else request.payload)
             try:
-                decision.payload = Raw(
-                    (await payload_for(CallOptions(), request, choice, body)).filled or body
-                )
-            except ConfirmationRequired as held:
-                decision.payload, decision.needs_confirmation = held.proposal["payload"], True
+                prepared = await payload_for(CallOptions(), request, choice, body)
+                decision.payload = Raw(prepared.filled or body)
+            except ConfirmationRequired as unconfirmed:
+                decision.payload, decision.needs_confirmation = unconfirmed.proposal["payload"], True
             except InvalidPayload as unfilled:
                 decision.missing = unfilled.extra["missing"]
                 decision.notes.append(unfilled.detail)
@@ -115,7 +103,7 @@ class Selector:
         decision, answer = ranking
         names = candidate.namespace, candidate.agent, candidate.capability
         target = next((t for t in named if (t.namespace, t.agent, t.capability) == names), None)
-        target = target or self._lookup.find(caller.namespace, *names)[0]
+        target = target or self._resolver.lookup.find(caller.namespace, *names)[0]
         if answer is None:
             return Choice(target, decision)
         verdict = answer.verdict if answer.HasField("verdict") else None
@@ -135,27 +123,27 @@ class Selector:
             verdict=verdict,
         )
 
-    def refusal(self, decision: Decision) -> ReachError:
-        if decision.refusal == "ambiguous_route":
-            best = decision.candidates[0]
-            rival = next(c for c in decision.candidates[1:] if "too close" in (c.rejected_reason or ""))
-            return AmbiguousRoute(
-                f"This query fits `{best.agent}/{best.capability}` and "
-                f"`{rival.agent}/{rival.capability}` about "
-                "equally, and a wrong choice has side effects. Name one, reword it, or give feedback.",
-                candidates=to_builtins([best, rival]),
-            )
-        closest = decision.candidates[: self._table.policy.routing.top_k]
-        if not closest:
-            return NoRoute(
-                "No agent that this caller may use offers any capability. Register one.", candidates=[]
-            )
-        best = closest[0]
-        return NoRoute(
-            "Nothing fits this query. "
-            f"The closest is `{best.agent}/{best.capability}` ({best.rejected_reason}). "
-            "Reword it, call by name, or give the right capability an example like it.",
-            candidates=to_builtins(closest),
-            notes=decision.notes,
-            usage=decision.usage,
+
+def refusal(decision: Decision, table: RouteTable) -> ReachError:
+    """The error for a decision that selected nothing."""
+    if decision.refusal == "ambiguous_route":
+        best = decision.candidates[0]
+        second = next(c for c in decision.candidates[1:] if "too close" in (c.rejected_reason or ""))
+        return AmbiguousRoute(
+            f"This query fits `{best.agent}/{best.capability}` and `{second.agent}/{second.capability}` "
+            "about equally, and a wrong choice has side effects. Name one, reword it, or give feedback.",
+            candidates=to_builtins([best, second]),
         )
+    closest = decision.candidates[: table.policy.routing.top_k]
+    if not closest:
+        return NoRoute(
+            "No agent that this caller may use offers any capability. Register one.", candidates=[]
+        )
+    best = closest[0]
+    return NoRoute(
+        f"Nothing fits this query. The closest is `{best.agent}/{best.capability}` ({best.rejected_reason}). "
+        "Reword it, call by name, or give the right capability an example like it.",
+        candidates=to_builtins(closest),
+        notes=decision.notes,
+        usage=decision.usage,
+    )

@@ -6,6 +6,8 @@ import asyncio
 import functools
 import time
 
+import msgspec
+
 from agent_reach.errors import ReachError
 from agent_reach.sidecar.base.ids import digest, new_id
 from agent_reach.sidecar.context.accounts import Accounts
@@ -21,9 +23,10 @@ from agent_reach.sidecar.routing.instance import Instance
 from agent_reach.sidecar.routing.target import Payload, Target
 
 
-class Sender:
-    def __init__(self, resolver: Resolver, accounts: Accounts, peers: Peers) -> None:
-        self._resolver, self._accounts, self._peers = resolver, accounts, peers
+class Sender(msgspec.Struct, frozen=True):
+    resolver: Resolver
+    accounts: Accounts
+    peers: Peers
 
     async def prepare(self, call: OutboundCall, target: Target, trunk: Call | None = None) -> Delivery:
         """Checks and charges the call, which must then be sent, or its delivery settled.
@@ -50,12 +53,12 @@ class Sender:
         deadline = Deadline(target, caller.parent, own_deadline, time.monotonic(), options.is_task)
 
         if message.accounts:
-            await self._accounts.charge(message.accounts, target.policy.timeout.connect)
-        delivery = Delivery(self._peers, self._accounts, message, target, deadline, instances, payloads)
+            await self.accounts.charge(message.accounts, target.policy.timeout.connect)
+        delivery = Delivery(self.peers, self.accounts, message, target, deadline, instances, payloads)
         call.delivery = delivery
         if not message.accounts or (request.token_budget is not None and not trunk):
             try:
-                call.account = self._accounts.open(
+                call.account = self.accounts.open(
                     message, target.policy, request.token_budget, deadline.at, call.routing_tokens
                 )
             except ReachError:
@@ -88,9 +91,9 @@ class Sender:
         message.replay_only, message.attempt_id = seconds_left <= 0, new_id()
         until = call.began + max(seconds_left, target.policy.timeout.connect)
         deadline = Deadline(target, None, until, call.began)
-        delivery = Delivery(self._peers, self._accounts, message, target, deadline, target.instances)
+        delivery = Delivery(self.peers, self.accounts, message, target, deadline, target.instances)
         call.delivery = delivery
-        with self._accounts.reopened(message, target.policy, deadline.at):
+        with self.accounts.reopened(message, target.policy, deadline.at):
             reply = await delivery.first_attempt()
         if reply.code:
             raise reply.error()
@@ -99,7 +102,7 @@ class Sender:
     async def _current_instances(self, call: OutboundCall, delivery: Delivery) -> list[Instance]:
         """Replicas may have come or gone since the call was routed."""
         try:
-            current = self._resolver.current(call, delivery.target)
+            current = self.resolver.current(call, delivery.target)
             if current.repeatable < delivery.target.repeatable:
                 return []
             if call.options.native and not call.body:

@@ -7,7 +7,6 @@ is sent again with that key, which fetches its result from the target and does n
 from __future__ import annotations
 
 import asyncio
-import logging
 import time
 from collections.abc import Awaitable
 from pathlib import Path
@@ -22,8 +21,7 @@ from agent_reach.model.codec import to_json
 from agent_reach.model.names import within
 from agent_reach.sidecar.base.ids import new_id
 from agent_reach.sidecar.base.ttl_store import TtlStore
-from agent_reach.sidecar.context.caller import Caller
-from agent_reach.sidecar.context.options import CallOptions
+from agent_reach.sidecar.context.caller import Caller, CallOptions
 from agent_reach.sidecar.idempotency.claims import Claims
 from agent_reach.sidecar.link.messages import Call
 from agent_reach.sidecar.outbound.call import OutboundCall, begin_call
@@ -31,11 +29,9 @@ from agent_reach.sidecar.outbound.pipeline import Outbound
 from agent_reach.sidecar.outbound.records import recorded
 from agent_reach.sidecar.outbound.result import Result
 
-log = logging.getLogger(__name__)
-
 MAX_RUNNING = 10_000
 _RUNNING, _ENDED = "running/", "ended/"
-_RESUME_PAUSE = 0.5
+_RESUME_PAUSE_SECONDS = 0.5
 _MIN_RESUME_SECONDS = 15  # the control plane and the target may be restarting too
 
 
@@ -67,7 +63,7 @@ class Tasks:
 
     async def start(self, caller: Caller, options: CallOptions, request: ReachRequest, body: bytes) -> bytes:
         """Answers once the call is routed, charged and on disk. Until then its errors are raised here."""
-        # With the store down it goes without a key, since that would stop it from starting.
+        # While the store is down a task gets no key, since a key would stop it from starting.
         gets_key = not caller.idempotency_key and await self._claims.are_available(
             caller.namespace, caller.name
         )
@@ -81,9 +77,8 @@ class Tasks:
 
         async def work() -> ReachReply:
             try:
-                return (
-                    await recorded(self._outbound.recorder, call, self._send(call, task_id, accepted))
-                ).as_reply()
+                result = await recorded(self._outbound.recorder, call, self._send(call, task_id, accepted))
+                return result.as_reply()
             except ReachError as error:
                 if accepted.done():
                     raise
@@ -177,12 +172,12 @@ class Tasks:
             task = Task(id=task_id, status="failed", error=error.to_problem())
         except asyncio.CancelledError:
             if task_id not in self._cancelled:
-                raise  # the sidecar is stopping, and will take it up again
+                raise  # the sidecar is stopping, and will resume the task when it starts
             self._cancelled.remove(task_id)
-            cut = OutcomeUnknown(
+            cancelled = OutcomeUnknown(
                 "The task was cancelled. Unsafe work that had begun runs on.", trace_id=trace_id
             )
-            task = Task(id=task_id, status="cancelled", error=cut.to_problem())
+            task = Task(id=task_id, status="cancelled", error=cancelled.to_problem())
         ended = _Stored(owner, to_json(task))
         await asyncio.shield(self._store.put(_ENDED + task_id, ended, replacing=_RUNNING + task_id))
         return ended.task
@@ -203,7 +198,7 @@ class Tasks:
                 reason = error.detail
             if seconds_left < 0 and time.monotonic() > give_up_at:
                 break
-            await asyncio.sleep(_RESUME_PAUSE)
+            await asyncio.sleep(_RESUME_PAUSE_SECONDS)
         raise OutcomeUnknown(
             f"The sidecar restarted during the task, and cannot learn how it ended: {reason}"
         )

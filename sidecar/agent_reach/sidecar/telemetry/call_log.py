@@ -22,9 +22,7 @@ _MAX_UNWRITTEN = 1000
 _MAX_RAW_CHARACTERS = 4000
 
 
-class Allowance:
-    """A token bucket."""
-
+class TokenBucket:
     def __init__(self, per_second: int, now: float) -> None:
         self._rate, self._left, self._counted_at = per_second, float(per_second * _BURST_SECONDS), now
 
@@ -37,10 +35,10 @@ class Allowance:
 
 
 class CallLog:
-    """Failures have an allowance of their own, so that a flood of successes cannot hide them."""
+    """Failures have a rate limit of their own, so that a flood of successes cannot hide them."""
 
     def __init__(self, per_second: int) -> None:
-        self._successes, self._failures = (Allowance(per_second, time.monotonic()) for _ in range(2))
+        self._successes, self._failures = (TokenBucket(per_second, time.monotonic()) for _ in range(2))
         self._left_out = self._failures_left_out = 0
         self._unwritten: deque[CallRecord] = deque()
 

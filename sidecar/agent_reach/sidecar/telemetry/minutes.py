@@ -15,10 +15,10 @@ from agent_reach._servers.model.insight import MAX_WINDOW
 from agent_reach._servers.model.record import CallRecord
 from agent_reach._servers.model.reports import Flow
 from agent_reach.sidecar.routing.table import RouteTable
-from agent_reach.sidecar.telemetry.spool import Spool
-from agent_reach.sidecar.telemetry.tally import Totals, is_failure
+from agent_reach.sidecar.telemetry.ring_buffer import RingBuffer
+from agent_reach.sidecar.telemetry.stats import Totals, is_failure
 
-_ROOM = 2 << 20
+_MAX_BYTES = 2 << 20
 _MAX_OPEN = 1000  # flows; an open one takes several times the memory of an encoded one
 
 _Key = tuple[Literal["outbound", "inbound"], str, str, str, str]
@@ -30,7 +30,7 @@ class Minutes:
         self._table, self._clock, self._minute = table, clock, 0
         self._totals: defaultdict[_Key, Totals] = defaultdict(Totals)
         self._failures = Counter[_Key]()
-        self._closed = Spool(_ROOM)
+        self._closed = RingBuffer(_MAX_BYTES)
 
     def add(self, records: list[CallRecord]) -> None:
         minute = int(self._clock()) // 60 * 60
@@ -38,7 +38,7 @@ class Minutes:
             self._close()
             self._closed.expire(minute - MAX_WINDOW)
             self._minute = minute
-        # An inbound half is only ever counted for a viewer who may see its agent and not its caller.
+        # An inbound record is counted only for a viewer who may see its agent and not its caller.
         counted = [
             r for r in records if (r.agent if r.side == "outbound" else r.caller_namespace != r.namespace)
         ]

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 Sink = Callable[[list[CallRecord]], None]
 
 _FLUSH_SECONDS = 0.25
-_FLUSH_AT = 128  # a larger batch shows in the p99 of the calls that wait for it
+_MAX_BATCH = 128  # a larger batch shows in the p99 of the calls that wait for it
 _CANCELLED = 499
 
 
@@ -41,7 +41,7 @@ class Recorder:
         self._records.append(record)
         if not self._timer:
             self._timer = self._loop.call_later(_FLUSH_SECONDS, self.flush)
-        elif len(self._records) == _FLUSH_AT:
+        elif len(self._records) == _MAX_BATCH:
             self._loop.call_soon(self.flush)
 
 

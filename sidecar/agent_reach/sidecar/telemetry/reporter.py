@@ -55,10 +55,7 @@ class Reporter:
         self._recent, self._minutes = RecentCalls(), Minutes(table)
         recorder.sinks += [self._recent.add, self._minutes.add]
 
-    async def run(self, control: ControlConnection) -> None:
-        await keep_answering(control, self._answer)
-
-    def _answer(self, question: Question) -> Answer:
+    def answer(self, question: Question) -> Answer:
         self._recorder.flush()
         if question.HasField("window"):
             batches, incomplete = self._minutes.within(question.window)

@@ -30,11 +30,11 @@ _MAX_WAITING_RECORDS = 4096
 _CLOSING_SECONDS = 1.5  # for each of the two threads
 _WARNING_SECONDS = 60
 _SAMPLED = trace.TraceFlags(trace.TraceFlags.SAMPLED)
-_ODD = frozenset("13579bdf")  # the last digit of flags that say "sampled"
+_SAMPLED_DIGITS = frozenset("13579bdf")  # the last digit of flags that say "sampled"
 
 
 class _GivenIds(IdGenerator):
-    """The calls have ended, and others already know their ids."""
+    """Gives spans the ids that were sent to others while their calls ran."""
 
     trace_id = span_id = 0
 
@@ -64,7 +64,7 @@ class Traces:
         return result.decision is Decision.RECORD_AND_SAMPLE
 
     def add(self, records: list[CallRecord]) -> None:
-        self._backlog.add([record for record in records if record.trace_flags[-1:] in _ODD])
+        self._backlog.add([record for record in records if record.trace_flags[-1:] in _SAMPLED_DIGITS])
 
     def close(self) -> None:
         self._backlog.close(_CLOSING_SECONDS)

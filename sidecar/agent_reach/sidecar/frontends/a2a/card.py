@@ -7,10 +7,10 @@ from typing import Any
 from agent_reach.sidecar.routing.target import Target
 
 
-def card_for(offered: list[Target], url: str, *, with_legacy: bool) -> dict[str, Any]:
-    """Made from the registry alone, so it has only the capabilities in `offered`, and no internal address."""
-    agent = offered[0].instances[0].agent
-    declared = [target.declared[0] for target in offered if target.declared]
+def card_for(targets: list[Target], url: str, *, with_legacy: bool) -> dict[str, Any]:
+    """Made from the registry alone, so it has only the capabilities in `targets`, and no internal address."""
+    agent = targets[0].instances[0].agent
+    declared = [target.declared[0] for target in targets if target.declared]
     summary = "; ".join(capability.description for capability in declared[:5])
     modes = ["text/plain", "application/json"]
     card = {

@@ -1,4 +1,4 @@
-"""The task and context ids that callers get: the agent's own, sealed together with their instance.
+"""The task and context ids that callers get: the agent's own, encrypted together with their instance.
 
 Nothing is stored for a task, and an id means nothing to another namespace or at another agent.
 """
@@ -17,7 +17,9 @@ from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 from agent_reach.sidecar.base.state_file import State, load_state, save_state
 
 
-class Place(NamedTuple):
+class Ref(NamedTuple):
+    """A task or a context, by the id that its agent knows."""
+
     id: str
     instance: str = ""  # empty for a task of the mesh's own
     capability: str = ""  # empty for a context
@@ -36,26 +38,26 @@ def _cipher(folder: Path) -> AESSIV:
     return AESSIV(stored.key)
 
 
-class IdSigner:
-    """For one caller's namespace and one agent."""
+class IdCipher:
+    """Encrypts ids for one caller's namespace and one agent."""
 
     def __init__(self, folder: Path, namespace: str, agent: str) -> None:
         self._cipher, self._bound = _cipher(folder), [f"{namespace}\0{agent}".encode()]
-        self._sealed: dict[Place, str] = {}
+        self._public_ids: dict[Ref, str] = {}
 
-    def seal(self, place: Place) -> str:
-        if place not in self._sealed:
-            secret = self._cipher.encrypt(msgspec.msgpack.encode(place), self._bound)
-            self._sealed[place] = base64.urlsafe_b64encode(secret).decode().rstrip("=")
-        return self._sealed[place]
+    def encrypt(self, ref: Ref) -> str:
+        if ref not in self._public_ids:
+            secret = self._cipher.encrypt(msgspec.msgpack.encode(ref), self._bound)
+            self._public_ids[ref] = base64.urlsafe_b64encode(secret).decode().rstrip("=")
+        return self._public_ids[ref]
 
-    def open(self, sealed: str) -> Place | None:
+    def decrypt(self, public_id: str) -> Ref | None:
         try:
-            plain = self._cipher.decrypt(base64.urlsafe_b64decode(f"{sealed}=="), self._bound)
+            plain = self._cipher.decrypt(base64.urlsafe_b64decode(f"{public_id}=="), self._bound)
         except (ValueError, InvalidTag):
             return None
-        return msgspec.msgpack.decode(plain, type=Place)
+        return msgspec.msgpack.decode(plain, type=Ref)
 
-    def keep(self, place: Place, shown: str) -> None:
+    def keep(self, ref: Ref, public_id: str) -> None:
         """For an id that the caller made up, which it expects back."""
-        self._sealed[place] = shown
+        self._public_ids[ref] = public_id

@@ -11,11 +11,11 @@ from agent_reach.errors import ReachError
 from agent_reach.http.events import ERROR_EVENT, Event
 from agent_reach.http.message import EVENT_STREAM_HEADERS, Headers, Response, Stream
 from agent_reach.model.call import ReachRequest
-from agent_reach.sidecar.context.caller import Caller
-from agent_reach.sidecar.context.options import CallOptions
-from agent_reach.sidecar.frontends.a2a.ids import IdSigner, Place
+from agent_reach.sidecar.context.caller import Caller, CallOptions
+from agent_reach.sidecar.frontends.a2a.ids import IdCipher, Ref
 from agent_reach.sidecar.frontends.interface import Mesh
 from agent_reach.sidecar.frontends.parsing import timeout_in
+from agent_reach.sidecar.frontends.responses import EndsWithError
 from agent_reach.sidecar.outbound.result import value_events
 from agent_reach.sidecar.protocols.a2a import parts, rpc
 from agent_reach.sidecar.protocols.a2a.wire import SendParams, Update
@@ -34,8 +34,8 @@ class A2aRequest(NamedTuple):
     caller: Caller
     options: CallOptions
     headers: Headers
-    offered: list[Target]
-    seals: IdSigner
+    targets: list[Target]
+    ids: IdCipher
     responder: rpc.Responder
 
     def request(self, params: SendParams | None, instance: str = "", capability: str = "") -> ReachRequest:
@@ -44,18 +44,18 @@ class A2aRequest(NamedTuple):
             capability = _named_in(params.message.metadata) or _named_in(params.metadata) or capability
             query = parts.text_of(params.message.parts) or None
         return ReachRequest(
-            agent=instance or self.offered[0].agent,
-            namespace=self.offered[0].namespace,
+            agent=instance or self.targets[0].agent,
+            namespace=self.targets[0].namespace,
             capability=capability or None,
             query=query,
             timeout=timeout_in(self.headers),
         )
 
-    def task(self, sealed: str) -> Place:
-        place = self.seals.open(sealed)
-        if place is None or (place.instance and not place.capability):
+    def task(self, public_id: str) -> Ref:
+        ref = self.ids.decrypt(public_id)
+        if ref is None or (ref.instance and not ref.capability):
             raise no_such_task()
-        return place
+        return ref
 
     def answer(self, result: object) -> Response:
         if self.options.wants_stream:
@@ -70,28 +70,27 @@ class A2aRequest(NamedTuple):
         closing: Update | None = None,
     ) -> Response:
         """Events that arrive together leave together."""
+        ready: list[bytes] = []
 
-        async def pieces() -> AsyncGenerator[bytes]:
-            ready = []
+        async def chunks() -> AsyncGenerator[bytes]:
             if opening:
                 yield self._event(opening)
-            try:
-                async for piece in source:
-                    for event in value_events(piece):
-                        if event.name == ERROR_EVENT:
-                            event.value()  # raises the error that it carries
-                        ready.append(self._event(update_of(event)))
-                    if ready:
-                        yield b"".join(ready)
-                        ready.clear()
-            except ReachError as error:
-                error.trace_id = self.caller.trace_id
-                yield b"".join([*ready, Event(self.responder.error(error)).encode()])
-            else:
-                if closing:
-                    yield self._event(closing)
+            async for chunk in source:
+                for event in value_events(chunk):
+                    if event.name == ERROR_EVENT:
+                        event.value()  # raises the error that it carries
+                    ready.append(self._event(update_of(event)))
+                if ready:
+                    yield b"".join(ready)
+                    ready.clear()
+            if closing:
+                yield self._event(closing)
 
-        return Response(200, head=EVENT_STREAM_HEADERS, stream=_Responses(source, pieces()))
+        def last(error: ReachError) -> bytes:
+            return b"".join([*ready, Event(self.responder.error(error)).encode()])
+
+        stream = EndsWithError(source, chunks(), self.caller.trace_id, last)
+        return Response(200, head=EVENT_STREAM_HEADERS, stream=stream)
 
     def _event(self, result: object) -> bytes:
         return Event(self.responder.result(result)).encode()
@@ -107,19 +106,3 @@ def _named_in(metadata: msgspec.Raw) -> str | None:
     except ValueError as error:
         raise rpc.Refusal(rpc.INVALID_PARAMS, f"`metadata` is not valid: {error}.") from None
     return choice.capability if choice else None
-
-
-class _Responses:
-    """Not a generator, since it must close its source even if it was never read."""
-
-    def __init__(self, source: Stream, pieces: AsyncGenerator[bytes]) -> None:
-        self._source, self._pieces = source, pieces
-
-    def __aiter__(self) -> _Responses:
-        return self
-
-    async def __anext__(self) -> bytes:
-        return await anext(self._pieces)
-
-    async def aclose(self) -> None:
-        await self._source.aclose()

@@ -11,11 +11,10 @@ from agent_reach.errors import ReachError
 from agent_reach.http.message import Headers, Request, Response, is_json
 from agent_reach.model.limits import check_json_depth
 from agent_reach.model.text import to_text
-from agent_reach.sidecar.context.caller import Caller
-from agent_reach.sidecar.context.options import CallOptions
+from agent_reach.sidecar.context.caller import Caller, CallOptions
 from agent_reach.sidecar.frontends.a2a import relayed, translated
 from agent_reach.sidecar.frontends.a2a.card import card_for
-from agent_reach.sidecar.frontends.a2a.ids import IdSigner
+from agent_reach.sidecar.frontends.a2a.ids import IdCipher
 from agent_reach.sidecar.frontends.a2a.request import A2aRequest
 from agent_reach.sidecar.frontends.interface import Mesh
 from agent_reach.sidecar.frontends.parsing import check_uncompressed, path_of
@@ -47,9 +46,8 @@ async def card(mesh: Mesh, http: Request) -> Response:
         address = address.removesuffix(path)
     url = f"http://{http.headers.get(b'host', b'localhost').decode('latin-1')}/a2a/{quote(address)}"
     only_new = http.headers.get(b"a2a-version", b"").startswith(b"1")
-    return Response(
-        200, wire.encode(card_for(_offered(mesh, caller, address), url, with_legacy=not only_new))
-    )
+    targets = _targets(mesh, caller, address)
+    return Response(200, wire.encode(card_for(targets, url, with_legacy=not only_new)))
 
 
 async def call(mesh: Mesh, http: Request) -> Response:
@@ -63,15 +61,15 @@ async def call(mesh: Mesh, http: Request) -> Response:
         # Only a message starts work, so only a message has a key.
         with caller if sends else msgspec.structs.replace(caller, idempotency_key="") as caller:
             options = CallOptions(wants_stream=method in (wire.STREAM, wire.SUBSCRIBE))
-            offered = _offered(mesh, caller, _address(http.target))
-            seals = IdSigner(mesh.folder, caller.namespace, offered[0].qualified_name)
-            asking = A2aRequest(mesh, caller, options, http.headers, offered, seals, responder)
-            speaks_a2a = offered[0].speaks_a2a
+            targets = _targets(mesh, caller, _address(http.target))
+            ids = IdCipher(mesh.folder, caller.namespace, targets[0].qualified_name)
+            incoming = A2aRequest(mesh, caller, options, http.headers, targets, ids, responder)
+            speaks_a2a = targets[0].speaks_a2a
             send = relayed.send if speaks_a2a else translated.send
             about_task = relayed.about_task if speaks_a2a else translated.about_task
             if sends:
-                return await send(asking, method, _send_params(request, offered))
-            return await about_task(asking, method, _params(request, TaskParams))
+                return await send(incoming, method, _send_params(request, targets))
+            return await about_task(incoming, method, _params(request, TaskParams))
     except (Refusal, ReachError) as error:
         return Response(200, responder.error(error))
 
@@ -80,7 +78,7 @@ def _address(target: bytes) -> str:
     return unquote(path_of(target, b"/a2a/")).rstrip("/")
 
 
-def _offered(mesh: Mesh, caller: Caller, address: str) -> list[Target]:
+def _targets(mesh: Mesh, caller: Caller, address: str) -> list[Target]:
     """`address` is AGENT or NAMESPACE/AGENT."""
     namespace, _, name = address.rpartition("/")
     return mesh.lookup.find(caller.namespace, namespace or None, name or "/", None)
@@ -134,7 +132,7 @@ def _params(request: _Request, kind: type[T]) -> T:
         raise Refusal(rpc.INVALID_PARAMS, f"`params` is not valid: {error}.") from None
 
 
-def _send_params(request: _Request, offered: list[Target]) -> SendParams:
+def _send_params(request: _Request, targets: list[Target]) -> SendParams:
     params = _params(request, SendParams)
     asked = params.configuration
     if asked and (asked.task_push_notification_config or asked.push_notification_config):
@@ -142,7 +140,7 @@ def _send_params(request: _Request, offered: list[Target]) -> SendParams:
     if not params.message.parts:
         raise Refusal(rpc.INVALID_PARAMS, "The message has no parts. Give it some text or data.")
     # The capability may not have been chosen yet.
-    if paths := tuple({path for one in offered for path in one.payload_redactions}):
+    if paths := tuple({path for one in targets for path in one.payload_redactions}):
         redaction.redact_request(params, paths)
     return params
 

@@ -13,8 +13,7 @@ from agent_reach.errors import ReachError
 from agent_reach.http.message import JSON
 from agent_reach.model.codec import to_json
 from agent_reach.sidecar.base.ids import new_id
-from agent_reach.sidecar.context.caller import Caller
-from agent_reach.sidecar.context.options import CallOptions
+from agent_reach.sidecar.context.caller import Caller, CallOptions
 from agent_reach.sidecar.frontends.grpc.messages import decision_from, request_from, response_from, result_of
 from agent_reach.sidecar.frontends.interface import Mesh
 from agent_reach.sidecar.frontends.parsing import payload_of
@@ -37,9 +36,8 @@ class GatewayService:
             with self._counted():
                 mesh = await self._mesh()
                 with _caller(mesh, context) as caller:
-                    return response_from(
-                        (await _call(mesh, caller, CallOptions(), message, context)).as_reply()
-                    )
+                    result = await _call(mesh, caller, CallOptions(), message, context)
+                    return response_from(result.as_reply())
         except ReachError as error:
             return await _failure(error, message, context)
 

@@ -16,6 +16,7 @@ from agent_reach.sidecar.frontends.parsing import path_of, query_parameters
 
 
 async def register(sidecar: Sidecar, http: Request) -> Response:
+    """Registers an agent, and answers once it can be called."""
     agent, caller = AGENT.from_json(http.body), sidecar.callers.identify(http.headers)
     if caller.parent:
         agent = replace(agent, namespace=agent.namespace or caller.namespace)
@@ -27,15 +28,16 @@ async def register(sidecar: Sidecar, http: Request) -> Response:
 
 
 async def deregister(sidecar: Sidecar, http: Request) -> Response:
+    """Removes one of this sidecar's instances, and answers once its running calls have ended."""
     agent_id = unquote(path_of(http.target, b"/v1/agents/"))
     namespace = query_parameters(http.target, "namespace").get("namespace")
     caller = sidecar.callers.identify(http.headers).namespace
-    return Response(
-        200, to_json((await sidecar.registrations.deregister(agent_id, namespace, caller)).to_send())
-    )
+    removed = await sidecar.registrations.deregister(agent_id, namespace, caller)
+    return Response(200, to_json(removed.to_send()))
 
 
 async def list_agents(sidecar: Sidecar, http: Request) -> Response:
+    """Lists the instances that the caller may see. Each filter is exact."""
     caller, table = sidecar.callers.identify(http.headers).namespace, sidecar.table
     filters = query_parameters(http.target, "agent_id", "name", "namespace", "capability", "tag")
     # SDK agents ask for themselves every few seconds, so that must not cost a pass over the mesh.

@@ -13,8 +13,8 @@ from agent_reach.http.message import JSON, Request, Response, is_json
 from agent_reach.model.call import CallInfo, ReachRequest
 from agent_reach.model.codec import to_json
 from agent_reach.model.limits import check_json_depth
+from agent_reach.sidecar.context.caller import CallOptions
 from agent_reach.sidecar.context.chain import agent_names, context_of
-from agent_reach.sidecar.context.options import CallOptions
 from agent_reach.sidecar.frontends.interface import Mesh, Sidecar
 from agent_reach.sidecar.frontends.parsing import (
     SEND_BODY,
@@ -33,6 +33,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 async def send(mesh: Mesh, http: Request) -> Response:
+    """Routes a call and delivers it."""
     with mesh.callers.identify(http.headers) as caller:
         request, options = SEND_BODY.from_json(http.body), _SEND_OPTIONS[accepts_stream(http.headers)]
         result = await mesh.outbound.call(caller, options, request, JSON, payload_of(request))
@@ -40,6 +41,10 @@ async def send(mesh: Mesh, http: Request) -> Response:
 
 
 async def call(mesh: Mesh, http: Request) -> Response:
+    """Delivers by name.
+
+    The body is the payload, and the agent's status, content type and body come back untouched.
+    """
     headers = http.headers
     with mesh.callers.identify(headers) as caller:
         content_type, options = headers.get(b"content-type", b""), _CALL_OPTIONS[accepts_stream(headers)]
@@ -51,11 +56,13 @@ async def call(mesh: Mesh, http: Request) -> Response:
 
 
 async def route(mesh: Mesh, http: Request) -> Response:
+    """Says where a call would go, and why."""
     caller, request = mesh.callers.identify(http.headers), SEND_BODY.from_json(http.body)
     return Response(200, to_json(await mesh.outbound.selector.explain(caller, request)))
 
 
 async def context(sidecar: Sidecar, http: Request) -> Response:
+    """What an agent may know of its call."""
     running = sidecar.callers.running.get(path_of(http.target).rpartition(b"/")[2].decode("latin-1"))
     if running is None:
         raise NotFound("No running call has this handle. Ask the agent's own sidecar, while the call runs.")

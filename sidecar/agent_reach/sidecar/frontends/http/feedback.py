@@ -19,27 +19,26 @@ _ONE, _SEVERAL = Reader(Feedback, "feedback"), Reader(list[Feedback], "feedback"
 
 
 async def add(sidecar: Sidecar, http: Request) -> Response:
+    """Teaches the router. Takes one, or a list."""
     several = without_bom(http.body).lstrip().startswith(b"[")
     given = _SEVERAL.from_json(http.body) if several else [_ONE.from_json(http.body)]
     del given[MAX_LABELS + 1 :]  # enough to be refused; each takes a kilobyte as a message
     request = pb.AddFeedbackRequest(caller_namespace=_caller(sidecar, http), feedback=to_messages(given))
-    return _listed(
-        await sidecar.matcher.update(lambda routing: routing.AddFeedback(request, timeout=_RPC_SECONDS))
-    )
+    return _listed(await sidecar.matcher.update(lambda stub: stub.AddFeedback(request, timeout=_RPC_SECONDS)))
 
 
 async def list_all(sidecar: Sidecar, http: Request) -> Response:
+    """Lists the feedback in the caller's scope."""
     request = pb.ListFeedbackRequest(caller_namespace=_caller(sidecar, http))
-    return _listed(
-        await sidecar.matcher.ask(lambda routing: routing.ListFeedback(request, timeout=_RPC_SECONDS))
-    )
+    return _listed(await sidecar.matcher.ask(lambda stub: stub.ListFeedback(request, timeout=_RPC_SECONDS)))
 
 
 async def remove(sidecar: Sidecar, http: Request) -> Response:
+    """Undoes feedback. Commas join ids."""
     ids = unquote(path_of(http.target, b"/v1/feedback/")).split(",")
     request = pb.RemoveFeedbackRequest(caller_namespace=_caller(sidecar, http), ids=ids)
     return _listed(
-        await sidecar.matcher.update(lambda routing: routing.RemoveFeedback(request, timeout=_RPC_SECONDS))
+        await sidecar.matcher.update(lambda stub: stub.RemoveFeedback(request, timeout=_RPC_SECONDS))
     )
 
 

@@ -23,10 +23,10 @@ from agent_reach.sidecar.frontends.interface import Readiness, Sidecar
 from agent_reach.sidecar.frontends.parsing import path_of
 
 _STARTUP_WAIT_SECONDS = 5
-_ABOUT_ALL_ITS_AGENTS = frozenset({"/v1/doctor", "/v1/drain", "/metrics"})
+_SCOPE_WIDE_PATHS = frozenset({"/v1/doctor", "/v1/drain", "/metrics"})
 
 
-class Gateway:
+class LocalApi:
     """It listens from the start, so that it can say why the sidecar is not ready."""
 
     def __init__(
@@ -54,13 +54,13 @@ class Gateway:
         headers = request.headers
         host = headers.get(b"host", b"localhost")
         foreign_origin = b"origin" in headers and headers[b"origin"] != b"http://" + host
-        if foreign_origin or not _is_own(host, self._exposed):
+        if foreign_origin or not _is_own_host(host, self._exposed):
             raise Forbidden(
                 "The local API is for programs on this host. Call it at 127.0.0.1, and not from a web page."
             )
         endpoint = _endpoint(request.method, request.target)
-        if endpoint.path in _ABOUT_ALL_ITS_AGENTS and self._sidecar:
-            _check_sees_all(self._sidecar, request)
+        if endpoint.path in _SCOPE_WIDE_PATHS and self._sidecar:
+            _check_whole_scope(self._sidecar, request)
         if endpoint.handler and self._sidecar:
             return endpoint.handler(self._sidecar, request)
         return self._answer(endpoint, request)
@@ -95,24 +95,24 @@ class Gateway:
             return await http_proxy.to_agent(await self.sidecar(), request)
         if self._exposed:  # or it would be an open proxy into its network, and to its agents' own ports
             raise Forbidden("With --host, the sidecar proxies only to agents. Put other hosts in NO_PROXY.")
-        return await http_proxy.to_elsewhere(request)
+        return await http_proxy.to_other_host(request)
 
-    async def sidecar(self, patience: float = _STARTUP_WAIT_SECONDS) -> Sidecar:
+    async def sidecar(self, wait: float = _STARTUP_WAIT_SECONDS) -> Sidecar:
         if self._sidecar is None:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._opened.wait(), patience)
+                await asyncio.wait_for(self._opened.wait(), wait)
         if self._sidecar is None:
             raise Unavailable(f"The sidecar has no routes yet. {self._control.problem}")
         return self._sidecar
 
 
-def _check_sees_all(sidecar: Sidecar, request: Request) -> None:
+def _check_whole_scope(sidecar: Sidecar, request: Request) -> None:
     if sidecar.callers.identify(request.headers).namespace != sidecar.callers.identity.scope:
         raise Forbidden("This covers other namespaces than the calling agent's. Ask from outside its call.")
 
 
 @functools.lru_cache(maxsize=16)
-def _is_own(host: bytes, exposed: bool) -> bool:
+def _is_own_host(host: bytes, exposed: bool) -> bool:
     """A page can point its own name at 127.0.0.1, but the browser then sends that name as Host."""
     try:
         name = urlsplit("//" + host.decode()).hostname or ""

@@ -5,14 +5,15 @@ from __future__ import annotations
 from agent_reach.errors import InvalidRequest
 from agent_reach.http.message import Request, Response
 from agent_reach.model.duration import Duration
-from agent_reach.sidecar.context.options import CallOptions
+from agent_reach.sidecar.context.caller import CallOptions
 from agent_reach.sidecar.frontends.interface import Mesh
 from agent_reach.sidecar.frontends.parsing import SEND_BODY, path_of, payload_of, query_parameters
 
-_MAX_WAIT = 300
+_MAX_WAIT_SECONDS = 300
 
 
 async def start(mesh: Mesh, http: Request) -> Response:
+    """Starts a call that outlives its connection, and answers 202."""
     with mesh.callers.identify(http.headers) as caller:
         request = SEND_BODY.from_json(http.body)
         if request.broadcast:
@@ -21,15 +22,17 @@ async def start(mesh: Mesh, http: Request) -> Response:
 
 
 async def get(mesh: Mesh, http: Request) -> Response:
+    """How a task stands, after up to `wait` for its end."""
     wait = query_parameters(http.target, "wait").get("wait", "0")
     try:
-        seconds = 0 if wait == "0" else min(Duration.parse(wait), _MAX_WAIT)
+        seconds = 0 if wait == "0" else min(Duration.parse(wait), _MAX_WAIT_SECONDS)
     except ValueError as error:
         raise InvalidRequest(f"`wait`: {error}.") from None
     return Response(200, await mesh.tasks.get(*_task_and_caller(mesh, http), seconds))
 
 
 async def cancel(mesh: Mesh, http: Request) -> Response:
+    """Cancels a task, or forgets one that has ended."""
     return Response(200, await mesh.tasks.cancel(*_task_and_caller(mesh, http)))
 
 

@@ -82,15 +82,16 @@ def _tool(kind: type[Document], *, read_only: bool) -> dict[str, Any]:
 
 
 FIXED_TOOLS = [_tool(Find, read_only=True), _tool(Describe, read_only=True), _tool(Call, read_only=False)]
-FIND, DESCRIBE = Reader(Find, "input"), Reader(Describe, "input")
+_FIND, _DESCRIBE = Reader(Find, "input"), Reader(Describe, "input")
 CALL = Reader(Call, "input", wrapping=1)
 
 
-async def find(mesh: Mesh, caller: Caller, asked: Find, namespace: str) -> dict[str, Any]:
-    request = ReachRequest(query=asked.query, namespace=asked.namespace or namespace or None)
+async def find(mesh: Mesh, caller: Caller, arguments: bytes, namespace: str) -> dict[str, Any]:
+    given = _FIND.from_json(arguments)
+    request = ReachRequest(query=given.query, namespace=given.namespace or namespace or None)
     decision = await mesh.outbound.selector.explain(caller, request)
     selected, found = decision.selected if decision.confident else None, []
-    for one in decision.candidates[: asked.limit]:
+    for one in decision.candidates[: given.limit]:
         (target,) = mesh.lookup.find(caller.namespace, one.namespace, one.agent, one.capability)
         verdict = (
             {"selected": True} if one == selected else {"rejected_reason": one.rejected_reason or _UNSURE}
@@ -99,9 +100,10 @@ async def find(mesh: Mesh, caller: Caller, asked: Find, namespace: str) -> dict[
     return {"capabilities": found}
 
 
-def describe(mesh: Mesh, caller: Caller, asked: Describe, namespace: str) -> dict[str, Any]:
+def describe(mesh: Mesh, caller: Caller, arguments: bytes, namespace: str) -> dict[str, Any]:
+    given = _DESCRIBE.from_json(arguments)
     targets = mesh.lookup.find(
-        caller.namespace, asked.namespace or namespace or None, asked.agent, asked.capability or None
+        caller.namespace, given.namespace or namespace or None, given.agent, given.capability or None
     )
     if len(targets) <= _MAX_DESCRIBED:
         return {"capabilities": [described(target) for target in targets]}

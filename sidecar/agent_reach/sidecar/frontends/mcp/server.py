@@ -39,7 +39,7 @@ _CACHING = {"cacheScope": "private", "ttlMs": 0}
 
 
 class _Params(msgspec.Struct, rename="camel"):
-    """Those of every method that is served."""
+    """The parameters of every method that is served."""
 
     meta: dict[str, Any] = msgspec.field(name="_meta", default_factory=dict)
     name: str = ""
@@ -49,21 +49,21 @@ class _Params(msgspec.Struct, rename="camel"):
     request_id: int | str | None = None
 
 
-class _Refusal(Exception):
+class _RpcError(Exception):
     def __init__(self, status: int, code: int, message: str, data: object = None) -> None:
         self.status = status
         self.fault = wire.Fault(code, message, Raw(wire.encode(data)) if data else wire.NOTHING)
 
 
-class _Asked:
-    """One request, checked."""
+class _Request:
+    """A JSON-RPC request whose envelope has been checked."""
 
     def __init__(self, http: Request, message: wire.Message) -> None:
         self.id, self.method = message.id, message.method
         try:
             self.params = params = msgspec.json.decode(message.params, type=_Params | None) or _Params()
         except (ValueError, RecursionError) as error:
-            raise _Refusal(400, wire.INVALID_PARAMS, f"The params are invalid: {error}.") from None
+            raise _RpcError(400, wire.INVALID_PARAMS, f"The params are invalid: {error}.") from None
         view = query_parameters(http.target, "namespace", "agent")
         self.namespace, self.agent = view.get("namespace", "").strip("/"), view.get("agent", "")
         self.session = http.headers.get(b"mcp-session-id", b"")
@@ -80,7 +80,7 @@ class _Asked:
         meta = self.params.meta
         if not (wire.VERSION_KEY in meta and wire.CAPABILITIES_KEY in meta):
             missing = f"`_meta` needs {wire.VERSION_KEY} and {wire.CAPABILITIES_KEY}."
-            raise _Refusal(400, wire.INVALID_PARAMS, missing)
+            raise _RpcError(400, wire.INVALID_PARAMS, missing)
         agreeing = {
             "MCP-Protocol-Version": version == meta[wire.VERSION_KEY],
             "Mcp-Method": headers.get(b"mcp-method", b"").strip() == self.method.encode(),
@@ -88,10 +88,10 @@ class _Asked:
             or wire.header_says(headers.get(b"mcp-name", b"").strip(), self.params.name),
         }
         for header in (header for header, agrees in agreeing.items() if not agrees):
-            raise _Refusal(400, wire.HEADER_MISMATCH, f"The {header} header must say what the body says.")
+            raise _RpcError(400, wire.HEADER_MISMATCH, f"The {header} header must say what the body says.")
         if version != wire.STATELESS:
             versions = {"supported": [wire.STATELESS], "requested": version}
-            raise _Refusal(400, wire.UNSUPPORTED_VERSION, "Unsupported protocol version.", versions)
+            raise _RpcError(400, wire.UNSUPPORTED_VERSION, "Unsupported protocol version.", versions)
 
     def answer(self, result: Result) -> bytes:
         if self.stateless:
@@ -103,123 +103,117 @@ class _Asked:
 class _Server:
     def __init__(self, mesh: Mesh) -> None:
         self._mesh = mesh
-        self._catalogue = ToolCatalog(mesh.table, mesh.lookup)
+        self._catalog = ToolCatalog(mesh.table, mesh.lookup)
         self._running: dict[tuple[bytes, object], asyncio.Task[Result]] = {}
 
     async def handle(self, http: Request) -> Response:
         message = None
         try:
             message = _read(http.body)
-            return await self._dispatch(_Asked(http, message))
-        except _Refusal as refusal:
-            status, fault = refusal.status, refusal.fault
+            return await self._dispatch(_Request(http, message))
+        except _RpcError as error:
+            status, fault = error.status, error.fault
         except ReachError as error:
-            status, fault = (
-                200,
-                wire.Fault(wire.INVALID_PARAMS, error.detail, Raw(wire.encode(error.to_problem()))),
-            )
+            problem = Raw(wire.encode(error.to_problem()))
+            status, fault = 200, wire.Fault(wire.INVALID_PARAMS, error.detail, problem)
         if message is None or message.id is UNSET:
             return Response(400, wire.framed(id=None, error=fault))
         return Response(status, wire.framed(id=message.id, error=fault))
 
-    async def _dispatch(self, asked: _Asked) -> Response:
-        if asked.id is UNSET or not asked.method:
-            running = self._running.get((asked.session, asked.params.request_id))
-            if running and asked.method == "notifications/cancelled":
+    async def _dispatch(self, request: _Request) -> Response:
+        if request.id is UNSET or not request.method:
+            running = self._running.get((request.session, request.params.request_id))
+            if running and request.method == "notifications/cancelled":
                 running.cancel()
             return Response(202, head=b"")
-        greeting: Result = {"capabilities": {"tools": {}}}
-        if not asked.agent:
-            greeting["instructions"] = INSTRUCTIONS
-        match asked.method, asked.stateless:
+        info: Result = {"capabilities": {"tools": {}}}
+        if not request.agent:
+            info["instructions"] = INSTRUCTIONS
+        head = JSON_HEADER
+        match request.method, request.stateless:
             case "tools/call", _:
-                return await self._call(asked)
+                return await self._call(request)
             case "tools/list", _:
-                return Response(200, asked.answer(self._list(asked) | (_CACHING if asked.stateless else {})))
+                result = self._list(request) | (_CACHING if request.stateless else {})
             case "server/discover", True:
-                return Response(
-                    200, asked.answer(greeting | _CACHING | {"supportedVersions": [wire.STATELESS]})
-                )
+                result = info | _CACHING | {"supportedVersions": [wire.STATELESS]}
             case "initialize", False:
-                wanted, known = asked.params.protocol_version, wire.HANDSHAKE_VERSIONS
-                greeting |= {
-                    "protocolVersion": wanted if wanted in known else known[0],
-                    "serverInfo": wire.IDENTITY,
-                }
-                return Response(
-                    200, asked.answer(greeting), JSON_HEADER + b"mcp-session-id: %b\r\n" % new_id().encode()
-                )
+                wanted, known = request.params.protocol_version, wire.HANDSHAKE_VERSIONS
+                version = wanted if wanted in known else known[0]
+                result = info | {"protocolVersion": version, "serverInfo": wire.IDENTITY}
+                head += b"mcp-session-id: %b\r\n" % new_id().encode()
             case "ping", False:
-                return Response(200, asked.answer({}))
-        # To a client with a session, a 404 would say that the session is gone.
-        raise _Refusal(
-            404 if asked.stateless else 200,
-            wire.METHOD_NOT_FOUND,
-            f"There is no method `{asked.method[:100]}` here. This server offers only tools.",
-        )
+                result = {}
+            case _:
+                # To a client with a session, a 404 would say that the session is gone.
+                text = f"There is no method `{request.method[:100]}` here. This server offers only tools."
+                raise _RpcError(404 if request.stateless else 200, wire.METHOD_NOT_FOUND, text)
+        return Response(200, request.answer(result), head)
 
-    def _targets(self, asked: _Asked) -> dict[str, Target]:
-        if not (asked.namespace or asked.agent):
+    def _targets(self, request: _Request) -> dict[str, Target]:
+        if not (request.namespace or request.agent):
             return {}
-        caller = self._mesh.callers.identify(asked.headers)
-        return self._catalogue.targets(caller.namespace, asked.namespace, asked.agent)
+        caller = self._mesh.callers.identify(request.headers)
+        return self._catalog.targets(caller.namespace, request.namespace, request.agent)
 
-    def _list(self, asked: _Asked) -> Result:
+    def _list(self, request: _Request) -> Result:
         """A cursor is the last name given, so tools that come or go shift no page."""
-        after, targets = asked.params.cursor or "", self._targets(asked)
+        after, targets = request.params.cursor or "", self._targets(request)
         names = list(itertools.islice((name for name in targets if name > after), _PAGE + 1))
-        fixed = [] if after or asked.agent else FIXED_TOOLS
+        fixed = [] if after or request.agent else FIXED_TOOLS
         page = {"tools": [*fixed, *(as_tool(name, targets[name]) for name in names[:_PAGE])]}
         return page | {"nextCursor": names[_PAGE - 1]} if len(names) > _PAGE else page
 
-    async def _call(self, asked: _Asked) -> Response:
-        name, fixed, target = asked.params.name, [] if asked.agent else _FIXED_NAMES, None
-        if name not in fixed and (target := (targets := self._targets(asked)).get(name)) is None:
+    async def _call(self, request: _Request) -> Response:
+        name, fixed, target = request.params.name, [] if request.agent else _FIXED_NAMES, None
+        if name not in fixed and (target := (targets := self._targets(request)).get(name)) is None:
             near = suggestion(near_names(name, [*fixed, *targets]))
-            raise _Refusal(200, wire.INVALID_PARAMS, f"There is no tool named `{name[:100]}`.{near}")
-        arguments = bytes(asked.params.arguments)
+            raise _RpcError(200, wire.INVALID_PARAMS, f"There is no tool named `{name[:100]}`.{near}")
+        arguments = bytes(request.params.arguments)
         arguments = b"{}" if arguments in (b"", b"null") else arguments
         if not arguments.startswith(b"{"):
-            raise _Refusal(200, wire.INVALID_PARAMS, "`arguments` must be an object.")
-        call = ToolCall(self._mesh, asked.headers, asked.namespace, name, target, arguments)
-        if isinstance(token := asked.params.meta.get("progressToken"), int | str):
-            return Response(200, head=EVENT_STREAM_HEADERS, stream=self._with_progress(asked, call, token))
-        answer = await self._answer(asked, call, None)
+            raise _RpcError(200, wire.INVALID_PARAMS, "`arguments` must be an object.")
+        call = ToolCall(self._mesh, request.headers, request.namespace, name, target, arguments)
+        if isinstance(token := request.params.meta.get("progressToken"), int | str):
+            return Response(200, head=EVENT_STREAM_HEADERS, stream=self._with_progress(request, call, token))
+        answer = await self._answer(request, call, None)
         return Response(200, answer, JSON_HEADER if answer else EVENT_STREAM_HEADERS)
 
-    async def _answer(self, asked: _Asked, call: ToolCall, progress: Progress | None) -> bytes:
+    async def _answer(self, request: _Request, call: ToolCall, progress: Progress | None) -> bytes:
         """Empty if the client cancelled it, which gets no answer."""
-        if not asked.session:
-            return asked.answer(await call.run(progress))
-        key = asked.session, asked.id
+        if not request.session:
+            return request.answer(await call.run(progress))
+        key = request.session, request.id
         self._running[key] = running = asyncio.create_task(call.run(progress))
         try:
             await asyncio.wait([running])
         finally:
             running.cancel()
             self._running.pop(key, None)
-        return b"" if running.cancelled() else asked.answer(running.result())
+        return b"" if running.cancelled() else request.answer(running.result())
 
-    async def _with_progress(self, asked: _Asked, call: ToolCall, token: int | str) -> AsyncGenerator[bytes]:
-        notices: asyncio.Queue[bytes] = asyncio.Queue(1)  # so a slow client holds the agent back
+    async def _with_progress(
+        self, request: _Request, call: ToolCall, token: int | str
+    ) -> AsyncGenerator[bytes]:
+        queue: asyncio.Queue[bytes] = asyncio.Queue(1)  # so a slow client holds the agent back
         counter = itertools.count(1)
 
-        def notice_of(text: str) -> bytes:
+        def notification(text: str) -> bytes:
             params = {"progressToken": token, "progress": next(counter), "message": text}
             return Event(wire.framed(method="notifications/progress", params=params)).encode()
 
         async def progress(texts: list[str]) -> None:
-            await notices.put(b"".join(map(notice_of, texts)))
+            await queue.put(b"".join(map(notification, texts)))
 
-        answering = asyncio.create_task(self._answer(asked, call, progress))
-        notice = asyncio.create_task(notices.get())
+        answering = asyncio.create_task(self._answer(request, call, progress))
+        queued = asyncio.create_task(queue.get())
         try:
-            while notice.done() or not (answering.done() and notices.empty()):
-                if notice.done():
-                    yield notice.result()
-                    notice = asyncio.create_task(notices.get())
+            while queued.done() or not (answering.done() and queue.empty()):
+                if queued.done():
+                    yield queued.result()
+                    queued = asyncio.create_task(queue.get())
                 done, _ = await asyncio.wait(
-                    [notice, answering], timeout=_KEEP_ALIVE_SECONDS, return_when=asyncio.FIRST_COMPLETED
+                    [queued, answering], timeout=_KEEP_ALIVE_SECONDS, return_when=asyncio.FIRST_COMPLETED
                 )
                 if not done:
                     yield KEEP_ALIVE
@@ -227,24 +221,24 @@ class _Server:
                 yield Event(answer).encode()
         finally:
             answering.cancel()
-            notice.cancel()
+            queued.cancel()
 
 
 def _read(body: bytes) -> wire.Message:
     try:
         message = wire.decode(to_text(body))
     except msgspec.ValidationError as error:
-        raise _Refusal(400, wire.INVALID_REQUEST, f"Send one JSON-RPC message: {error}.") from None
+        raise _RpcError(400, wire.INVALID_REQUEST, f"Send one JSON-RPC message: {error}.") from None
     except RecursionError:
         raise too_deep() from None
     except ValueError as error:
-        raise _Refusal(400, wire.PARSE_ERROR, f"The body is not valid JSON in UTF-8: {error}.") from None
+        raise _RpcError(400, wire.PARSE_ERROR, f"The body is not valid JSON in UTF-8: {error}.") from None
     if (
         message.jsonrpc != "2.0"
         or message.id is None
         or not (message.method or message.result or message.error)
     ):
-        raise _Refusal(
+        raise _RpcError(
             400, wire.INVALID_REQUEST, "Send a JSON-RPC 2.0 message with a method, and no null id."
         )
     return message

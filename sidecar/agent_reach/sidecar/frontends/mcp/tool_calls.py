@@ -1,4 +1,4 @@
-"""Runs one `tools/call` from /mcp through the mesh, and words its result."""
+"""Runs one `tools/call` from /mcp through the mesh, and formats its result."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from agent_reach.http.message import JSON, Headers
 from agent_reach.model.call import ReachReply
 from agent_reach.model.duration import Duration
 from agent_reach.model.limits import check_json_depth
-from agent_reach.sidecar.context.options import CallOptions
+from agent_reach.sidecar.context.caller import CallOptions
 from agent_reach.sidecar.frontends.interface import Mesh
 from agent_reach.sidecar.frontends.mcp import fixed_tools
 from agent_reach.sidecar.frontends.mcp.catalog import takes_no_object
@@ -56,47 +56,40 @@ class _Link(_Located, tag="resource_link"):
 _read_content = msgspec.json.Decoder(list[_Text | _Image | _Audio | _Resource | _Link]).decode
 
 
-class ToolCall:
-    """`target` is the capability that the tool stands for; with none, it is one of the fixed tools."""
-
-    def __init__(
-        self, mesh: Mesh, headers: Headers, namespace: str, name: str, target: Target | None, arguments: bytes
-    ) -> None:
-        self._mesh, self._headers, self._namespace = mesh, headers, namespace
-        self._name, self._target, self._arguments = name, target, arguments
+class ToolCall(msgspec.Struct, frozen=True):
+    mesh: Mesh
+    headers: Headers
+    namespace: str
+    name: str
+    target: Target | None  # the capability that the tool stands for, or None for a fixed tool
+    arguments: bytes
 
     async def run(self, progress: Progress | None) -> Result:
         """A failure is a result too, so that the model can read it and act on it."""
         try:
-            return await self._run(progress)
+            if self.target:
+                return await self._call_as_tool(self.target, progress)
+            if self.name == "call":
+                return await self._call(fixed_tools.CALL.from_json(self.arguments), progress)
+            caller = self.mesh.callers.identify(self.headers)
+            if self.name == "find":
+                return _result(await fixed_tools.find(self.mesh, caller, self.arguments, self.namespace))
+            return _result(fixed_tools.describe(self.mesh, caller, self.arguments, self.namespace))
         except ReachError as error:
             return _result(error.to_problem()) | {"isError": True}
 
-    async def _run(self, progress: Progress | None) -> Result:
-        mesh, arguments = self._mesh, self._arguments
-        if self._target:
-            return await self._call_as_tool(self._target, progress)
-        if self._name == "call":
-            return await self._call(fixed_tools.CALL.from_json(arguments), progress)
-        caller = mesh.callers.identify(self._headers)
-        if self._name == "find":
-            query = fixed_tools.FIND.from_json(arguments)
-            return _result(await fixed_tools.find(mesh, caller, query, self._namespace))
-        names = fixed_tools.DESCRIBE.from_json(arguments)
-        return _result(fixed_tools.describe(mesh, caller, names, self._namespace))
-
-    async def _call(self, asked: fixed_tools.Call, progress: Progress | None) -> Result:
+    async def _call(self, given: fixed_tools.Call, progress: Progress | None) -> Result:
         request = SendBody(
-            agent=asked.agent or None,
-            capability=asked.capability or None,
-            query=asked.query or None,
-            payload=asked.payload,
-            namespace=asked.namespace or self._namespace or None,
-            timeout=Duration(asked.timeout) if asked.timeout else None,
-            conversation=asked.conversation or None,
+            agent=given.agent or None,
+            capability=given.capability or None,
+            query=given.query or None,
+            payload=given.payload,
+            namespace=given.namespace or self.namespace or None,
+            timeout=Duration(given.timeout) if given.timeout else None,
+            conversation=given.conversation or None,
         )
-        key = {b"idempotency-key": asked.idempotency_key.encode()} if asked.idempotency_key else {}
-        reply = await self._send(request, key | self._headers, progress)
+        key = {b"idempotency-key": given.idempotency_key.encode()} if given.idempotency_key else {}
+        reply = await self._send(request, key | self.headers, progress)
         about = {"agent": reply.agent, "capability": reply.capability} | _flags(reply)
         if reply.payload is not None:
             about["payload"] = reply.payload
@@ -105,8 +98,8 @@ class ToolCall:
         return _result({"result": reply.result} | about) | {"_meta": _meta(reply)}
 
     async def _call_as_tool(self, target: Target, progress: Progress | None) -> Result:
-        check_json_depth(self._arguments)
-        payload = Raw(self._arguments)
+        check_json_depth(self.arguments)
+        payload = Raw(self.arguments)
         if takes_no_object(target):
             payload = msgspec.json.decode(payload, type=dict[str, Raw]).get("payload", wire.NOTHING)
             if not payload:
@@ -117,7 +110,7 @@ class ToolCall:
             namespace=target.namespace,
             payload=payload,
         )
-        reply = await self._send(request, self._headers, progress)
+        reply = await self._send(request, self.headers, progress)
         result = {"content": content} if (content := _content_in(reply)) else _result(reply.result)
         if reply.input_required:
             result["content"].append(_text(wire.encode(_flags(reply))))
@@ -129,11 +122,11 @@ class ToolCall:
             if progress and texts:
                 await progress(texts)
 
-        with self._mesh.callers.identify(headers) as caller:
+        with self.mesh.callers.identify(headers) as caller:
             options = CallOptions(wants_stream=progress is not None)  # every MCP client accepts event streams
             timeout = min(filter(None, (request.timeout, timeout_in(headers))), default=None)
             request = replace(request, timeout=timeout)
-            result = await self._mesh.outbound.call(caller, options, request, JSON, payload_of(request))
+            result = await self.mesh.outbound.call(caller, options, request, JSON, payload_of(request))
             return (await result.collected(report)).as_reply()
 
 

@@ -1,4 +1,4 @@
-"""The latest of a series of batches, encoded, within a number of bytes."""
+"""Keeps the latest encoded batches, up to a number of bytes."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ from itertools import takewhile
 _OVERHEAD = 130  # of a batch's tuple, stamp and bytes object
 
 
-class Spool:
-    def __init__(self, room: int) -> None:
-        self.dropped_up_to = 0  # the stamp of the last batch that had to make room
+class RingBuffer:
+    def __init__(self, max_bytes: int) -> None:
+        self.dropped_up_to = 0  # the stamp of the last batch that was dropped for lack of space
         self._batches: deque[tuple[int, bytes]] = deque()
-        self._room = room
+        self._free = max_bytes
 
     def add(self, stamp: int, batch: bytes) -> None:
         self._batches.append((stamp, batch))
-        self._room -= len(batch) + _OVERHEAD
-        while self._room < 0:
+        self._free -= len(batch) + _OVERHEAD
+        while self._free < 0:
             self.dropped_up_to = self._drop_oldest()
 
     def expire(self, before: int) -> None:
@@ -31,5 +31,5 @@ class Spool:
 
     def _drop_oldest(self) -> int:
         stamp, batch = self._batches.popleft()
-        self._room += len(batch) + _OVERHEAD
+        self._free += len(batch) + _OVERHEAD
         return stamp

@@ -6,7 +6,7 @@ A counter that first appears at 1 shows no rate, so those with few values start 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from dataclasses import dataclass, field
 from itertools import filterfalse, groupby
 from operator import attrgetter
 
@@ -22,7 +22,7 @@ _VERDICTS = ("confident", "unsure", "no_route", "ambiguous_route")
 
 
 def is_failure(record: CallRecord, table: RouteTable) -> bool:
-    """Whether the agent or the mesh is to blame, and not the caller or the business at hand."""
+    """Whether the agent or the mesh is to blame, and not the caller or its request."""
     if record.code == "deadline_exceeded":
         replicas = table.by_name.get(record.agent, {}).get(record.namespace)
         if replicas and (not record.capability or replicas.offers(record.capability)):
@@ -31,25 +31,18 @@ def is_failure(record: CallRecord, table: RouteTable) -> bool:
     return record.status >= 500 and record.code != "loop_detected"
 
 
+@dataclass(slots=True)
 class Totals:
-    """Of one half of the calls to one agent."""
+    """The totals of one agent's calls, on one side."""
 
-    __slots__ = (
-        "calls",
-        "input_tokens",
-        "output_tokens",
-        "replays",
-        "results",
-        "retries",
-        "seconds",
-        "waits",
-    )
-
-    def __init__(self) -> None:
-        self.calls = Counter[tuple[str, str]]()  # by capability and code
-        self.results = Counter[str]()
-        self.seconds, self.waits = Histogram(LATENCY_BOUNDS), Histogram(_QUEUE_SECONDS)
-        self.input_tokens = self.output_tokens = self.retries = self.replays = 0
+    calls: Counter[tuple[str, str]] = field(default_factory=Counter)  # by capability and code
+    results: Counter[str] = field(default_factory=Counter)
+    seconds: Histogram = field(default_factory=lambda: Histogram(LATENCY_BOUNDS))
+    waits: Histogram = field(default_factory=lambda: Histogram(_QUEUE_SECONDS))
+    input_tokens: int = 0
+    output_tokens: int = 0
+    retries: int = 0
+    replays: int = 0
 
     def add(self, records: list[CallRecord]) -> None:
         """A column at a time, so that the loops run in C."""
@@ -62,7 +55,7 @@ class Totals:
         self.replays += len(records) - len(fresh)
 
 
-class Tally:
+class Stats:
     def __init__(self, table: RouteTable) -> None:
         self._table = table
         self.totals: dict[tuple[str, str, str], Totals] = {}  # by side, namespace and agent
@@ -77,14 +70,14 @@ class Tally:
         self._absent: set[tuple[str, str, str]] = set()
 
     def add(self, records: list[CallRecord]) -> None:
-        half = attrgetter("side", "namespace", "agent")
-        for key, group in groupby(sorted(records, key=half), half):
-            totals, alike = self.totals.get(key) or self.totals.setdefault(key, Totals()), list(group)
-            totals.add(alike)
+        key_of = attrgetter("side", "namespace", "agent")
+        for key, group in groupby(sorted(records, key=key_of), key_of):
+            totals, batch = self.totals.get(key) or self.totals.setdefault(key, Totals()), list(group)
+            totals.add(batch)
             if key[0] == "inbound":
-                totals.waits.add(map(attrgetter("queue_seconds"), alike))
+                totals.waits.add(map(attrgetter("queue_seconds"), batch))
             else:
-                self._judge(alike, totals.results)
+                self._count_results(batch, totals.results)
         if routed := list(filter(None, map(attrgetter("routed"), records))):
             self.routing_seconds.add(one.seconds for one in routed)
             self.similarities.add(
@@ -95,17 +88,17 @@ class Tally:
                 self.routing_tokens["input"] += decision.usage.input_tokens
                 self.routing_tokens["output"] += decision.usage.output_tokens
 
-    def _judge(self, records: list[CallRecord], results: Counter[str]) -> None:
-        unlucky = [record for record in records if record.code != "ok"]
-        results["ok"] += len(records) - len(unlucky)
-        for record in unlucky:
+    def _count_results(self, records: list[CallRecord], results: Counter[str]) -> None:
+        errors = [record for record in records if record.code != "ok"]
+        results["ok"] += len(records) - len(errors)
+        for record in errors:
             results["failed" if is_failure(record, self._table) else "rejected"] += 1
             if record.outcome == "not_started" and record.code in self.refusals:
                 self.refusals[record.code] += 1
 
-    def forget_departed(self, exists: Callable[[str, str], bool]) -> None:
+    def forget_departed(self) -> None:
         """Drops the agents that were gone last time too, so that their last calls have been scraped."""
-        absent = {key for key in self.totals if key[2] and not exists(key[1], key[2])}
+        absent = {key for key in self.totals if key[2] and key[1] not in self._table.by_name.get(key[2], ())}
         for key in absent & self._absent:
             del self.totals[key]
         self._absent = absent
