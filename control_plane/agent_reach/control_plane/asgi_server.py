@@ -35,6 +35,7 @@ async def serving_asgi(app: ASGIApp, address: Address, flag: str) -> AsyncIterat
         proxy_headers=False,
         timeout_keep_alive=_IDLE_SECONDS,
         log_config=None,
+        log_level="error",
         access_log=False,
     )
     try:

@@ -14,14 +14,7 @@ from collections.abc import Mapping, Sequence
 
 from agent_reach._servers.model.identity import tenant_of
 from agent_reach.control_plane.store import layout
-from agent_reach.control_plane.store.interface import (
-    Delete,
-    Put,
-    Store,
-    StoreUnavailable,
-    Write,
-    batches,
-)
+from agent_reach.control_plane.store.interface import Delete, Put, Store, StoreUnavailable, Write, batches
 from agent_reach.control_plane.store.layout import AuditRecord
 from agent_reach.model.names import within
 

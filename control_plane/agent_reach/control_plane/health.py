@@ -30,7 +30,7 @@ class ReplicaHealth:
         """It stays ready without the store or the model, or all replicas would leave the Service at once."""
         if not self.listening:
             raise Unavailable(NOT_READY)
-        return {"ready": True, "store": self._store_is_up, "model": self._models.is_serving}
+        return {"ready": True, "store": self._informer.is_connected, "model": self._models.is_serving}
 
     def metrics(self) -> bytes:
         from prometheus_client import generate_latest  # only a replica that is scraped pays for it
@@ -48,7 +48,7 @@ class ReplicaHealth:
             ("sidecars_connected", "Sidecars whose heartbeats some replica hears.", connected),
             ("instances", "Agent instances in the registry.", len(agents)),
             ("capabilities", "Capabilities in the registry, counted once for all replicas.", len(offered)),
-            ("store_up", "1 while this replica follows the store.", self._store_is_up),
+            ("store_up", "1 while this replica follows the store.", self._informer.is_connected),
             ("model_up", "1 while this replica can route requests in words.", self._models.is_serving),
         ):
             yield GaugeMetricFamily(f"reach_control_{name}", meaning, value=value)
@@ -68,7 +68,3 @@ class ReplicaHealth:
         for code, count in searches.refusals.items():
             refusals.add_metric([code], count)
         yield refusals
-
-    @property
-    def _store_is_up(self) -> bool:
-        return self._informer.connected_since is not None

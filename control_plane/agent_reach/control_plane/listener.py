@@ -4,17 +4,13 @@ from __future__ import annotations
 
 import inspect
 from types import SimpleNamespace
-from typing import Any
 
 import grpc
 
 from agent_reach._servers.daemon.address import Address
 from agent_reach._servers.rpc.channel import NO_BANDWIDTH_PROBES
 from agent_reach._servers.rpc.serving import SERVER_OPTIONS, add_health_and_reflection
-from agent_reach._servers.rpc.status import abort
-from agent_reach.control_plane.identity.callers import Context
-from agent_reach.control_plane.identity.interceptor import Behaviour
-from agent_reach.errors import ReachError
+from agent_reach.control_plane.identity.callers import aborting
 
 _OPTIONS = (
     *SERVER_OPTIONS,
@@ -47,7 +43,7 @@ class GrpcListener:
         for service in services:
             [servicer] = type(service).__bases__
             add_to_server = getattr(inspect.getmodule(servicer), f"add_{servicer.__name__}_to_server")
-            methods = {name: _aborting(getattr(service, name)) for name in vars(servicer) if name[0] != "_"}
+            methods = {name: aborting(getattr(service, name)) for name in vars(servicer) if name[0] != "_"}
             add_to_server(SimpleNamespace(**methods), self._server)
             self._names.append(f"agent_reach.v1.{servicer.__name__.removesuffix('Servicer')}")
 
@@ -59,15 +55,3 @@ class GrpcListener:
 
     async def stop(self) -> None:
         await self._server.stop(_DRAIN_SECONDS)
-
-
-def _aborting(method: Behaviour) -> Behaviour:
-    """Services raise `ReachError`. Here, at the edge, it becomes the call's status."""
-
-    async def behaviour(request: Any, context: Context) -> Any:
-        try:
-            return await method(request, context)
-        except ReachError as error:
-            await abort(context, error)
-
-    return behaviour

@@ -139,20 +139,17 @@ async def _serve(settings: ReplicaSettings, store: Store, authority: Authority, 
         tasks.create_task(ExamplesWriter(store, informer, demand, searches).run())
         tasks.create_task(ExamplesCollector(store, informer, demand, grace).run())
 
-        public = GrpcListener(settings.listen, "--listen", certificate.server_credentials(mutual=False))
+        credentials = certificate.server_credentials
+        public = GrpcListener(settings.listen, "--listen", credentials(mutual=False))
         mesh = GrpcListener(
-            settings.mesh_listen,
-            "--mesh-listen",
-            certificate.server_credentials(mutual=True),
-            manager.interceptor,
+            settings.mesh_listen, "--mesh-listen", credentials(mutual=True), manager.interceptor
         )
         advertised = await asyncio.to_thread(dialable, mesh.address, settings.etcd)
         sessions = Sessions(authority)
         rebalancer = Rebalancer(informer, distribution, lambda: models.is_serving)
         admin = AdminService(manager, informer, distribution, registrar, policies)
-        routing = RoutingService(
-            tokens, informer, models, FeedbackStore(store, informer), search_metrics, searches
-        )
+        feedback = FeedbackStore(store, informer)
+        routing = RoutingService(tokens, informer, models, feedback, search_metrics, searches)
         public.add(
             admin,
             RecordsService(manager, store, informer),
@@ -167,11 +164,8 @@ async def _serve(settings: ReplicaSettings, store: Store, authority: Authority, 
             ReportsService(report_streams),
             ReplicasService(report_streams),
         )
-        on_both = (
-            DoctorService(tokens, store, informer, models),
-            routing,
-            IdentityService(manager, mesh.address, pods),
-        )
+        doctor = DoctorService(tokens, store, informer, models)
+        identity = IdentityService(manager, mesh.address, pods)
         console.set_result(
             ConsoleBackend(
                 sessions, tokens, informer, distribution, admin, routing, insight, settings.jaeger_url
@@ -179,7 +173,7 @@ async def _serve(settings: ReplicaSettings, store: Store, authority: Authority, 
         )
         try:
             for listener in (mesh, public):
-                listener.add(*on_both)
+                listener.add(doctor, routing, identity)
                 await listener.start()
             write_addresses(
                 settings.data, listen=str(public.address), mesh_listen=str(mesh.address), **others

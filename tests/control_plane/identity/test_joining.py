@@ -81,7 +81,7 @@ async def test_the_control_plane_renews_its_certificate_while_it_runs(tmp_path):
         ANY_PORT, "--listen", OwnCertificate(authority, lambda: now).server_credentials(mutual=False)
     )
     await listener.start()
-    tls = ssl.create_default_context(cadata=authority.root_pem.decode())
+    tls = ssl.create_default_context(cadata=authority.roots.certificates_pem.decode())
     tls.verify_flags |= ssl.VERIFY_X509_STRICT
     tls.set_alpn_protocols(["h2"])
 

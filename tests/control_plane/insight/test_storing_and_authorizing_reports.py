@@ -81,7 +81,7 @@ def test_the_newest_calls_of_all_sidecars_are_listed(starts_by_sidecar, limit):
         }, 0
 
     insight = Insight(SimpleNamespace(ask=ask), SimpleNamespace(policy=Policy(), sidecars={}))
-    calls, _ = asyncio.run(insight.calls("", CallFilter(limit=limit)))
+    calls = asyncio.run(insight.page("", CallFilter(limit=limit))).calls
     newest = sorted((start for starts in starts_by_sidecar for start in starts), reverse=True)[:limit]
     assert [record.started for record in calls] == newest
 

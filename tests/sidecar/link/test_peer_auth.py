@@ -45,7 +45,7 @@ class End:
         self.credentials.accept(
             Certificate(
                 certificate=issued.public_bytes(Encoding.PEM),
-                roots=authority.root_pem,
+                roots=authority.roots.certificates_pem,
                 spiffe_id=self.identity.spiffe_id,
                 expires_at=int(issued.not_valid_after_utc.timestamp()),
             )

@@ -72,11 +72,8 @@ def sign_in(backend: ConsoleBackend, body: bytes) -> object:
 
 
 async def viewer(request: ConsoleRequest) -> object:
-    return {
-        "role": request.claims.role,
-        "scope": request.claims.scope,
-        "jaeger_url": request.backend.jaeger_url,
-    }
+    claims = request.claims
+    return {"role": claims.role, "scope": claims.scope, "jaeger_url": request.backend.jaeger_url}
 
 
 def _verify(backend: ConsoleBackend, token: str) -> TokenClaims:

@@ -40,18 +40,16 @@ async def agent(request: ConsoleRequest) -> object:
 
 
 async def calls(request: ConsoleRequest) -> object:
-    records, notes = await request.backend.insight.calls(
-        request.claims.scope, _FILTER.from_json(request.body)
-    )
-    return {"calls": records, "notes": notes}
+    page = await request.backend.insight.page(request.claims.scope, _FILTER.from_json(request.body))
+    return {"calls": page.calls, "notes": page.notes}
 
 
 async def chain(request: ConsoleRequest) -> object:
     if not (trace_id := request.query.get("id")):
         raise InvalidRequest("Give the trace's `id`.")
     wanted = CallFilter(trace_id=trace_id, both_halves=True, limit=_MAX_CHAIN)
-    records, notes = await request.backend.insight.calls(request.claims.scope, wanted)
-    return {"hops": chain_tree(records), "notes": notes}
+    page = await request.backend.insight.page(request.claims.scope, wanted)
+    return {"hops": chain_tree(page.calls), "notes": page.notes}
 
 
 async def _traffic(request: ConsoleRequest, only: tuple[str, str] | None = None) -> Traffic:

@@ -50,15 +50,6 @@ class Authority:
             os.close(lock)
         return cls(path, lifetime)
 
-    @property
-    def fingerprint(self) -> str:
-        return self.roots.signer.fingerprint
-
-    @property
-    def root_pem(self) -> bytes:
-        """Every trusted root's certificate."""
-        return self.roots.certificates_pem
-
     async def follow_file(self) -> None:
         """Polls, because a Secret's file is replaced by way of links that a watch would miss."""
         problem = ""

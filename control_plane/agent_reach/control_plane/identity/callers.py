@@ -2,20 +2,36 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 import grpc
 
 from agent_reach._servers.model.identity import SidecarIdentity
+from agent_reach._servers.rpc.status import abort
 from agent_reach._servers.rpc.token import Token
 from agent_reach.control_plane.identity.cert_info import CertInfo, read_cert_info
 from agent_reach.control_plane.identity.tokens import TokenClaims, Tokens
-from agent_reach.errors import Forbidden, InvalidRequest
+from agent_reach.errors import Forbidden, InvalidRequest, ReachError
 
 if TYPE_CHECKING:
     Context = grpc.aio.ServicerContext[Any, Any]
 else:
     Context = grpc.aio.ServicerContext
+
+Behaviour = Callable[[Any, Context], Awaitable[Any]]
+
+
+def aborting(method: Behaviour) -> Behaviour:
+    """Services raise `ReachError`. Here, at the edge, it becomes the call's status."""
+
+    async def behaviour(request: Any, context: Context) -> Any:
+        try:
+            return await method(request, context)
+        except ReachError as error:
+            await abort(context, error)
+
+    return behaviour
 
 
 def has_certificate(context: Context) -> bool:
@@ -31,7 +47,7 @@ def calling_sidecar(context: Context) -> SidecarIdentity:
     raise Forbidden("This call needs a sidecar's certificate. Join, then call the address that Locate gives.")
 
 
-def calling_cert_info(context: Context) -> CertInfo:
+def calling_cert(context: Context) -> CertInfo:
     """For a caller that `calling_sidecar` has accepted."""
     [presented] = context.auth_context()["x509_pem_cert"]
     return read_cert_info(presented)

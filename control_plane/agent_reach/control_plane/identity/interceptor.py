@@ -8,20 +8,23 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any
 
 import grpc
 
-from agent_reach._servers.rpc.status import abort
 from agent_reach.control_plane.identity.authority import Authority
-from agent_reach.control_plane.identity.callers import Context, calling_cert_info, calling_sidecar
+from agent_reach.control_plane.identity.callers import (
+    Behaviour,
+    Context,
+    aborting,
+    calling_cert,
+    calling_sidecar,
+)
 from agent_reach.control_plane.identity.cert_info import CertInfo
 from agent_reach.control_plane.identity.own_certificate import SPIFFE_ID
 from agent_reach.control_plane.identity.revocations import Revocations
 from agent_reach.errors import Forbidden, ReachError, Unavailable
-
-Behaviour = Callable[[Any, Context], Awaitable[Any]]
 
 _FOR_REPLICAS = "/agent_reach.v1.Replicas/"
 
@@ -54,31 +57,18 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
             kind = "_".join(
                 "stream" if s else "unary" for s in (handler.request_streaming, handler.response_streaming)
             )
-            if method.startswith(_FOR_REPLICAS):
-                guarded = self._only_replicas(getattr(handler, kind))
-            else:
-                guarded = self._guard(getattr(handler, kind), is_stream=handler.response_streaming)
-            self._guarded[method] = handler._replace(**{kind: guarded})
+            identify = _replica_id if method.startswith(_FOR_REPLICAS) else lambda c: calling_sidecar(c).id
+            guarded = self._guard(getattr(handler, kind), identify, is_stream=handler.response_streaming)
+            self._guarded[method] = handler._replace(**{kind: aborting(guarded)})
         return self._guarded[method]
 
-    def _only_replicas(self, behaviour: Behaviour) -> Behaviour:
+    def _guard(
+        self, behaviour: Behaviour, identify: Callable[[Context], str], *, is_stream: bool
+    ) -> Behaviour:
         async def guarded(request: Any, context: Context) -> Any:
-            if SPIFFE_ID.encode() not in context.auth_context().get("x509_subject_alternative_name", ()):
-                await abort(context, Forbidden("Only a replica of the control plane may make this call."))
-            if refusal := self._refusal("", calling_cert_info(context)):
-                await abort(context, refusal)
-            return await behaviour(request, context)
-
-        return guarded
-
-    def _guard(self, behaviour: Behaviour, *, is_stream: bool) -> Behaviour:
-        async def guarded(request: Any, context: Context) -> Any:
-            try:
-                caller = calling_sidecar(context).id, calling_cert_info(context)
-            except Forbidden as error:
-                await abort(context, error)
+            caller = identify(context), calling_cert(context)
             if refusal := self._refusal(*caller):
-                await abort(context, refusal)
+                raise refusal
             if not is_stream:
                 return await behaviour(request, context)
             limit = asyncio.timeout(caller[1].expires_at - time.time())
@@ -91,7 +81,7 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
                     raise
             finally:
                 del self._running[limit]
-            return await abort(context, self._refusal(*caller) or _outdated())
+            raise self._refusal(*caller) or _outdated()
 
         return guarded
 
@@ -105,6 +95,13 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
         for limit, caller in self._running.items():
             if not limit.expired() and self._refusal(*caller):
                 limit.reschedule(0)
+
+
+def _replica_id(context: Context) -> str:
+    """Refuses all but replicas, which have no id that could be revoked."""
+    if SPIFFE_ID.encode() not in context.auth_context().get("x509_subject_alternative_name", ()):
+        raise Forbidden("Only a replica of the control plane may make this call.")
+    return ""
 
 
 def _outdated() -> Unavailable:

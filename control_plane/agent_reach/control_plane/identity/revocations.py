@@ -69,7 +69,7 @@ class Revocations:
         await self.flush()
 
     def sealed(self) -> Revoked:
-        signer = self._authority.fingerprint
+        signer = self._authority.roots.signer.fingerprint
         if not self._sealed or self._sealed[0] != signer:
             seal = self._signer.seal(_CONTENT, msgspec.msgpack.encode(self._until))
             self._sealed = signer, Revoked(ids=self._until, seal=seal)

@@ -22,14 +22,8 @@ class TokenStore:
 
     async def create(self, actor: str, claims: TokenClaims) -> Token:
         token = self._tokens.sign(claims)
-        record = TokenRecord(
-            claims.role,
-            claims.scope,
-            claims.agent,
-            int(time.time()),
-            claims.expires_at,
-            token.root_fingerprint,
-        )
+        now, root = int(time.time()), token.root_fingerprint
+        record = TokenRecord(claims.role, claims.scope, claims.agent, now, claims.expires_at, root)
         await self._informer.wait_connected()
         write = Put(layout.TOKENS + claims.id, layout.encode(record))
         await self._audit.commit(entry(actor, "token.create", claims.id, claims.scope), [write], {})

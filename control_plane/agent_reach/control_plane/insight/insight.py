@@ -60,11 +60,6 @@ class Insight:
         notes = await self._gather(question, take, "The oldest minutes no longer fit in the memory of")
         return total.traffic(window, notes)
 
-    async def calls(self, scope: str, wanted: CallFilter) -> tuple[list[CallRecord], list[str]]:
-        """Newest first, and notes."""
-        page = await self.page(scope, wanted)
-        return page.calls, page.notes
-
     async def page(self, scope: str, wanted: CallFilter, after: Cursor | None = None) -> CallPage:
         """With the cursor of an earlier page, all that fit and have ended since, whatever the limit.
 
@@ -91,11 +86,7 @@ class Insight:
             if not after and calls and len(calls) == wanted.limit:  # in a large mesh, most are too old
                 oldest = ended_at(calls[-1])
                 reported = [record for record in reported if ended_at(record) > oldest]
-            accepted = [
-                r
-                for r in reported
-                if may_report(sidecar, r) and 0 <= r.started <= ended_at(r) < _MAX_TIMESTAMP
-            ]
+            accepted = [r for r in reported if may_report(sidecar, r) and _has_valid_times(r)]
             calls.extend(with_visible_candidates(r, policy, scope) for r in select(accepted, scope, wanted))
             if not after:
                 calls[:] = heapq.nlargest(wanted.limit, calls, key=ended_at)
@@ -139,3 +130,7 @@ class Insight:
         names = [f"{id_} on {r.hostname}" for id_, r in records if r and within(r.scope, scope)][:_MAX_NAMED]
         count = "1 sidecar" if len(ids) == 1 else f"{len(ids)} sidecars"
         return f"{count} ({', '.join(names)}{', …' if len(names) < len(ids) else ''})" if names else count
+
+
+def _has_valid_times(record: CallRecord) -> bool:
+    return 0 <= record.started <= ended_at(record) < _MAX_TIMESTAMP

@@ -77,10 +77,8 @@ class _ScopeView:
         self.routes: dict[str, Route] = {}
         self.subscribers: set[Subscriber] = set()
         self.bytes_added = 0  # of all the documents that it has ever gained
-        self.small_writes, self.large_writes = (
-            small_writes,
-            WriteLimiter(_MAX_LARGE_WRITES, _MAX_LARGE_WRITE_SECONDS),
-        )
+        self.small_writes = small_writes
+        self.large_writes = WriteLimiter(_MAX_LARGE_WRITES, _MAX_LARGE_WRITE_SECONDS)
 
     def update(self, key: str, whole: Route | None) -> None:
         before, after = self.routes.get(key), whole and whole.visible_with(self.visibility)

@@ -69,6 +69,10 @@ class Informer:
         self._advanced = asyncio.Event()
 
     @property
+    def is_connected(self) -> bool:
+        return self.connected_since is not None
+
+    @property
     def access(self) -> object:
         """The part of the policy that decides who sees what."""
         return self.policy.namespace_isolation, self.policy.grants
@@ -108,8 +112,8 @@ class Informer:
 
     async def wait_connected(self) -> None:
         """Waits until the store may be written: after a break, its new epoch must come first."""
-        if self.connected_since is None:
-            await self._wait_until(lambda: self.connected_since is not None)
+        if not self.is_connected:
+            await self._wait_until(lambda: self.is_connected)
 
     async def wait_for(self, revision: int) -> None:
         """Waits until a commit to the watched keys shows here."""

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
-from agent_reach.control_plane.registry.informer import ChangeSet, Informer
+from agent_reach.control_plane.registry.informer import Informer
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.interface import (
     MAX_COMMIT_WRITES,
@@ -41,7 +41,7 @@ class Presence:
         self._streams: dict[str, list[SidecarStream]] = {}  # a new one may open before the old one times out
         self._unchecked: set[str] = set()
         self._wake = asyncio.Event()
-        informer.listeners.append(self._on_change)
+        informer.listeners.append(lambda changed: self._check(changed.sidecars))
 
     @contextlib.contextmanager
     def track(self, sidecar_id: str, record: SidecarRecord) -> Iterator[SidecarStream]:
@@ -69,9 +69,6 @@ class Presence:
                 self._wake.clear()
                 while self._unchecked:
                     await retry_forever("record which sidecars are live", self._reconcile_some)
-
-    def _on_change(self, changed: ChangeSet) -> None:
-        self._check(changed.sidecars)
 
     def _check(self, sidecar_ids: set[str]) -> None:
         self._unchecked |= sidecar_ids

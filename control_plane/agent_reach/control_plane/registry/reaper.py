@@ -11,7 +11,7 @@ import time
 from collections.abc import Set
 
 from agent_reach.control_plane.audit import CONTROL_PLANE, Audit
-from agent_reach.control_plane.registry.informer import ChangeSet, Informer
+from agent_reach.control_plane.registry.informer import Informer
 from agent_reach.control_plane.registry.registrar import instance_entry, removal
 from agent_reach.control_plane.store import layout
 from agent_reach.control_plane.store.grace_period import GracePeriod
@@ -26,7 +26,7 @@ class Reaper:
         self._store, self._informer, self._period = store, informer, grace
         self._sidecars, self._parts = GracePeriod(grace), GracePeriod(grace)
         self._audit = Audit(store)
-        informer.listeners.append(self._on_change)
+        informer.listeners.append(lambda changed: self._sidecars.reset(changed.sidecars))
 
     async def run(self) -> None:
         await repeat(
@@ -43,9 +43,6 @@ class Reaper:
                 await self._remove(sidecar_id)
             for key in left_over:
                 await self._remove_part(key)
-
-    def _on_change(self, changed: ChangeSet) -> None:
-        self._sidecars.reset(changed.sidecars)
 
     def _unused_parts(self) -> Set[str]:
         used = {key for instance in self._informer.instances.values() for key in instance.record.part_keys}

@@ -6,6 +6,8 @@ import re
 import time
 from collections import Counter
 
+from msgspec.structs import asdict
+
 from agent_reach.control_plane.audit import Audit
 from agent_reach.control_plane.identity.callers import Context, admin_actor
 from agent_reach.control_plane.identity.manager import IdentityManager
@@ -25,19 +27,12 @@ class AccessService(AccessServicer):
     async def ListTokens(self, request: pb.ListTokensRequest, context: Context) -> pb.ListTokensResponse:
         admin_actor(context, self._tokens)
         users = Counter(sidecar.token_id for sidecar in self._informer.sidecars.values())
-        authority, response = self._manager.authority, pb.ListTokensResponse()
-        response.tokens.add(id=self._tokens.admin_claims().id, role="admin", root=authority.fingerprint)
+        signer, response = self._manager.authority.roots.signer, pb.ListTokensResponse()
+        response.tokens.add(id=self._tokens.admin_claims().id, role="admin", root=signer.fingerprint)
         listed = await self._manager.token_store.listed()
         for token_id, record in sorted(listed.items(), key=lambda each: each[1].created_at):
-            response.tokens.add(
-                id=token_id,
-                role=record.role,
-                scope=record.scope,
-                agent=record.agent,
-                created_at=record.created_at,
-                expires_at=record.expires_at,
-                root=record.root,
-            )
+            fields = {name: value for name, value in asdict(record).items() if name != "format"}
+            response.tokens.add(id=token_id, **fields)
         for token in response.tokens:
             token.sidecars, token.status = users[token.id], self._status(token)
         return response

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import logging
-
 from agent_reach._servers.model.policy import POLICY
 from agent_reach.control_plane.identity.callers import Context, admin_actor, token_claims
 from agent_reach.control_plane.identity.manager import IdentityManager
@@ -17,8 +15,6 @@ from agent_reach.model.names import within
 from agent_reach.v1 import admin_pb2 as pb
 from agent_reach.v1.admin_pb2_grpc import AdminServicer
 from agent_reach.v1.registry_pb2 import PolicyRevision
-
-log = logging.getLogger(__name__)
 
 
 class AdminService(AdminServicer):

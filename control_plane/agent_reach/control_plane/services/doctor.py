@@ -5,12 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 
-from agent_reach.control_plane.identity.callers import (
-    Context,
-    calling_sidecar,
-    has_certificate,
-    token_claims,
-)
+from agent_reach.control_plane.identity.callers import Context, calling_sidecar, has_certificate, token_claims
 from agent_reach.control_plane.identity.tokens import Tokens
 from agent_reach.control_plane.registry.informer import Informer
 from agent_reach.control_plane.routing.indexing.models import Models

@@ -14,7 +14,7 @@ from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.control_plane.identity.callers import (
     Context,
     bearer_token,
-    calling_cert_info,
+    calling_cert,
     calling_sidecar,
     token_claims,
 )
@@ -53,7 +53,7 @@ class IdentityService(IdentityServicer):
         return pb.Location(host="" if address.is_wildcard else address.host, port=address.port)
 
     async def Renew(self, request: pb.RenewRequest, context: Context) -> pb.Certificate:
-        identity, cert = calling_sidecar(context), calling_cert_info(context)
+        identity, cert = calling_sidecar(context), calling_cert(context)
         return self._certify(cert.key, identity, cert.token_id)
 
     async def FollowTrust(self, request: pb.Revoked, context: Context) -> None:  # type: ignore[override]
@@ -79,7 +79,7 @@ class IdentityService(IdentityServicer):
         certificate = self._authority.issue_to_sidecar(key, identity, token_id)
         return pb.Certificate(
             certificate=certificate.public_bytes(Encoding.PEM),
-            roots=self._authority.root_pem,
+            roots=self._authority.roots.certificates_pem,
             spiffe_id=identity.spiffe_id,
             expires_at=int(certificate.not_valid_after_utc.timestamp()),
             revoked=self._revocations.sealed(),

@@ -25,11 +25,7 @@ _MAX_BACKUP = 8 << 30  # the most that etcd is meant to hold
 
 class RecordsService(RecordsServicer):
     def __init__(self, manager: IdentityManager, store: Store, informer: Informer) -> None:
-        self._authority, self._tokens, self._revocations = (
-            manager.authority,
-            manager.tokens,
-            manager.revocations,
-        )
+        self._manager, self._tokens = manager, manager.tokens
         self._store, self._informer, self._audit = store, informer, Audit(store)
 
     async def ListAudit(self, request: pb.ListAuditRequest, context: Context) -> pb.ListAuditResponse:
@@ -54,7 +50,7 @@ class RecordsService(RecordsServicer):
         actor = admin_actor(context, self._tokens)
         archive, force = await _receive(context)
         restoration = await asyncio.to_thread(Restoration, archive)
-        roots = self._authority.roots
+        roots = self._manager.authority.roots
         if restoration.root.fingerprint not in (*roots.fingerprints, *roots.dropped):
             raise Forbidden(
                 "The backup is of a mesh with another root, and nothing was changed. "
@@ -65,8 +61,8 @@ class RecordsService(RecordsServicer):
             await check_unused(self._store)
         await self._audit.record(actor, "backup.restore", f"store revision {archive.revision}", "")
         for saved in restoration.revoked:
-            self._revocations.merge(saved.until)
-        await self._revocations.flush()
+            self._manager.revocations.merge(saved.until)
+        await self._manager.revocations.flush()
         added = await restoration.into(self._store, self._informer)
         return pb.RestoreResponse(
             made_at=archive.made_at,

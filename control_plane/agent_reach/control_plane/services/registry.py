@@ -8,7 +8,7 @@ import contextlib
 import grpc
 
 from agent_reach._servers.model.identity import SidecarIdentity
-from agent_reach.control_plane.identity.callers import Context, calling_cert_info, calling_sidecar
+from agent_reach.control_plane.identity.callers import Context, calling_cert, calling_sidecar
 from agent_reach.control_plane.identity.own_certificate import OwnCertificate
 from agent_reach.control_plane.registry.distribution import Distribution, Subscriber
 from agent_reach.control_plane.registry.presence import Presence, SidecarStream
@@ -85,7 +85,7 @@ class RegistryService(RegistryServicer):
             self._rebalancer.admit(hello.move)
         if not (hello.returning and self._presence.address_of(sidecar.id) == str(address)):
             await preflight(sidecar.id, address, source, self._certificate.client_context())
-        cert = calling_cert_info(context)
+        cert = calling_cert(context)
         return SidecarRecord(
             sidecar.scope,
             str(address),

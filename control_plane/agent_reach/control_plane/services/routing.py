@@ -13,12 +13,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import asdict
 
 from agent_reach._servers.model.identity import tenant_of
-from agent_reach.control_plane.identity.callers import (
-    Context,
-    calling_sidecar,
-    has_certificate,
-    token_claims,
-)
+from agent_reach.control_plane.identity.callers import Context, calling_sidecar, has_certificate, token_claims
 from agent_reach.control_plane.identity.tokens import Tokens
 from agent_reach.control_plane.registry.informer import Informer
 from agent_reach.control_plane.routing.examples.priority import ActiveSearches

@@ -7,7 +7,6 @@ import ssl
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import grpc
 
@@ -61,11 +60,6 @@ class EtcdAccess:
             raise InvalidRequest(f"{self.password_file} is not UTF-8 text. Save it as that.") from None
 
 
-class _Endpoints(NamedTuple):
-    addresses: Sequence[Address]
-    tls: bool
-
-
 def add_etcd_flags(program: Program) -> None:
     program.flag("--etcd", "URL,…", "keep state in this etcd cluster, not in SQLite", parse=_endpoints)
     program.flag("--etcd-ca", "FILE", "the authority that signed etcd's certificate", parse=Path)
@@ -80,8 +74,9 @@ def read_etcd_flags(flags: argparse.Namespace) -> tuple[Sequence[Address], EtcdA
         if flags.etcd_ca or flags.etcd_cert or flags.etcd_user:
             raise InvalidRequest("Credentials for etcd were given, but no --etcd. Add it, or remove them.")
         return (), EtcdAccess()
-    return flags.etcd.addresses, EtcdAccess(
-        tls=flags.etcd.tls,
+    addresses, tls = flags.etcd
+    return addresses, EtcdAccess(
+        tls=tls,
         ca=flags.etcd_ca,
         cert=flags.etcd_cert,
         key=flags.etcd_key,
@@ -90,13 +85,11 @@ def read_etcd_flags(flags: argparse.Namespace) -> tuple[Sequence[Address], EtcdA
     )
 
 
-def _endpoints(text: str) -> _Endpoints:
+def _endpoints(text: str) -> tuple[list[Address], bool]:
     urls = [url.strip().rstrip("/") for url in text.split(",")]
     tls = urls[0].startswith("https://")
     try:
-        return _Endpoints(
-            [Address.parse(u.removeprefix("https://" if tls else "http://")) for u in urls], tls
-        )
+        return [Address.parse(u.removeprefix("https://" if tls else "http://")) for u in urls], tls
     except InvalidRequest:
         raise InvalidRequest(
             "--etcd takes URLs such as http://127.0.0.1:2379, all http or all https, with commas between "

@@ -84,9 +84,8 @@ class Member:
                 return StoreRefused(f"{failed} {advice}")
         # Either mistake looks like a connection that was dropped.
         wanted = "a client certificate that it trusts (--etcd-cert)" if self._access.tls else "https://"
-        return StoreUnavailable(
-            f"{failed} Check --etcd, that etcd is healthy, and whether it wants {wanted}."
-        )
+        advice = f"Check --etcd, that etcd is healthy, and whether it wants {wanted}."
+        return StoreUnavailable(f"{failed} {advice}")
 
     async def _log_in(self, stale: str | None) -> None:
         """Calls that need a login share one, and its failure: etcd takes long to check a password."""

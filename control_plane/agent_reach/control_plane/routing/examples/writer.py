@@ -177,8 +177,7 @@ class ExamplesWriter:
     def _warn(self, subject: Subject, reason: object) -> None:
         if (now := time.monotonic()) >= self._quiet_until:
             self._quiet_until = now + _WARNING_INTERVAL
-            agent, name = subject.agent, subject.capability.name
-            where = f"{agent.namespace}/{agent.name}"
+            name, where = subject.capability.name, f"{subject.agent.namespace}/{subject.agent.name}"
             log.warning("`routing.llm` wrote no examples for `%s` of `%s`, as %s", name, where, reason)
 
 

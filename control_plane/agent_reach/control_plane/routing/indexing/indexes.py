@@ -164,9 +164,6 @@ def _contents_for(
     for label in in_force((s.record for s in sources if isinstance(s, FeedbackSource)), caller):
         labelled[label.namespace, label.agent, label.capability].append(label.query)
     for (namespace, agent, capability), entry in merged.items():
-        queries = labelled.get((namespace, agent, capability), []) + labelled.get(
-            (namespace, "", capability), []
-        )
-        if queries:
+        if queries := labelled[namespace, agent, capability] + labelled[namespace, "", capability]:
             merged[namespace, agent, capability] = replace(entry, feedback=tuple(sorted(queries)))
     return _Contents(tuple(merged[name] for name in sorted(merged)), tuple(sorted(labelled["", "", ""])))

@@ -124,9 +124,7 @@ class Models:
         while task and task is self._newest:
             try:
                 await self._serve(model, task)
-            except (
-                Exception
-            ) as error:  # a model is third-party code, and calls by name must survive its faults
+            except Exception as error:  # calls by name must survive any fault in the model
                 self._report(error.exceptions[0] if isinstance(error, ExceptionGroup) else error, task)
             await asyncio.sleep(pause)
             pause = min(pause * 2, _MAX_RETRY)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -25,23 +24,13 @@ class InstanceImpact(NamedTuple):
 Impact = InstanceImpact | str
 
 
-@dataclass(eq=False)
 class InstanceSource:
-    """What one instance can do."""
+    """The capabilities of one instance. `written_at` is the store's revision."""
 
-    key: str
-    sidecar_id: str
-    document: AgentDocument
-    written_at: int  # the store's revision
-    embedded: int = 0  # how many of its texts
-
-    @property
-    def size(self) -> int:
-        return len(self.document.agent.capabilities)
-
-    @cached_property
-    def tenant(self) -> str:
-        return tenant_of(self.document.agent.namespace)
+    def __init__(self, key: str, sidecar_id: str, document: AgentDocument, written_at: int) -> None:
+        self.key, self.sidecar_id, self.document, self.written_at = key, sidecar_id, document, written_at
+        self.tenant, self.size = tenant_of(document.agent.namespace), len(document.agent.capabilities)
+        self.embedded = 0  # how many of its texts
 
     @cached_property
     def impact(self) -> Impact:
@@ -59,25 +48,13 @@ class InstanceSource:
         return [text for entry in self.entries for text in texts_of(entry)]
 
 
-@dataclass(eq=False)
 class FeedbackSource:
     """The feedback that was given in one call."""
 
-    key: str
-    record: FeedbackRecord
-    embedded: int = 0
-
-    @property
-    def size(self) -> int:
-        return len(self.record.labels)
-
-    @property
-    def tenant(self) -> str:
-        return tenant_of(self.record.scope)
-
-    @property
-    def impact(self) -> Impact:
-        return self.record.scope
+    def __init__(self, key: str, record: FeedbackRecord) -> None:
+        self.key, self.record, self.impact = key, record, record.scope
+        self.tenant, self.size = tenant_of(record.scope), len(record.labels)
+        self.embedded = 0
 
     @cached_property
     def texts(self) -> list[str]:

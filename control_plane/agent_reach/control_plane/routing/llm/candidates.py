@@ -38,13 +38,9 @@ class ToolCandidate:
     parameters: Parameters
     fits: bool = True  # by its similarity
 
-    @property
-    def schema(self) -> Schema:
-        return self.parameters.schema
-
     @cached_property
     def flat_schema(self) -> Schema:
-        flat = schemas.flattened(self.schema)
+        flat = schemas.flattened(self.parameters.schema)
         # A mapping's defaults need not be given.
         return flat | {"required": [name for name in flat["required"] if name in self.parameters.required]}
 
@@ -59,7 +55,7 @@ class ToolCandidate:
         return any(map(_INSTRUCTION.search, shown))
 
     def reads_like(self, other: ToolCandidate) -> bool:
-        shown = attrgetter("capability", "description", "schema")
+        shown = attrgetter("capability", "description", "parameters.schema")
         return bool(shown(self) == shown(other))
 
 

@@ -39,7 +39,9 @@ def check_arguments(
         name: checker.check(name, value, properties.get(name, {})) for name, value in arguments.items()
     }
     kept = {name: value for name, value in checked.items() if not isinstance(value, _Lacking)}
-    takes_others = not candidate.parameters.complete or candidate.schema.get("additionalProperties")
+    takes_others = not candidate.parameters.complete or candidate.parameters.schema.get(
+        "additionalProperties"
+    )
     if kept.keys() - properties.keys() and not takes_others:
         # The agent would ignore it, and so do more than was asked.
         raise LlmError("it gave an argument that the capability does not have")

@@ -46,7 +46,7 @@ class Prompt:
 
     def tools(self) -> list[dict[str, Any]]:
         tools = [{"type": "function", "function": self._function(name)} for name in self.candidates]
-        return msgspec.json.decode(_escaped_json(tools), type=list[dict[str, Any]])
+        return msgspec.json.decode(_escaped(msgspec.json.encode(tools).decode()), type=list[dict[str, Any]])
 
     def _function(self, name: str) -> dict[str, Any]:
         candidate = self.candidates[name]
@@ -75,7 +75,3 @@ def unescaped(text: str) -> str:
 
 def _escaped(text: str) -> str:
     return _CONTROL_TOKEN.sub(rf"\g<0>{_BREAK}", text)
-
-
-def _escaped_json(value: Any) -> str:
-    return _escaped(msgspec.json.encode(value).decode())

@@ -65,9 +65,7 @@ class Index:
         self._lexical = LexicalIndex([profile.terms for profile in self._profiles])
         self._headings = LexicalIndex([profile.heading_terms for profile in self._profiles])
         self._centroids = faiss.IndexFlatIP(encoder.dimension)
-        centroids = np.array([profile.centroid for profile in self._profiles], np.float32).reshape(
-            -1, encoder.dimension
-        )
+        centroids = np.array([p.centroid for p in self._profiles], np.float32).reshape(-1, encoder.dimension)
         self._centroids.add(centroids)
         self._crowding = scoring.crowding(centroids).tolist()
 

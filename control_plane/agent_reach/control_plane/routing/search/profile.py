@@ -26,9 +26,8 @@ class Texts(NamedTuple):
 class Profile:
     def __init__(self, texts: Texts, vectors: Mapping[str, NDArray[np.float32]], space: MeaningSpace) -> None:
         def place(*texts: str) -> dict[str, NDArray[np.float32]]:
-            return (
-                dict(zip(texts, space.place([vectors[text] for text in texts]), strict=True)) if texts else {}
-            )
+            rows = [vectors[text] for text in texts]
+            return dict(zip(texts, space.place(rows), strict=True)) if texts else {}
 
         described = texts.descriptions
         self.rulings = place(*texts.feedback)
