@@ -186,7 +186,7 @@ class App:
             queued_calls=sum(one.queued for one in hosted),
             context_handles=len(self.inbound.active),
             chain_accounts=len(self._ledger.accounts),
-            running_tasks=self.tasks.running,
+            running_tasks=len(self.tasks.running),
             kept_results=self._listener.results_kept,
         )
 

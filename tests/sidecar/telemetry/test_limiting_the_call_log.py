@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from agent_reach._servers.daemon.backlog import Backlog
 from agent_reach._servers.model.record import CallRecord
-from agent_reach.sidecar.telemetry.call_log import TokenBucket, CallLog
+from agent_reach.sidecar.telemetry.call_log import CallLog, TokenBucket
 
 FLOOD = """
 import logging

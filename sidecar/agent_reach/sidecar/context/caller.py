@@ -90,8 +90,9 @@ class Callers(msgspec.Struct, frozen=True):
         if handle:
             parent = self._parent(handle)
             agent, call = parent.capability.agent, parent.call
-            in_trace = trace and trace[1].decode() == call.trace_id
-            span = trace[2].decode() if trace and in_trace else (call.attempt_id or call.message_id)[:16]
+            span = (call.attempt_id or call.message_id)[:16]
+            if trace and trace[1].decode() == call.trace_id:
+                span = trace[2].decode()
             return Caller(agent.namespace, agent.name, call.trace_id, span, call.trace_flags, key, parent)
         if trace:
             trace_id, span, flags = map(bytes.decode, trace.groups())

@@ -18,14 +18,9 @@ class Deadline:
     __slots__ = ("_chain_at", "_limit", "_process", "at")
 
     def __init__(
-        self,
-        target: Target,
-        parent: InboundCall | None,
-        own_deadline: float | None,
-        now: float,
-        is_task: bool = False,
+        self, target: Target, parent: InboundCall | None, until: float | None, now: float, is_task: bool
     ) -> None:
-        """A task has as long as its chain, and outlives the call that made it."""
+        """`until` is the call's own deadline. A task has as long as its chain, even beyond its parent."""
         self.at = self._chain_at = now + target.policy.timeout.chain_total
         self._limit = "chain_total"
         self._process = target.process_timeout
@@ -37,10 +32,10 @@ class Deadline:
         # The default must not cut short delegated work that the root call gave longer.
         if (parent or is_task) and not target.has_own_timeout:
             self._process = 0
-        if own_deadline:
+        if until:
             self._process = 0
-            if own_deadline < self.at:
-                self.at, self._limit = own_deadline, "timeout"
+            if until < self.at:
+                self.at, self._limit = until, "timeout"
 
     def stamp(self, call: Call, now: float) -> None:
         """Writes an attempt's time into `call`, as time left, since clocks differ between hosts."""

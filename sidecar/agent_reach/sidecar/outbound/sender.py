@@ -90,7 +90,7 @@ class Sender(msgspec.Struct, frozen=True):
         """Makes one more attempt at a keyed call that an earlier process sent."""
         message.replay_only, message.attempt_id = seconds_left <= 0, new_id()
         until = call.began + max(seconds_left, target.policy.timeout.connect)
-        deadline = Deadline(target, None, until, call.began)
+        deadline = Deadline(target, None, until, call.began, is_task=False)
         delivery = Delivery(self.peers, self.accounts, message, target, deadline, target.instances)
         call.delivery = delivery
         with self.accounts.reopened(message, target.policy, deadline.at):

@@ -54,12 +54,8 @@ class Tasks:
     def __init__(self, file: Path, outbound: Outbound, claims: Claims) -> None:
         self._outbound, self._claims = outbound, claims
         self._store = TtlStore(file)
-        self._running: dict[str, tuple[str, asyncio.Task[bytes]]] = {}
+        self.running: dict[str, tuple[str, asyncio.Task[bytes]]] = {}  # by id, with the owner
         self._cancelled: set[str] = set()
-
-    @property
-    def running(self) -> int:
-        return len(self._running)
 
     async def start(self, caller: Caller, options: CallOptions, request: ReachRequest, body: bytes) -> bytes:
         """Answers once the call is routed, charged and on disk. Until then its errors are raised here."""
@@ -67,7 +63,7 @@ class Tasks:
         gets_key = not caller.idempotency_key and await self._claims.are_available(
             caller.namespace, caller.name
         )
-        if len(self._running) >= MAX_RUNNING:
+        if len(self.running) >= MAX_RUNNING:
             raise Overloaded(
                 f"This sidecar is running its limit of {MAX_RUNNING:,} tasks. Wait for some to end."
             )
@@ -92,7 +88,7 @@ class Tasks:
         return to_json(Task(id=task_id, status="running"))
 
     async def get(self, task_id: str, caller: str, wait: float = 0) -> bytes:
-        owner, runner = self._running.get(task_id, (None, None))
+        owner, runner = self.running.get(task_id, (None, None))
         if runner and owner is not None and within(owner, caller):
             await asyncio.wait([runner], timeout=wait)
             if not runner.done():
@@ -107,9 +103,9 @@ class Tasks:
     async def cancel(self, task_id: str, caller: str) -> bytes:
         """Cancels a task that runs, and forgets one that has ended."""
         task = await self.get(task_id, caller)
-        if task_id in self._running:
+        if task_id in self.running:
             self._cancelled.add(task_id)
-            self._running[task_id][1].cancel()
+            self.running[task_id][1].cancel()
             return await self.get(task_id, caller, wait=10)
         await self._store.delete(_ENDED + task_id)
         return task
@@ -159,8 +155,8 @@ class Tasks:
         self, task_id: str, owner: str, trace_id: str, work: Awaitable[ReachReply]
     ) -> asyncio.Task[bytes]:
         runner = asyncio.create_task(self._run(task_id, owner, trace_id, work))
-        self._running[task_id] = owner, runner
-        runner.add_done_callback(lambda _: self._running.pop(task_id))
+        self.running[task_id] = owner, runner
+        runner.add_done_callback(lambda _: self.running.pop(task_id))
         return runner
 
     async def _run(self, task_id: str, owner: str, trace_id: str, work: Awaitable[ReachReply]) -> bytes:

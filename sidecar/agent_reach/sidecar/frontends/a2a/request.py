@@ -69,7 +69,7 @@ class A2aRequest(NamedTuple):
         opening: Update | None = None,
         closing: Update | None = None,
     ) -> Response:
-        """Events that arrive together leave together."""
+        """Events that arrive in one chunk are written in one chunk."""
         ready: list[bytes] = []
 
         async def chunks() -> AsyncGenerator[bytes]:

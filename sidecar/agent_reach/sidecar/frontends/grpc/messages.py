@@ -40,7 +40,7 @@ def response_from(reply: ReachReply) -> SendResponse:
     usage = msgspec.structs.asdict(reply.usage)
     converted: dict[str, Any] = {
         "result": to_json(reply.result),
-        "payload": _json_or_none(reply.payload),
+        "payload": None if reply.payload is None else to_json(reply.payload),
         "usage": usage if any(usage.values()) else None,
     }
     return SendResponse(**msgspec.structs.asdict(reply) | converted)
@@ -53,11 +53,8 @@ def result_of(event: Event) -> str:
 
 
 def decision_from(decision: Decision) -> RouteDecision:
-    return RouteDecision(**to_builtins(decision) | {"payload": _json_or_none(decision.payload)})
-
-
-def _json_or_none(value: object) -> bytes | None:
-    return None if value is None else to_json(value)
+    payload = None if decision.payload is None else to_json(decision.payload)
+    return RouteDecision(**to_builtins(decision) | {"payload": payload})
 
 
 def _json_in(field: str, text: bytes) -> msgspec.Raw:

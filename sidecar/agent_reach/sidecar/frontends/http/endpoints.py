@@ -35,7 +35,7 @@ async def _status(sidecar: Sidecar, _: Request) -> Response:
 
 
 def _lazy(protocol: str, handler: str) -> Callable[[Sidecar, Request], Awaitable[Response]]:
-    """Imported at the first request, so that a sidecar that never gets one does not pay for it."""
+    """Imported at the first request, so that other sidecars do not load it."""
     module = f"agent_reach.sidecar.frontends.{protocol}.server"
     return lambda sidecar, http: getattr(import_module(module), handler)(sidecar, http)
 

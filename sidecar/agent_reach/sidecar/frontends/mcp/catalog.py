@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -22,22 +23,17 @@ _MAX_CACHED = 64
 class ToolCatalog:
     def __init__(self, table: RouteTable, lookup: Lookup) -> None:
         self._table, self._lookup = table, lookup
-        self._cached: dict[tuple[str, str, str], dict[str, Target]] = {}
-        table.on_change.append(self._cached.clear)
+        self.targets = functools.lru_cache(_MAX_CACHED)(self._targets)
+        table.on_change.append(self.targets.cache_clear)
 
-    def targets(self, caller: str, namespace: str, agent: str) -> dict[str, Target]:
+    def _targets(self, caller: str, namespace: str, agent: str) -> dict[str, Target]:
         """One agent's capabilities, or else a namespace's, by tool name and in its order."""
-        key = caller, namespace, agent
-        if key not in self._cached:
-            if agent:
-                found = self._lookup.find(caller, namespace or None, agent, None)
-                named = [(tool_name([target.capability]), target) for target in found]
-            else:
-                named = list(self._below(caller, namespace))
-            if len(self._cached) >= _MAX_CACHED:
-                self._cached.clear()
-            self._cached[key] = dict(sorted(named, key=lambda pair: pair[0]))
-        return self._cached[key]
+        if agent:
+            found = self._lookup.find(caller, namespace or None, agent, None)
+            named = [(tool_name([target.capability]), target) for target in found]
+        else:
+            named = list(self._below(caller, namespace))
+        return dict(sorted(named, key=lambda pair: pair[0]))
 
     def _below(self, caller: str, namespace: str) -> Iterator[tuple[str, Target]]:
         table = self._table
