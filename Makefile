@@ -3,12 +3,15 @@ VENV := .venv
 BIN := $(VENV)/bin
 TORCH_VENV := .tools/torch-venv
 FRAMEWORKS_VENV := .tools/frameworks
+# The commits whose data, SDK and sidecars today's code must work with.
+RELEASES := cb1324d
+RELEASE_VENVS := $(RELEASES:%=.tools/release-%)
 TORCH := torch==2.13.0
 INSTALL := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 REQUIREMENTS := pyproject.toml constraints.txt
 
 .NOTPARALLEL:
-.PHONY: help demo test test-slow test-docs test-doctor test-observability test-kubernetes test-images test-mcp test-install test-torch test-llm test-frameworks soak lint format proto docs bench bench-routing bench-arguments constraints
+.PHONY: help demo test test-slow test-docs test-doctor test-observability test-kubernetes test-images test-mcp test-install test-torch test-llm test-frameworks test-upgrade soak lint format proto docs bench bench-routing bench-arguments constraints
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-18s %s\n", $$1, $$2}' Makefile
@@ -19,7 +22,7 @@ demo: $(VENV)/.has-product ## Run a whole mesh with sample agents
 test: $(VENV)/.has-dev-tools ## Run all but the slow tests; ARGS goes to pytest
 	$(BIN)/pytest $(ARGS)
 
-test-slow: test-mcp test-doctor test-observability test-kubernetes test-images test-frameworks test-docs test-install test-torch test-llm soak ## Run every slow suite
+test-slow: test-mcp test-doctor test-observability test-kubernetes test-images test-frameworks test-docs test-install test-torch test-llm test-upgrade soak ## Run every slow suite
 
 test-docs: $(VENV)/.has-dev-tools $(FRAMEWORKS_VENV)/.has-frameworks ## Slow, on Linux: run the examples in the docs
 	$(BIN)/pytest -m slow tests/system/docs $(ARGS)
@@ -50,6 +53,9 @@ test-observability: $(VENV)/.has-dev-tools ## Slow: watch a mesh with real Prome
 
 test-mcp: $(VENV)/.has-dev-tools ## Slow: run the MCP conformance suite against /mcp
 	$(BIN)/pytest -m slow tests/sidecar/frontends/test_mcp_conformance.py $(ARGS)
+
+test-upgrade: $(VENV)/.has-dev-tools $(RELEASE_VENVS:%=%/.has-release) ## Slow: run today's code on each release's data, and beside its SDK and sidecar
+	RELEASE_VENVS='$(RELEASE_VENVS)' $(BIN)/pytest -m slow tests/system/upgrade $(ARGS)
 
 soak: $(VENV)/.has-dev-tools ## Slow: check the guarantees under faults and outages; SOAK_SEED repeats a run
 	$(BIN)/pytest -m slow tests/system/robustness $(ARGS)
@@ -99,6 +105,15 @@ $(VENV)/.has-dev-tools: $(REQUIREMENTS) | $(VENV)/bin/pip
 $(FRAMEWORKS_VENV)/.has-frameworks: examples/frameworks/requirements.txt sdk/pyproject.toml | $(FRAMEWORKS_VENV)/bin/pip
 	@echo "Installing LangGraph and CrewAI into $(FRAMEWORKS_VENV)."
 	@$(FRAMEWORKS_VENV)/bin/python -m pip install --quiet --disable-pip-version-check --requirement $< ./sdk
+	@touch $@
+
+# A release is installed from this repository's history, with the pins that it had.
+.tools/release-%/.has-release:
+	@echo "Installing the release $* into $(@D)."
+	@git cat-file -e '$*^{commit}' || { echo "This clone lacks $*. Run: git fetch --unshallow" >&2; exit 1; }
+	@sh scripts/create_venv.sh '$(PYTHON)' $(@D)
+	@git archive --prefix=source/ $* | tar -x -C $(@D)
+	@cd $(@D)/source && ../bin/python $(INSTALL) .
 	@touch $@
 
 # PyTorch gets its own environment, so that every other test proves that the product runs without it.

@@ -30,8 +30,9 @@ class Server(OneProcess):
 
     program = ""
 
-    def __init__(self, data, flags, environment=None):
+    def __init__(self, data, flags, environment=None, programs=BIN):
         self.data, self.flags, self.environment = data, flags, environment or {}
+        self.programs = programs
         self.log_file = data.with_suffix(".log")
         self.addresses = {}
 
@@ -39,7 +40,7 @@ class Server(OneProcess):
         raise NotImplementedError
 
     def start(self):
-        command = [BIN / self.program, "--data", self.data, *self.own_flags(), *self.flags]
+        command = [self.programs / self.program, "--data", self.data, *self.own_flags(), *self.flags]
         with self.log_file.open("ab") as log:
             self.process = subprocess.Popen(
                 command, stdout=log, stderr=log, env=clean_environment(**self.environment)
@@ -116,10 +117,10 @@ class Sidecar(Server):
 
 
 class Mesh:
-    """Starts servers under one folder, and kills them all on exit."""
+    """Starts servers under one folder, and kills them all on exit. `programs` is the folder that has them."""
 
-    def __init__(self, folder, etcd=None):
-        self.folder, self.etcd = folder, etcd
+    def __init__(self, folder, etcd=None, programs=BIN):
+        self.folder, self.etcd, self.programs = folder, etcd, programs
         self.controls, self.sidecars = [], []
 
     def __enter__(self):
@@ -137,7 +138,7 @@ class Mesh:
             for file in self.controls[0].data.glob("root*"):
                 (data / file.name).write_bytes(file.read_bytes())
         self.controls.append(
-            Control(data, [*(["--etcd", self.etcd] if self.etcd else []), *flags], environment)
+            Control(data, [*(["--etcd", self.etcd] if self.etcd else []), *flags], environment, self.programs)
         )
         return self.controls[-1].start()
 
@@ -149,7 +150,7 @@ class Mesh:
             token_file = data.with_suffix(".token")
             token_file.write_text(controls[0].create_token(namespace))
         joining = ["--control", ",".join(control.address for control in controls), "--token-file", token_file]
-        self.sidecars.append(Sidecar(data, [*joining, *flags], environment))
+        self.sidecars.append(Sidecar(data, [*joining, *flags], environment, self.programs))
         return self.sidecars[-1].start().wait_ready()
 
     def apply_policy(self, **policy):
