@@ -83,6 +83,8 @@ def test_an_agent_that_trickles_its_reply_gets_no_more_time(pair):
             closed.set()
 
     agent = pair.host("a", trickles, capability=READ_ONLY)
-    assert pair.near.send(agent="a", timeout=0.3).json()["code"] == "deadline_exceeded"
+    # Long enough to reach the agent on a busy machine, and far too short for the whole reply.
+    assert pair.near.send(agent="a", timeout=2).json()["code"] == "deadline_exceeded"
+    assert len(agent.requests) == 1
+    assert closed.wait(20)
     pair.wait_until_idle()
-    assert not agent.requests or closed.wait(20)
