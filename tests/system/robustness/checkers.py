@@ -1,13 +1,27 @@
 """One checker for each guarantee. Each reads a history, and yields a sentence for every violation."""
 
 from collections import Counter, defaultdict
+from itertools import pairwise
 from statistics import median
 
 from tests.system.robustness.history import UNSAFE
 
-# For a busy machine. It is no measure of speed: a call that is forgotten overruns any such allowance.
-LATE_SECONDS = 5
-MAX_GROWTH = 0.05
+# For a request to reach its sidecar, and again for the answer to come back. The first is for any call, on
+# a machine with more busy processes than cores. The second is for the median call that ran out of time.
+MAX_TRANSIT_SECONDS = 0.5
+MAX_MEDIAN_TRANSIT_SECONDS = 0.05
+MIN_CALLS_FOR_A_MEDIAN = 50
+
+# A sidecar does not cut two waits short at a call's deadline. A keyed call waits up to 1 s for a control
+# plane and 2 s for its answer. A nested call waits `connect` for a link to its chain's account, and as
+# long again for the answer. Only a fault on that path can make either slow.
+MAX_STORE_WAIT_SECONDS = 3
+MAX_ACCOUNT_WAIT_SECONDS = 2
+RECOVERY_SECONDS = 15  # after a repair, for elections and for reconnections that have backed off
+
+MAX_GROWTH_PER_CALL = {"objects": 0.05, "heap_bytes": 20}
+# A sidecar keeps the calls of a broken link for two minutes, and its records of failures fill slowly.
+MAX_GROWTH_PER_CALL_UNDER_FAULTS = {"objects": 0.5, "heap_bytes": 100}
 
 
 def no_unsafe_call_ran_twice(history):
@@ -41,15 +55,17 @@ def no_repeat_is_taken_for_other_work(history):
 
 
 def no_call_is_left_hanging(history):
-    """Time for which the caller's own host was frozen is not held against the mesh."""
-    freezes = [fault for fault in history.faults if fault.kind.startswith("freeze")]
-    for call in history.calls:
-        late = call.ended - call.started - call.timeout
-        if late > LATE_SECONDS:
-            own = (freeze for freeze in freezes if freeze.target == call.via)
-            late -= sum(max(min(f.ended, call.ended) - max(f.started, call.started), 0) for f in own)
-        if late > LATE_SECONDS or call.outcome == "no_answer":
-            yield f"{call} had no answer {late:.1f} s after its deadline"
+    for call, late in lateness(history, MAX_TRANSIT_SECONDS):
+        if late > 0 or call.outcome == "no_answer":
+            yield f"{call} had no answer {call.ended - call.started - call.timeout:.2f} s after its deadline"
+
+
+def timeouts_are_prompt(history):
+    """A busy machine delays a few answers, but a slow timer delays most."""
+    calls = lateness(history, MAX_MEDIAN_TRANSIT_SECONDS)
+    late = [late for call, late in calls if call.code == "deadline_exceeded"]
+    if len(late) >= MIN_CALLS_FOR_A_MEDIAN and median(late) > 0:
+        yield f"the median of {len(late)} timeouts came {median(late):.2f} s later than allowed"
 
 
 def no_acknowledged_registration_is_lost(history):
@@ -80,12 +96,13 @@ def no_server_logged_a_traceback(history):
         yield f"{server}: {traceback}"
 
 
-def memory_levels_off(history):
-    """For long runs only: no process grows by over 5% in half the run, and still at that pace at its end."""
-    for name, samples in history.memory.items():
-        second, third, last = (memory_in(samples, quarter) for quarter in (2, 3, 4))
-        if last > second * (1 + MAX_GROWTH) and last > third * (1 + MAX_GROWTH / 2):
-            yield f"{name} held {second:.1f}, {third:.1f} and {last:.1f} MB in the last three quarters"
+def no_memory_is_leaked(history):
+    """A leak grows in every round of calls. A bounded cache stops, and a table grows in rare steps."""
+    limits = MAX_GROWTH_PER_CALL_UNDER_FAULTS if history.faults else MAX_GROWTH_PER_CALL
+    for server, readings in history.memory.items():
+        for unit, limit in limits.items():
+            if (least := min(growth_per_call(readings, unit))) > limit:
+                yield f"{server} gained {unit} in every round, at least {least:.2f} for each call"
 
 
 def no_call_failed(history):
@@ -95,9 +112,47 @@ def no_call_failed(history):
             yield f"{call} failed"
 
 
-def memory_in(samples, quarter):
-    """The median of a whole quarter, since a sidecar's memory rises and falls between garbage collections."""
-    return median(samples[len(samples) * (quarter - 1) // 4 : len(samples) * quarter // 4 + 1])
+def growth_per_call(readings, unit):
+    return [(getattr(b, unit) - getattr(a, unit)) / (b.calls - a.calls) for a, b in pairwise(readings)]
+
+
+def lateness(history, transit):
+    """Each call, with the seconds by which it overran its timeout and `transit` each way.
+
+    Transit leaves out the time in which the client stalled, or the harness had stopped its own sidecar.
+    """
+    stopped = defaultdict(list)
+    for fault in history.faults:
+        if fault.kind in ("freeze_sidecar", "kill_sidecar"):
+            stopped[fault.target].append((fault.started, fault.ended))
+    for call in history.calls:
+        allowed = call.timeout
+        if call.keyed and _met_fault(call, history.faults, "control", "etcd"):
+            allowed = max(allowed, MAX_STORE_WAIT_SECONDS)
+        if call.nested and _met_fault(call, history.faults, "sidecar"):
+            allowed = max(allowed, MAX_ACCOUNT_WAIT_SECONDS)
+        pauses = sorted([*call.stalls, *stopped[call.via]])
+        arrived = _after_running(transit, call.started, pauses)
+        yield call, call.ended - _after_running(transit, arrived + allowed, pauses)
+
+
+def _met_fault(call, faults, *parts):
+    """Whether a fault whose kind names one of these parts of the mesh was in force during the call."""
+    return any(
+        any(part in fault.kind for part in parts)
+        for fault in faults
+        if fault.started < call.ended and call.started < fault.ended + RECOVERY_SECONDS
+    )
+
+
+def _after_running(seconds, now, pauses):
+    """The time at which `seconds` have passed outside the pauses, which are sorted and may overlap."""
+    for started, ended in pauses:
+        if started > now + seconds:
+            break
+        seconds -= max(started - now, 0)
+        now = max(now, ended)
+    return now + seconds
 
 
 AT_REST = (no_acknowledged_registration_is_lost, routes_converge, all_counters_return_to_zero)
@@ -107,6 +162,7 @@ ALWAYS = (
     every_result_came_from_its_own_work,
     no_repeat_is_taken_for_other_work,
     no_call_is_left_hanging,
+    timeouts_are_prompt,
     no_server_logged_a_traceback,
     *AT_REST,
 )

@@ -6,6 +6,7 @@ import time
 
 from agent_reach.http.client import Pool, ReplyLost
 from tests.system.robustness.history import Call
+from tests.system.robustness.stalls import StallMeter
 
 AGENT_OF = {"pay": "teller", "quote": "teller", "order": "broker"}
 
@@ -13,6 +14,7 @@ AGENT_OF = {"pay": "teller", "quote": "teller", "order": "broker"}
 class Client:
     def __init__(self, name, url, patience=30):
         self.name, self._pool, self._patience = name, Pool(url), patience
+        self._stalls = StallMeter()
 
     async def request(self, method, path, document=None, headers=None):
         """Raises OSError if nothing was sent, `ReplyLost`, or TimeoutError once its patience is spent."""
@@ -26,6 +28,7 @@ class Client:
 
     async def call(self, capability, payload, *, trace, timeout, keyed=False, context=None):
         call = Call(payload["work"], trace, capability, keyed, self.name, timeout, time.monotonic())
+        call.nested = bool(context)
         headers = {"reach-context": context} if context else {"traceparent": f"00-{trace}-{trace[:16]}-00"}
         if keyed:
             headers["idempotency-key"] = call.work
@@ -43,8 +46,9 @@ class Client:
                 call.outcome, call.receipt = "ok", reply["result"]["receipt"]
             else:
                 call.outcome, call.code, call.detail = reply["outcome"], reply["code"], reply["detail"]
-        call.ended = time.monotonic()
+        call.ended, call.stalls = time.monotonic(), self._stalls.since(call.started)
         return call
 
     def close(self):
         self._pool.close()
+        self._stalls.close()

@@ -70,11 +70,16 @@ class Host:
 class Cluster:
     """`edge` is a sidecar with no agents."""
 
-    def __init__(self, folder, *, members=3, controls=2, replicas=3, policy=HURRIED):
+    def __init__(self, folder, *, members=3, controls=2, replicas=3, policy=HURRIED, plant_leaks=False):
         self.etcd, self.mesh = Etcd(folder / "etcd", members), Mesh(folder)
         self.hosts, self.store_links = [], []
         self._controls, self._replicas, self._policy = controls, replicas, policy
         self._cleanup = contextlib.ExitStack()
+        self._environment = {
+            "PYTHONPATH": str(Path(__file__).with_name("site")),
+            "MEMORY_REPORTS": str(folder),
+            "PLANT_LEAKS": "1" if plant_leaks else "",
+        }
 
     async def __aenter__(self):
         try:
@@ -97,7 +102,7 @@ class Cluster:
                 await asyncio.to_thread(sidecar.wait_for_agent, name, len(self.hosts))
 
     async def add_bare_sidecar(self, name):
-        return self._closing(Client(name, (await asyncio.to_thread(self.mesh.add_sidecar)).url))
+        return self._closing(Client(name, (await self._add(self.mesh.add_sidecar)).url))
 
     async def _start(self):
         allow_many_sockets()
@@ -108,7 +113,7 @@ class Cluster:
             links = [self._closing(await Proxy(address.port).open()) for address in self.etcd.addresses]
             self.store_links.append(links)
             urls = ",".join(f"http://127.0.0.1:{link.port}" for link in links)
-            await asyncio.to_thread(self.mesh.add_control, "--etcd", urls, *policy)
+            await self._add(self.mesh.add_control, "--etcd", urls, *policy)
         self.edge = await self.add_bare_sidecar("edge")
         for number in range(self._replicas):
             await self._add_host(f"host{number}")
@@ -118,12 +123,15 @@ class Cluster:
         (peer_port,) = free_ports(1)
         link = self._closing(await Proxy(peer_port).open())
         flags = "--peer", f"127.0.0.1:{peer_port}", "--advertise", f"127.0.0.1:{link.port}"
-        sidecar = await asyncio.to_thread(self.mesh.add_sidecar, *flags)
+        sidecar = await self._add(self.mesh.add_sidecar, *flags)
         self.hosts.append(host := Host(name, sidecar, link, Proxy(*free_ports(1))))
         self._closing(host.client)
         self._cleanup.callback(host.kill_agent)
         await host.start_agent()
         await host.register()
+
+    async def _add(self, add_server, *flags):
+        return await asyncio.to_thread(add_server, *flags, environment=self._environment)
 
     def _closing(self, thing):
         return self._cleanup.enter_context(contextlib.closing(thing))

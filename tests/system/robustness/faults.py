@@ -30,7 +30,7 @@ async def kill_sidecar(cluster, chance):
     host = chance.choice(cluster.hosts[1:])
     host.sidecar.kill()
     yield host.name
-    await asyncio.to_thread(host.sidecar.start)
+    await asyncio.to_thread(lambda: host.sidecar.start().wait_ready())
 
 
 @asynccontextmanager

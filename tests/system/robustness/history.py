@@ -23,6 +23,8 @@ class Call(Struct, tag=True, gc=False):
     code: str = ""
     detail: str = ""
     receipt: str = ""
+    nested: bool = False
+    stalls: tuple[tuple[float, float], ...] = ()  # when its client's own event loop did not run
 
 
 class Execution(Struct, tag=True, gc=False):
@@ -48,6 +50,14 @@ class Fault(Struct):
     ended: float
 
 
+class Memory(Struct):
+    """What a server holds at rest, after a garbage collection."""
+
+    calls: int  # how many it has handled so far
+    objects: int  # the interpreter's allocated blocks
+    heap_bytes: int
+
+
 class History(Struct):
     calls: list[Call] = []
     executions: list[Execution] = []
@@ -56,6 +66,6 @@ class History(Struct):
     # By sidecar, after the faults have stopped: each instance's status, and /v1/status.
     routes: dict[str, dict[str, str]] = {}
     counters: dict[str, dict[str, int]] = {}
-    # By process that is never killed: resident megabytes, at even steps through the run.
-    memory: dict[str, list[float]] = {}
+    # By server that is never killed: a reading after each round of calls.
+    memory: dict[str, list[Memory]] = {}
     tracebacks: dict[str, str] = {}

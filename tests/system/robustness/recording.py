@@ -1,12 +1,15 @@
 """Reads into a history what only the cluster can tell: journals, routes, counters, memory and logs."""
 
 import asyncio
+import json
+import signal
 import time
+from collections import Counter
 
 import msgspec
-import psutil
 
-from tests.system.robustness.history import Call, Execution
+from tests.harness.waiting import until
+from tests.system.robustness.history import Call, Execution, Memory
 
 _JOURNAL = msgspec.json.Decoder(Call | Execution)
 
@@ -34,11 +37,18 @@ def record_files(history, cluster):
             history.tracebacks[server.data.name] = log[start : start + 3000]
 
 
-async def keep_recording_memory(history, cluster):
-    edge, control = cluster.mesh.sidecars[0], cluster.mesh.controls[0]
-    servers = {"edge": edge, "host0": cluster.hosts[0].sidecar, "control0": control}
-    while True:
-        for name, server in servers.items():
-            megabytes = psutil.Process(server.process.pid).memory_info().rss / 1e6
-            history.memory.setdefault(name, []).append(megabytes)
-        await asyncio.sleep(1)
+async def record_memory(history, cluster):
+    """For a cluster at rest whose journals have been read. site/sitecustomize.py answers the signal."""
+    via = Counter(call.via for call in history.calls)
+    hosted = sum(run.host == "host0" for run in history.executions)
+    servers = {
+        "edge": (cluster.mesh.sidecars[0], via["edge"]),
+        "host0": (cluster.hosts[0].sidecar, via["host0"] + hosted),
+        "control0": (cluster.mesh.controls[0], len(history.calls)),
+    }
+    for name, (server, calls) in servers.items():
+        report = cluster.mesh.folder / str(server.process.pid)
+        server.process.send_signal(signal.SIGUSR1)
+        await until(report.exists)
+        history.memory.setdefault(name, []).append(Memory(calls, *json.loads(report.read_text())))
+        report.unlink()

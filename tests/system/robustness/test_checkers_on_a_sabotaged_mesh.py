@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+import time
 
 import pytest
 import pytest_asyncio
@@ -76,6 +77,21 @@ async def test_a_sidecar_takes_a_call_and_never_answers(cluster):
     history = History(calls=[await pay(Client("edge", edge.url, patience=0.3), timeout=0.1)])
     edge.thaw()
     await assert_failing(cluster, history, checkers.no_call_is_left_hanging)
+
+
+async def test_a_sidecar_answers_late(cluster):
+    edge = cluster.mesh.sidecars[0]
+    edge.freeze()
+    asyncio.get_running_loop().call_later(3, edge.thaw)
+    history = History(calls=[await pay(cluster.edge, timeout=0.5)])
+    await assert_failing(cluster, history, checkers.no_call_is_left_hanging)
+
+
+async def test_a_client_that_stalls_is_not_held_against_the_mesh(cluster):
+    asyncio.get_running_loop().call_soon(time.sleep, 2)
+    call = await pay(cluster.edge, timeout=0.5)
+    assert call.ended - call.started > 2
+    await assert_failing(cluster, History(calls=[call]))
 
 
 async def test_an_agent_holds_on_to_its_slot(cluster):

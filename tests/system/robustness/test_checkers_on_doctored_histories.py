@@ -4,12 +4,24 @@ import pytest
 from msgspec.structs import replace
 
 from tests.system.robustness import checkers
-from tests.system.robustness.history import Call, Change, Execution, Fault, History
+from tests.system.robustness.history import Call, Change, Execution, Fault, History, Memory
 
-EVERY_CHECKER = (*checkers.ALWAYS, checkers.memory_levels_off)
+EVERY_CHECKER = (*checkers.ALWAYS, checkers.no_memory_is_leaked)
 PAID = Call("w1", "t1", "pay", True, "edge", timeout=2, started=0, ended=1, outcome="ok", receipt="r1")
 RUN = Execution("w1", "t1", "pay", "host0", "r1")
-LATE = replace(PAID, ended=10)
+LATE = replace(PAID, keyed=False, ended=3.1)
+TIMED_OUT = replace(LATE, work="timed out", outcome="unknown", code="deadline_exceeded", ended=2.05)
+KEYED = replace(PAID, timeout=0.3, ended=3)
+NESTED = replace(LATE, nested=True, timeout=0.3, ended=2)
+
+
+def readings(objects=(0, 0, 0, 0), heap_bytes=(0, 0, 0, 0)):
+    """After rounds of 1,000 calls."""
+    return [Memory(1000 * n, *held) for n, held in enumerate(zip(objects, heap_bytes, strict=True))]
+
+
+def adding(call, **changes):
+    return lambda history: history.calls.append(replace(call, **changes))
 
 
 def sound_history():
@@ -21,7 +33,12 @@ def sound_history():
             replace(PAID, trace="refused repeat", outcome="not_started"),
             replace(PAID, work="ran", outcome="unknown"),
             replace(PAID, work="did not run", outcome="unknown"),
-            replace(LATE, via="host1"),
+            replace(LATE, ended=2.9),
+            replace(LATE, via="host1", ended=10.5),  # its sidecar took it only once thawed
+            replace(LATE, stalls=((2.2, 4), (3, 5)), ended=5.4),
+            KEYED,
+            NESTED,
+            *[TIMED_OUT] * 50,
         ],
         executions=[RUN, replace(RUN, work="ran"), *[replace(RUN, work="w2", capability="quote")] * 2],
         changes=[
@@ -31,12 +48,16 @@ def sound_history():
             Change("may have left", present=True, acknowledged=True),
             Change("may have left", present=False, acknowledged=False),
         ],
-        faults=[Fault("freeze_sidecar", "host1", 0, 8), Fault("partition_sidecar", "host0", 0, 8)],
+        faults=[
+            Fault("freeze_sidecar", "host1", 0, 8),
+            Fault("partition_sidecar", "host0", 0, 8),
+            Fault("freeze_control", "control0", 0, 8),
+        ],
         routes={"edge": {"stays": "healthy"}, "host0": {"stays": "healthy"}},
         counters={"edge": {"queued_calls": 0}},
         memory={
-            "warms up, with one spike": [40 + n for n in range(20)] + [60] * 77 + [90, 60, 60],
-            "fills its caches late": [60] * 55 + [64] * 45,
+            "fills its caches": readings(heap_bytes=(0, 500_000, 900_000, 910_000)),
+            "keeps a broken link's calls": readings(objects=(0, 3000, 1000, 4000)),
         },
     )
 
@@ -49,17 +70,25 @@ DOCTORINGS = [
     ("every_result_came_from_its_own_work", lambda h: h.executions.remove(RUN)),
     ("every_result_came_from_its_own_work", lambda h: h.calls.append(replace(PAID, work="another"))),
     ("no_repeat_is_taken_for_other_work", lambda h: h.calls.append(replace(PAID, code="key_reused"))),
-    ("no_call_is_left_hanging", lambda h: h.calls.append(LATE)),
-    ("no_call_is_left_hanging", lambda h: h.calls.append(replace(LATE, via="host0"))),
-    ("no_call_is_left_hanging", lambda h: h.calls.append(replace(LATE, via="host1", started=9, ended=19))),
-    ("no_call_is_left_hanging", lambda h: h.calls.append(replace(PAID, outcome="no_answer"))),
+    ("no_call_is_left_hanging", adding(LATE)),
+    ("no_call_is_left_hanging", adding(LATE, via="host0")),
+    ("no_call_is_left_hanging", adding(LATE, via="host1", ended=11.1)),
+    ("no_call_is_left_hanging", adding(LATE, via="host1", started=9, ended=12.1)),
+    ("no_call_is_left_hanging", adding(LATE, stalls=((1, 2),))),  # while it had only to wait
+    ("no_call_is_left_hanging", adding(KEYED, ended=4.1)),
+    ("no_call_is_left_hanging", adding(KEYED, started=30, ended=31.4)),
+    ("no_call_is_left_hanging", adding(NESTED, ended=3.1)),
+    ("no_call_is_left_hanging", adding(NESTED, started=30, ended=31.4)),
+    ("no_call_is_left_hanging", adding(PAID, outcome="no_answer")),
+    ("timeouts_are_prompt", lambda h: h.calls.extend([replace(TIMED_OUT, ended=2.15)] * 51)),
     ("no_acknowledged_registration_is_lost", lambda h: h.changes.append(Change("new", True, True))),
     ("no_acknowledged_registration_is_lost", lambda h: h.changes.append(Change("stays", False, True))),
     ("routes_converge", lambda h: h.routes["edge"].update(stale="healthy")),
     ("routes_converge", lambda h: [routes.update(stays="suspect") for routes in h.routes.values()]),
     ("all_counters_return_to_zero", lambda h: h.counters["edge"].update(queued_calls=1)),
     ("no_server_logged_a_traceback", lambda h: h.tracebacks.update(control0="Traceback")),
-    ("memory_levels_off", lambda h: h.memory.update(edge=[60 + n / 14 for n in range(100)])),
+    ("no_memory_is_leaked", lambda h: h.memory.update(edge=readings(objects=range(0, 4000, 1000)))),
+    ("no_memory_is_leaked", lambda h: h.memory.update(edge=readings(heap_bytes=range(0, 440_000, 110_000)))),
 ]
 
 

@@ -7,7 +7,8 @@ import pytest
 from tests.system.robustness import checkers
 from tests.system.robustness.cluster import Cluster
 from tests.system.robustness.faults import KINDS
-from tests.system.robustness.runs import chosen_seed, judge, run_under_faults, summary
+from tests.system.robustness.history import History
+from tests.system.robustness.runs import chosen_seed, judge, measure_memory, run_under_faults, summary
 
 
 def assert_it_was_a_real_trial(history):
@@ -23,9 +24,9 @@ def assert_it_was_a_real_trial(history):
 
 
 async def test_a_short_run_with_every_kind_of_fault(tmp_path):
-    seed = chosen_seed(default=1)
+    history, seed = History(), chosen_seed(default=1)
     async with Cluster(tmp_path) as cluster:
-        history = await run_under_faults(cluster, seed, calls=2000, fault_count=20, rate=200, holds=(0.3, 1))
+        await run_under_faults(cluster, history, seed, calls=2000, fault_count=20, rate=200, holds=(0.3, 1))
     print(summary(history, seed))
     judge(history, cluster)
     assert_it_was_a_real_trial(history)
@@ -34,16 +35,19 @@ async def test_a_short_run_with_every_kind_of_fault(tmp_path):
 @pytest.mark.slow
 @pytest.mark.timeout(1500)
 async def test_a_hundred_thousand_calls_under_hundreds_of_faults(tmp_path, capsys):
-    seed = chosen_seed()
+    history, seed = History(), chosen_seed()
     print(f"Seed {seed}")
     # The longest outlasts every deadline, and the silence after which a link is given up.
     holds = (0.1, 0.3, 0.5, 1, 2) * 4 + (8,)
-    # 1,000 faults take twelve minutes. A sidecar's memory fills for about six, so it is full by the middle.
     async with Cluster(tmp_path) as cluster:
-        history = await run_under_faults(
-            cluster, seed, calls=100_000, fault_count=1000, rate=500, holds=holds
-        )
+        # Memory is first read after a round, which warms the servers up.
+        for number in range(5):
+            await run_under_faults(
+                cluster, history, f"{seed}-{number}", calls=20_000, fault_count=50, rate=500, holds=holds
+            )
+            judge(history, cluster)
+            await measure_memory(history, cluster)
     with capsys.disabled():
         print(f"\n{summary(history, seed)}")
-    judge(history, cluster, checkers.memory_levels_off)
+    judge(history, cluster, checkers.no_memory_is_leaked)
     assert_it_was_a_real_trial(history)

@@ -58,7 +58,7 @@ class Traffic:
         chance, number = random.Random(f"changes {host.name} {self._seed}"), 0
         while not self._stopping:
             number += 1
-            agent = host.document(f"guest{number}", quote="idempotent")
+            agent = host.document(f"guest{self._seed}-{number}", quote="idempotent")
             # Names are not reused and some guests stay, so that a later change cannot hide a lost one.
             for present in (True,) if chance.random() < 0.2 else (True, False):
                 self._history.changes.append(await change(host, agent, present=present))
