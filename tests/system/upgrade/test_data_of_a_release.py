@@ -196,6 +196,7 @@ def test_sidecars_alone_have_their_identities_routes_agents_and_ended_tasks(old,
     assert [one["policy_revision"] for one in ready] == [len(POLICIES)] * 2
     assert_kept(old.routes, documents(caller.agents()))
     assert_kept(old.ended_tasks, [task(caller, one["id"]) for one in old.ended_tasks])
+    assert caller.send(**payment("unkeyed")).json()["result"] == {"receipt": "unkeyed"}
 
 
 def test_together_they_repeat_no_work_and_follow_the_feedback(old, mesh):
