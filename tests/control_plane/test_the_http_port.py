@@ -51,6 +51,10 @@ async def test_a_request_past_a_limit_is_refused_by_name(start, size, end, expec
     assert (status, problem["detail"]) == (expected.status, expected.detail)
 
 
+async def test_a_health_checker_need_not_send_a_host():
+    assert await exchange(b"GET /healthz HTTP/1.1\r\nconnection: close\r\n\r\n") == (200, 0)
+
+
 async def test_what_is_not_http_is_refused():
     status, problem = await exchange(b"hello\r\n")
     assert (status, problem["code"]) == (400, "invalid_request")

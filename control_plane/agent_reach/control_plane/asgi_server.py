@@ -92,6 +92,8 @@ class _Connection(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._in_head = False
+        if all(name != b"host" for name, _ in self.headers):  # as some health checkers send it
+            self.headers.append((b"host", b"localhost"))  # uvicorn requires one from 0.59
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
