@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Final
 
 from agent_reach._servers.daemon.address import Address
+from agent_reach._servers.daemon.waiting import poll_until
 from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.errors import Unavailable
 from agent_reach.sidecar.base.config import Config
 from agent_reach.sidecar.base.state_file import State, load_state, save_state
 from agent_reach.sidecar.base.timers import Timers
 from agent_reach.sidecar.base.ttl_store import TtlStore
-from agent_reach.sidecar.base.waiting import poll_until
 from agent_reach.sidecar.context.accounts import Accounts
 from agent_reach.sidecar.context.caller import Callers
 from agent_reach.sidecar.context.conversation import Signatures

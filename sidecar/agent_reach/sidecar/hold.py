@@ -6,9 +6,9 @@ The kubelet makes that request from outside the pod, so it cannot be allowed to 
 from __future__ import annotations
 
 from agent_reach._servers.daemon.address import Address
+from agent_reach._servers.daemon.waiting import poll_until
 from agent_reach.http.message import Request, Response
 from agent_reach.http.server import HttpServer
-from agent_reach.sidecar.base.waiting import poll_until
 from agent_reach.sidecar.frontends.http.server import LocalApi
 
 # A pod's hooks start together. With no drain by then, only the app is being restarted.

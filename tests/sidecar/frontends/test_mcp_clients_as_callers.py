@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent_reach.sidecar.frontends.mcp.catalog import tool_name
+from agent_reach.sidecar.protocols import jsonrpc
 from agent_reach.sidecar.protocols.mcp import wire
 from tests.harness.mcp_peer import connected
 from tests.harness.waiting import wait_for
@@ -90,7 +91,7 @@ def test_a_caller_is_shown_only_what_it_may_call(pair):
     pair.host("helper", look, namespace="support")
     assert len(ask(pair.far, "tools/list", query="?namespace=finance").json()["result"]["tools"]) == 5
     seen = pair.near.send(agent="helper").json()["result"]
-    assert seen == [[*FIXED, "books__granted"], ["granted"], wire.INVALID_PARAMS]
+    assert seen == [[*FIXED, "books__granted"], ["granted"], jsonrpc.INVALID_PARAMS]
 
 
 def test_a_long_list_comes_in_pages(pair):
@@ -124,16 +125,16 @@ def test_a_cancel_stops_only_the_call_of_its_own_session(pair):
 @pytest.mark.parametrize(
     ("body", "code"),
     [
-        (b"{", wire.PARSE_ERROR),
-        (b'"\xff"', wire.PARSE_ERROR),
-        (b"[]", wire.INVALID_REQUEST),
-        (b'{"jsonrpc":"2.0","id":1}', wire.INVALID_REQUEST),
-        (b'{"jsonrpc":"2.0","id":1,"method":"tools/call","params":[]}', wire.INVALID_PARAMS),
+        (b"{", jsonrpc.PARSE_ERROR),
+        (b'"\xff"', jsonrpc.PARSE_ERROR),
+        (b"[]", jsonrpc.INVALID_REQUEST),
+        (b'{"jsonrpc":"2.0","id":1}', jsonrpc.INVALID_REQUEST),
+        (b'{"jsonrpc":"2.0","id":1,"method":"tools/call","params":[]}', jsonrpc.INVALID_PARAMS),
         (
             b'{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"call","arguments":7}}',
-            wire.INVALID_PARAMS,
+            jsonrpc.INVALID_PARAMS,
         ),
-        (b'{"jsonrpc":"2.0","id":1,"method":"prompts/list"}', wire.METHOD_NOT_FOUND),
+        (b'{"jsonrpc":"2.0","id":1,"method":"prompts/list"}', jsonrpc.METHOD_NOT_FOUND),
     ],
 )
 def test_a_bad_message_gets_the_protocols_error(pair, body, code):

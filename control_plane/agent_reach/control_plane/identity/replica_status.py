@@ -6,10 +6,10 @@ The record also has the address at which other replicas reach this one.
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import secrets
 import socket
 
+from agent_reach._servers.daemon.waiting import wait_for_event
 from agent_reach.control_plane.audit import CONTROL_PLANE, Audit
 from agent_reach.control_plane.identity.authority import Authority
 from agent_reach.control_plane.registry.informer import Informer
@@ -40,9 +40,7 @@ class ReplicaStatus:
         while True:
             self._changed.clear()
             await retry_forever("say which roots this replica has", lambda: self._publish(name, mesh_address))
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(LEASE_SECONDS / 5):
-                    await self._changed.wait()
+            await wait_for_event(self._changed, LEASE_SECONDS / 5)
 
     async def _publish(self, name: str, mesh_address: str) -> None:
         await self._informer.wait_connected()

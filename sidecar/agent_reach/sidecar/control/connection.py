@@ -14,10 +14,10 @@ from typing import NamedTuple
 import grpc
 
 from agent_reach._servers.daemon.address import Address
+from agent_reach._servers.daemon.waiting import wait_for_event
 from agent_reach._servers.rpc.channel import CHANNEL_OPTIONS, fetch_root, fetch_roots
 from agent_reach._servers.rpc.token import Token, roots_tag
 from agent_reach.errors import DeadlineExceeded, Forbidden, ReachError, Unavailable
-from agent_reach.sidecar.base.waiting import wait_for_event
 from agent_reach.sidecar.control.credentials import Credentials
 from agent_reach.sidecar.control.session import Session, call
 from agent_reach.v1 import identity_pb2, identity_pb2_grpc

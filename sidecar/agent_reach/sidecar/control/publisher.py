@@ -9,10 +9,10 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
+from agent_reach._servers.daemon.waiting import wait_for_event
 from agent_reach.errors import ReachError
 from agent_reach.model.agent import Agent
 from agent_reach.model.codec import to_json
-from agent_reach.sidecar.base.waiting import wait_for_event
 from agent_reach.sidecar.control.connection import RPC_SECONDS, ControlConnection
 from agent_reach.sidecar.control.session import Session, call
 from agent_reach.v1 import registry_pb2

@@ -7,10 +7,10 @@ import random
 import time
 from collections.abc import Callable
 
+from agent_reach._servers.daemon.waiting import wait_for_event
 from agent_reach.errors import Unreachable
 from agent_reach.model.agent import HealthCheck
 from agent_reach.sidecar.adapters import Adapter
-from agent_reach.sidecar.base.waiting import wait_for_event
 
 _PORT_SECONDS = 2.0
 # An agent that has just gone down is probably restarting, so it is probed more often at first.

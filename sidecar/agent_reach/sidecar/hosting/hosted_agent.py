@@ -6,8 +6,8 @@ import asyncio
 from collections.abc import Coroutine
 from typing import Any
 
+from agent_reach._servers.daemon.waiting import poll_until
 from agent_reach._servers.model.policy import Policy
-from agent_reach.sidecar.base.waiting import poll_until
 from agent_reach.sidecar.context.hosted_capability import HostedCapability
 from agent_reach.sidecar.hosting.concurrency_limiter import ConcurrencyLimiter
 from agent_reach.sidecar.hosting.preflight import Backend

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
+from agent_reach._servers.daemon.waiting import wait_for_event
 from agent_reach._servers.model.discovered import description_from
 from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.errors import Forbidden, InvalidRequest, ReachError, Unreachable
@@ -18,7 +19,6 @@ from agent_reach.model.codec import to_builtins
 from agent_reach.sidecar.adapters import Adapter, adapter_class
 from agent_reach.sidecar.base.config import Config
 from agent_reach.sidecar.base.ids import digest
-from agent_reach.sidecar.base.waiting import wait_for_event
 from agent_reach.sidecar.hosting.endpoint_rules import EndpointRules
 from agent_reach.sidecar.hosting.health import Health
 from agent_reach.sidecar.payload.agent_schemas import check_schemas

@@ -10,6 +10,7 @@ from collections.abc import Awaitable
 
 import msgspec
 
+from agent_reach._servers.daemon.waiting import wait_for_event
 from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.errors import (
     Forbidden,
@@ -23,7 +24,6 @@ from agent_reach.errors import (
 )
 from agent_reach.sidecar.base.ids import digest
 from agent_reach.sidecar.base.ttl_store import TtlStore
-from agent_reach.sidecar.base.waiting import wait_for_event
 from agent_reach.sidecar.base.worker_pool import parse_with
 from agent_reach.sidecar.context.chain import context_of
 from agent_reach.sidecar.context.inbound_call import InboundCall

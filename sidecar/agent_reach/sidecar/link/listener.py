@@ -8,8 +8,8 @@ import ssl
 import msgspec
 
 from agent_reach._servers.daemon.address import Address
+from agent_reach._servers.daemon.waiting import poll_until
 from agent_reach._servers.model.identity import SidecarIdentity
-from agent_reach.sidecar.base.waiting import poll_until
 from agent_reach.sidecar.link.messages import GoAway, Loads, Send, ToServer
 from agent_reach.sidecar.link.peer_auth import PeerAuth
 from agent_reach.sidecar.link.server import ServerEnd, Service

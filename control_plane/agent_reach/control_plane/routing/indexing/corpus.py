@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import heapq
 import time
 from collections import deque
 from collections.abc import Callable, Container, Iterable
 from itertools import chain
 
+from agent_reach._servers.daemon.waiting import wait_for_event
 from agent_reach.control_plane.registry.informer import ChangeSet, Informer
 from agent_reach.control_plane.routing.examples.demand import Demand, llm_settings
 from agent_reach.control_plane.routing.indexing.sources import FeedbackSource, Impact, InstanceSource, Source
@@ -73,9 +73,7 @@ class Corpus:
                     elif self.written.has_backlog():
                         await self.written.embed_some()
                     else:
-                        with contextlib.suppress(TimeoutError):
-                            async with asyncio.timeout(left):
-                                await self._progress.wait()
+                        await wait_for_event(self._progress, left)
                 await self._collect_garbage(collect=may_collect())
         finally:
             self._informer.listeners.remove(self._on_change)

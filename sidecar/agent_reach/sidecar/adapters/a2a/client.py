@@ -16,6 +16,7 @@ from agent_reach.sidecar.adapters.http import HttpAdapter, reply_from, without_s
 from agent_reach.sidecar.base.config import Config
 from agent_reach.sidecar.context.inbound_call import InboundCall
 from agent_reach.sidecar.link.messages import Reply
+from agent_reach.sidecar.protocols import jsonrpc
 from agent_reach.sidecar.protocols.a2a import legacy, rpc, wire
 from agent_reach.sidecar.protocols.a2a.wire import CARD_PATHS, SendParams, Task, TaskParams, Update
 
@@ -112,9 +113,10 @@ class A2aClient(HttpAdapter):
         try:
             answer = _read_response(response if response.isascii() else to_text(response))
             if error := answer.error:
-                if error.code in (rpc.METHOD_NOT_FOUND, rpc.WRONG_VERSION):
+                if error.code in (jsonrpc.METHOD_NOT_FOUND, rpc.WRONG_VERSION):
                     self._interface = None
-                raise ErrorReply(Reply(error.status, JSON, wire.encode(error), faulty=error.status >= 500))
+                status = rpc.status_of(error)
+                raise ErrorReply(Reply(status, JSON, wire.encode(error), faulty=status >= 500))
             if method in (wire.GET, wire.CANCEL):
                 return Update(_read_task(answer.result))
             return (wire.read_update if interface.version == "1.0" else legacy.read_update)(answer.result)

@@ -21,6 +21,7 @@ from agent_reach.sidecar.adapters.mcp.tools import Tool, arguments_in, read_tool
 from agent_reach.sidecar.base.config import Config
 from agent_reach.sidecar.context.inbound_call import InboundCall
 from agent_reach.sidecar.link.messages import Reply
+from agent_reach.sidecar.protocols import jsonrpc
 from agent_reach.sidecar.protocols.mcp import wire
 
 log = logging.getLogger(__name__)
@@ -249,7 +250,7 @@ class McpAdapter(Adapter):
         request_id = next(self._ids)
         if members := (meta or {}) | (_STATELESS_META if session.stateless else {}):
             params = params | {"_meta": members}
-        return RpcRequest(request_id, method, wire.framed(id=request_id, method=method, params=params))
+        return RpcRequest(request_id, method, jsonrpc.framed(id=request_id, method=method, params=params))
 
     def subscription(self, session: Session) -> RpcRequest:
         return self.new_request(
@@ -257,7 +258,7 @@ class McpAdapter(Adapter):
         )
 
     async def notify(self, session: Session, method: str, params: dict[str, Any]) -> None:
-        await self.send(session, method, wire.framed(method=method, params=params))
+        await self.send(session, method, jsonrpc.framed(method=method, params=params))
 
     def cancel(self, session: Session, sent: RpcRequest) -> None:
         if sent.method != "initialize":
@@ -268,9 +269,9 @@ class McpAdapter(Adapter):
         if message.method == "notifications/tools/list_changed":
             self.offer_changed.set()
         elif message.method and message.id is not UNSET:
-            error = wire.Fault(wire.METHOD_NOT_FOUND, "This client offers no capabilities.")
+            error = jsonrpc.ErrorObject(jsonrpc.METHOD_NOT_FOUND, "This client offers no capabilities.")
             answer: dict[str, object] = {"result": {}} if message.method == "ping" else {"error": error}
-            self.in_background(self.send(session, "", wire.framed(id=message.id, **answer)))
+            self.in_background(self.send(session, "", jsonrpc.framed(id=message.id, **answer)))
 
     async def aclose(self) -> None:
         for task in self.background_tasks:

@@ -16,13 +16,14 @@ from agent_reach.sidecar.adapters.mcp.tools import mirrored_headers
 from agent_reach.sidecar.base.config import Config
 from agent_reach.sidecar.context.inbound_call import InboundCall
 from agent_reach.sidecar.link.messages import Reply
+from agent_reach.sidecar.protocols import jsonrpc
 from agent_reach.sidecar.protocols.mcp import wire
 
 _ACCEPT = b"accept: application/json, text/event-stream\r\n"
 _HEAD_SECONDS = 10
 _CLOSE_SECONDS = 1
 # These errors mean that the server has changed since the session was negotiated.
-_STALE_SESSION_CODES = (wire.UNSUPPORTED_VERSION, wire.HEADER_MISMATCH, wire.INVALID_REQUEST)
+_STALE_SESSION_CODES = (wire.UNSUPPORTED_VERSION, wire.HEADER_MISMATCH, jsonrpc.INVALID_REQUEST)
 
 
 class HttpMcpAdapter(McpAdapter, HttpAdapter):
@@ -73,7 +74,7 @@ class HttpMcpAdapter(McpAdapter, HttpAdapter):
             if status == 400 and message.error and message.error.code in _STALE_SESSION_CODES:
                 session.lost = True
             return message
-        unreadable = message and message.error and message.error.code == wire.PARSE_ERROR
+        unreadable = message and message.error and message.error.code == jsonrpc.PARSE_ERROR
         if status in (400, 404) and not unreadable:
             session.lost = True
             # The specification gives 404 for an unknown session. Many servers send 400, with no id.

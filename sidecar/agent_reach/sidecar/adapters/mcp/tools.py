@@ -16,9 +16,10 @@ from agent_reach.model.limits import check_json_depth, why_unreadable
 from agent_reach.model.text import to_text
 from agent_reach.sidecar.link.messages import Reply
 from agent_reach.sidecar.payload.schemas import validator_for
+from agent_reach.sidecar.protocols import jsonrpc
 from agent_reach.sidecar.protocols.mcp import wire
 
-_SERVER_FAILURES = (wire.INTERNAL_ERROR, -32000, -32001)
+_SERVER_FAILURES = (jsonrpc.INTERNAL_ERROR, -32000, -32001)
 
 
 class Tool(NamedTuple):
@@ -38,7 +39,7 @@ class _ToolEntry(msgspec.Struct, rename="camel"):
 
 class _Result(msgspec.Struct, rename="camel"):
     content: list[Raw] | None = None
-    structured_content: Raw = wire.NOTHING
+    structured_content: Raw = jsonrpc.ABSENT
     is_error: bool | None = None
     result_type: str = "complete"
 

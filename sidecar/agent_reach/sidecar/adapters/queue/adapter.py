@@ -7,6 +7,7 @@ import contextlib
 import logging
 import time
 
+from agent_reach._servers.daemon.waiting import wait_for_event
 from agent_reach.errors import InvalidResponse, ReachError, TooLarge, Unavailable, Unreachable
 from agent_reach.http.client import ReplyLost
 from agent_reach.http.message import Received, Stream, header_lines
@@ -206,8 +207,6 @@ class _PendingCall(Stream):
             if state.too_late:
                 raise timed_out(adapter.agent.name, call.limit, call.time_left, "not_started")
             self.changed.clear()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_POLL_SECONDS):
-                    await self.changed.wait()
+            await wait_for_event(self.changed, _POLL_SECONDS)
         self._more = wire.MORE in part.headers
         return part

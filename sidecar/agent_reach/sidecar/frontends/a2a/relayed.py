@@ -13,6 +13,7 @@ from agent_reach.sidecar.base.ids import digest
 from agent_reach.sidecar.frontends.a2a.ids import IdCipher, Ref
 from agent_reach.sidecar.frontends.a2a.request import A2aRequest, no_such_task
 from agent_reach.sidecar.outbound.result import Result
+from agent_reach.sidecar.protocols import jsonrpc
 from agent_reach.sidecar.protocols.a2a import parts, rpc, wire
 from agent_reach.sidecar.protocols.a2a.wire import (
     Conversation,
@@ -32,7 +33,9 @@ async def send(incoming: A2aRequest, method: str, params: SendParams) -> Respons
     context = _context(incoming, message.context_id, first_task) if message.context_id else None
     instances = {ref.instance for ref in (task, context, *referenced) if ref}
     if len(instances) > 1:
-        raise rpc.Refusal(rpc.INVALID_PARAMS, "The message's tasks and context are at different instances.")
+        raise rpc.Refusal(
+            jsonrpc.INVALID_PARAMS, "The message's tasks and context are at different instances."
+        )
     request = incoming.request(params, next(iter(instances), ""), task.capability if task else "")
     conversation = ""
     if task or context:
@@ -93,7 +96,7 @@ def _refusal(result: Result) -> Exception:
     except AgentError as error:
         error.trace_id = result.delivery.call.trace_id
         try:
-            said = msgspec.json.decode(result.reply.body, type=rpc.ErrorObject)
+            said = msgspec.json.decode(result.reply.body, type=jsonrpc.ErrorObject)
         except ValueError:
             return error
         return rpc.Refusal(said.code, said.message, error)

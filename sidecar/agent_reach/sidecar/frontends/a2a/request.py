@@ -17,6 +17,7 @@ from agent_reach.sidecar.frontends.interface import Mesh
 from agent_reach.sidecar.frontends.parsing import timeout_in
 from agent_reach.sidecar.frontends.responses import EndsWithError
 from agent_reach.sidecar.outbound.result import value_events
+from agent_reach.sidecar.protocols import jsonrpc
 from agent_reach.sidecar.protocols.a2a import parts, rpc
 from agent_reach.sidecar.protocols.a2a.wire import SendParams, Update
 from agent_reach.sidecar.routing.target import Target
@@ -104,5 +105,5 @@ def _named_in(metadata: msgspec.Raw) -> str | None:
     try:
         choice = _read_choice(metadata) if metadata else None
     except ValueError as error:
-        raise rpc.Refusal(rpc.INVALID_PARAMS, f"`metadata` is not valid: {error}.") from None
+        raise rpc.Refusal(jsonrpc.INVALID_PARAMS, f"`metadata` is not valid: {error}.") from None
     return choice.capability if choice else None

@@ -18,6 +18,7 @@ from agent_reach.sidecar.frontends.a2a.ids import IdCipher
 from agent_reach.sidecar.frontends.a2a.request import A2aRequest
 from agent_reach.sidecar.frontends.interface import Mesh
 from agent_reach.sidecar.frontends.parsing import check_uncompressed, path_of
+from agent_reach.sidecar.protocols import jsonrpc
 from agent_reach.sidecar.protocols.a2a import legacy, redaction, rpc, wire
 from agent_reach.sidecar.protocols.a2a.rpc import Refusal
 from agent_reach.sidecar.protocols.a2a.wire import SendParams, TaskParams, Version
@@ -94,9 +95,9 @@ def _read_request(http: Request, responder: rpc.Responder) -> _Request:
         responder.id = msgspec.json.decode(text, type=_Identified).id
         return msgspec.json.decode(text, type=_Request)
     except msgspec.ValidationError as error:
-        raise Refusal(rpc.INVALID_REQUEST, f"This is not one JSON-RPC 2.0 request: {error}.") from None
+        raise Refusal(jsonrpc.INVALID_REQUEST, f"This is not one JSON-RPC 2.0 request: {error}.") from None
     except ValueError as error:
-        raise Refusal(rpc.PARSE_ERROR, f"The body is not JSON: {error}.") from None
+        raise Refusal(jsonrpc.PARSE_ERROR, f"The body is not JSON: {error}.") from None
 
 
 def _version(headers: Headers, method: str) -> Version:
@@ -122,14 +123,14 @@ def _method(name: str, version: Version) -> str:
     if name == "ListTasks":
         raise Refusal(rpc.UNSUPPORTED, "The mesh keeps no list of tasks. Keep their ids, and use GetTask.")
     known = ", ".join(legacy.METHODS if version == "1.0" else _FROM_LEGACY)
-    raise Refusal(rpc.METHOD_NOT_FOUND, f"A2A {version} has no such method. Use one of: {known}.")
+    raise Refusal(jsonrpc.METHOD_NOT_FOUND, f"A2A {version} has no such method. Use one of: {known}.")
 
 
 def _params(request: _Request, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(request.params, type=kind)
     except ValueError as error:
-        raise Refusal(rpc.INVALID_PARAMS, f"`params` is not valid: {error}.") from None
+        raise Refusal(jsonrpc.INVALID_PARAMS, f"`params` is not valid: {error}.") from None
 
 
 def _send_params(request: _Request, targets: list[Target]) -> SendParams:
@@ -138,7 +139,7 @@ def _send_params(request: _Request, targets: list[Target]) -> SendParams:
     if asked and (asked.task_push_notification_config or asked.push_notification_config):
         raise _no_push()
     if not params.message.parts:
-        raise Refusal(rpc.INVALID_PARAMS, "The message has no parts. Give it some text or data.")
+        raise Refusal(jsonrpc.INVALID_PARAMS, "The message has no parts. Give it some text or data.")
     # The capability may not have been chosen yet.
     if paths := tuple({path for one in targets for path in one.payload_redactions}):
         redaction.redact_request(params, paths)

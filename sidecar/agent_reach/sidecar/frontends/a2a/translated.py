@@ -25,6 +25,7 @@ from agent_reach.sidecar.protocols.a2a.wire import (
     TaskParams,
     Update,
 )
+from agent_reach.sidecar.protocols.jsonrpc import ABSENT
 
 _STATES = {"running": wire.WORKING, "succeeded": wire.COMPLETED, "failed": wire.FAILED}
 _RESULT = "result"
@@ -38,7 +39,7 @@ class _MeshTask(msgspec.Struct):
     id: str
     status: str
     reply: _Result | None = None
-    error: Raw = wire.ABSENT
+    error: Raw = ABSENT
 
 
 async def send(incoming: A2aRequest, method: str, params: SendParams) -> Response:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import functools
 import ipaddress
 from collections.abc import Awaitable, Callable
 from urllib.parse import urlsplit
 
 from agent_reach._servers.daemon.address import is_loopback
+from agent_reach._servers.daemon.waiting import wait_for_event
 from agent_reach._servers.model.checkup import Checkup
 from agent_reach.errors import Forbidden, InvalidRequest, NotFound, Unavailable
 from agent_reach.http.message import Request, Response
@@ -99,8 +99,7 @@ class LocalApi:
 
     async def sidecar(self, wait: float = _STARTUP_WAIT_SECONDS) -> Sidecar:
         if self._sidecar is None:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._opened.wait(), wait)
+            await wait_for_event(self._opened, wait)
         if self._sidecar is None:
             raise Unavailable(f"The sidecar has no routes yet. {self._control.problem}")
         return self._sidecar

@@ -27,6 +27,7 @@ from agent_reach.sidecar.frontends.mcp.catalog import ToolCatalog, as_tool
 from agent_reach.sidecar.frontends.mcp.fixed_tools import FIXED_TOOLS, INSTRUCTIONS
 from agent_reach.sidecar.frontends.mcp.tool_calls import Progress, Result, ToolCall
 from agent_reach.sidecar.frontends.parsing import query_parameters
+from agent_reach.sidecar.protocols import jsonrpc
 from agent_reach.sidecar.protocols.mcp import wire
 from agent_reach.sidecar.routing.target import Target
 
@@ -43,7 +44,7 @@ class _Params(msgspec.Struct, rename="camel"):
 
     meta: dict[str, Any] = msgspec.field(name="_meta", default_factory=dict)
     name: str = ""
-    arguments: Raw = wire.NOTHING
+    arguments: Raw = jsonrpc.ABSENT
     cursor: str | None = None
     protocol_version: str = ""
     request_id: int | str | None = None
@@ -52,7 +53,7 @@ class _Params(msgspec.Struct, rename="camel"):
 class _RpcError(Exception):
     def __init__(self, status: int, code: int, message: str, data: object = None) -> None:
         self.status = status
-        self.fault = wire.Fault(code, message, Raw(wire.encode(data)) if data else wire.NOTHING)
+        self.fault = jsonrpc.ErrorObject(code, message, Raw(wire.encode(data)) if data else jsonrpc.ABSENT)
 
 
 class _Request:
@@ -63,7 +64,7 @@ class _Request:
         try:
             self.params = params = msgspec.json.decode(message.params, type=_Params | None) or _Params()
         except (ValueError, RecursionError) as error:
-            raise _RpcError(400, wire.INVALID_PARAMS, f"The params are invalid: {error}.") from None
+            raise _RpcError(400, jsonrpc.INVALID_PARAMS, f"The params are invalid: {error}.") from None
         view = query_parameters(http.target, "namespace", "agent")
         self.namespace, self.agent = view.get("namespace", "").strip("/"), view.get("agent", "")
         self.session = http.headers.get(b"mcp-session-id", b"")
@@ -80,7 +81,7 @@ class _Request:
         meta = self.params.meta
         if not (wire.VERSION_KEY in meta and wire.CAPABILITIES_KEY in meta):
             missing = f"`_meta` needs {wire.VERSION_KEY} and {wire.CAPABILITIES_KEY}."
-            raise _RpcError(400, wire.INVALID_PARAMS, missing)
+            raise _RpcError(400, jsonrpc.INVALID_PARAMS, missing)
         agreeing = {
             "MCP-Protocol-Version": version == meta[wire.VERSION_KEY],
             "Mcp-Method": headers.get(b"mcp-method", b"").strip() == self.method.encode(),
@@ -97,7 +98,7 @@ class _Request:
         if self.stateless:
             meta = result.get("_meta", {}) | {"io.modelcontextprotocol/serverInfo": wire.IDENTITY}
             result = result | {"resultType": "complete", "_meta": meta}
-        return wire.framed(id=self.id, result=result)
+        return jsonrpc.framed(id=self.id, result=result)
 
 
 class _Server:
@@ -115,10 +116,10 @@ class _Server:
             status, fault = error.status, error.fault
         except ReachError as error:
             problem = Raw(wire.encode(error.to_problem()))
-            status, fault = 200, wire.Fault(wire.INVALID_PARAMS, error.detail, problem)
+            status, fault = 200, jsonrpc.ErrorObject(jsonrpc.INVALID_PARAMS, error.detail, problem)
         if message is None or message.id is UNSET:
-            return Response(400, wire.framed(id=None, error=fault))
-        return Response(status, wire.framed(id=message.id, error=fault))
+            return Response(400, jsonrpc.framed(id=None, error=fault))
+        return Response(status, jsonrpc.framed(id=message.id, error=fault))
 
     async def _dispatch(self, request: _Request) -> Response:
         if request.id is UNSET or not request.method:
@@ -147,7 +148,7 @@ class _Server:
             case _:
                 # To a client with a session, a 404 would say that the session is gone.
                 text = f"There is no method `{request.method[:100]}` here. This server offers only tools."
-                raise _RpcError(404 if request.stateless else 200, wire.METHOD_NOT_FOUND, text)
+                raise _RpcError(404 if request.stateless else 200, jsonrpc.METHOD_NOT_FOUND, text)
         return Response(200, request.answer(result), head)
 
     def _targets(self, request: _Request) -> dict[str, Target]:
@@ -168,11 +169,11 @@ class _Server:
         name, fixed, target = request.params.name, [] if request.agent else _FIXED_NAMES, None
         if name not in fixed and (target := (targets := self._targets(request)).get(name)) is None:
             near = suggestion(near_names(name, [*fixed, *targets]))
-            raise _RpcError(200, wire.INVALID_PARAMS, f"There is no tool named `{name[:100]}`.{near}")
+            raise _RpcError(200, jsonrpc.INVALID_PARAMS, f"There is no tool named `{name[:100]}`.{near}")
         arguments = bytes(request.params.arguments)
         arguments = b"{}" if arguments in (b"", b"null") else arguments
         if not arguments.startswith(b"{"):
-            raise _RpcError(200, wire.INVALID_PARAMS, "`arguments` must be an object.")
+            raise _RpcError(200, jsonrpc.INVALID_PARAMS, "`arguments` must be an object.")
         call = ToolCall(self._mesh, request.headers, request.namespace, name, target, arguments)
         if isinstance(token := request.params.meta.get("progressToken"), int | str):
             return Response(200, head=EVENT_STREAM_HEADERS, stream=self._with_progress(request, call, token))
@@ -200,7 +201,7 @@ class _Server:
 
         def notification(text: str) -> bytes:
             params = {"progressToken": token, "progress": next(counter), "message": text}
-            return Event(wire.framed(method="notifications/progress", params=params)).encode()
+            return Event(jsonrpc.framed(method="notifications/progress", params=params)).encode()
 
         async def progress(texts: list[str]) -> None:
             await queue.put(b"".join(map(notification, texts)))
@@ -228,18 +229,18 @@ def _read(body: bytes) -> wire.Message:
     try:
         message = wire.decode(to_text(body))
     except msgspec.ValidationError as error:
-        raise _RpcError(400, wire.INVALID_REQUEST, f"Send one JSON-RPC message: {error}.") from None
+        raise _RpcError(400, jsonrpc.INVALID_REQUEST, f"Send one JSON-RPC message: {error}.") from None
     except RecursionError:
         raise too_deep() from None
     except ValueError as error:
-        raise _RpcError(400, wire.PARSE_ERROR, f"The body is not valid JSON in UTF-8: {error}.") from None
+        raise _RpcError(400, jsonrpc.PARSE_ERROR, f"The body is not valid JSON in UTF-8: {error}.") from None
     if (
         message.jsonrpc != "2.0"
         or message.id is None
         or not (message.method or message.result or message.error)
     ):
         raise _RpcError(
-            400, wire.INVALID_REQUEST, "Send a JSON-RPC 2.0 message with a method, and no null id."
+            400, jsonrpc.INVALID_REQUEST, "Send a JSON-RPC 2.0 message with a method, and no null id."
         )
     return message
 

@@ -20,6 +20,7 @@ from agent_reach.sidecar.frontends.interface import Mesh
 from agent_reach.sidecar.frontends.mcp import fixed_tools
 from agent_reach.sidecar.frontends.mcp.catalog import takes_no_object
 from agent_reach.sidecar.frontends.parsing import SendBody, payload_of, timeout_in
+from agent_reach.sidecar.protocols import jsonrpc
 from agent_reach.sidecar.protocols.mcp import wire
 from agent_reach.sidecar.routing.target import Target
 
@@ -101,7 +102,7 @@ class ToolCall(msgspec.Struct, frozen=True):
         check_json_depth(self.arguments)
         payload = Raw(self.arguments)
         if takes_no_object(target):
-            payload = msgspec.json.decode(payload, type=dict[str, Raw]).get("payload", wire.NOTHING)
+            payload = msgspec.json.decode(payload, type=dict[str, Raw]).get("payload", jsonrpc.ABSENT)
             if not payload:
                 raise InvalidPayload("Give this tool's input as the argument `payload`.", field="payload")
         request = SendBody(

@@ -8,6 +8,7 @@ import msgspec
 
 from agent_reach.sidecar.protocols.a2a import wire
 from agent_reach.sidecar.protocols.a2a.wire import Message, Part, SendParams, Status, Update, Wire
+from agent_reach.sidecar.protocols.jsonrpc import ABSENT
 
 METHODS = {
     wire.SEND: "message/send",
@@ -82,4 +83,4 @@ def _part(part: Part) -> dict[str, Any]:
 
 
 def _present(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value is not None and value is not wire.ABSENT}
+    return {name: value for name, value in fields.items() if value is not None and value is not ABSENT}

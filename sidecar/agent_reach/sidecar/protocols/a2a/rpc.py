@@ -1,4 +1,4 @@
-"""JSON-RPC's envelope, and A2A's error codes."""
+"""A2A's requests, responses and error codes."""
 
 from __future__ import annotations
 
@@ -8,20 +8,20 @@ import msgspec
 from msgspec import Raw
 
 from agent_reach.errors import ReachError
+from agent_reach.sidecar.protocols import jsonrpc
 from agent_reach.sidecar.protocols.a2a import legacy
-from agent_reach.sidecar.protocols.a2a.wire import ABSENT, Version, encode
+from agent_reach.sidecar.protocols.a2a.wire import Version, encode
 
-PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS = -32700, -32600, -32601, -32602
-INTERNAL, TASK_NOT_FOUND, NOT_CANCELABLE, NO_PUSH, UNSUPPORTED = -32603, -32001, -32002, -32003, -32004
+TASK_NOT_FOUND, NOT_CANCELABLE, NO_PUSH, UNSUPPORTED = -32001, -32002, -32003, -32004
 WRONG_CONTENT_TYPE, INVALID_RESPONSE, NO_EXTENDED_CARD, WRONG_VERSION = -32005, -32006, -32007, -32009
 
 # Each code's name in an ErrorInfo, and the HTTP status of an agent's reply with it.
 _CODES = {
-    PARSE_ERROR: ("JSON_PARSE", 400),
-    INVALID_REQUEST: ("INVALID_REQUEST", 400),
-    METHOD_NOT_FOUND: ("METHOD_NOT_FOUND", 501),
-    INVALID_PARAMS: ("INVALID_PARAMS", 400),
-    INTERNAL: ("INTERNAL_ERROR", 500),
+    jsonrpc.PARSE_ERROR: ("JSON_PARSE", 400),
+    jsonrpc.INVALID_REQUEST: ("INVALID_REQUEST", 400),
+    jsonrpc.METHOD_NOT_FOUND: ("METHOD_NOT_FOUND", 501),
+    jsonrpc.INVALID_PARAMS: ("INVALID_PARAMS", 400),
+    jsonrpc.INTERNAL_ERROR: ("INTERNAL_ERROR", 500),
     TASK_NOT_FOUND: ("TASK_NOT_FOUND", 404),
     NOT_CANCELABLE: ("TASK_NOT_CANCELABLE", 409),
     NO_PUSH: ("PUSH_NOTIFICATION_NOT_SUPPORTED", 400),
@@ -33,28 +33,22 @@ _CODES = {
     WRONG_VERSION: ("VERSION_NOT_SUPPORTED", 501),
 }
 _BY_MESH_CODE = {
-    "confirmation_required": INVALID_PARAMS,
-    "invalid_request": INVALID_PARAMS,
-    "invalid_payload": INVALID_PARAMS,
-    "too_large": INVALID_PARAMS,
+    "confirmation_required": jsonrpc.INVALID_PARAMS,
+    "invalid_request": jsonrpc.INVALID_PARAMS,
+    "invalid_payload": jsonrpc.INVALID_PARAMS,
+    "too_large": jsonrpc.INVALID_PARAMS,
     "invalid_response": INVALID_RESPONSE,
 }
 
 
-class ErrorObject(msgspec.Struct, omit_defaults=True):
-    code: int
-    message: str = ""
-    data: Raw = ABSENT
-
-    @property
-    def status(self) -> int:
-        """A code of the agent's own is a business error."""
-        return _CODES[self.code][1] if self.code in _CODES else 422
+def status_of(error: jsonrpc.ErrorObject) -> int:
+    """A code of the agent's own is a business error."""
+    return _CODES[error.code][1] if error.code in _CODES else 422
 
 
 class Answer(msgspec.Struct):
-    result: Raw = ABSENT
-    error: ErrorObject | None = None
+    result: Raw = jsonrpc.ABSENT
+    error: jsonrpc.ErrorObject | None = None
 
 
 class Refusal(Exception):
@@ -66,7 +60,7 @@ class Refusal(Exception):
 
     @classmethod
     def of(cls, error: ReachError) -> Refusal:
-        return cls(_BY_MESH_CODE.get(error.code, INTERNAL), error.detail, error)
+        return cls(_BY_MESH_CODE.get(error.code, jsonrpc.INTERNAL_ERROR), error.detail, error)
 
 
 class Responder:
@@ -78,7 +72,7 @@ class Responder:
 
     def result(self, result: object) -> bytes:
         written = legacy.written(result) if self.version == "0.3" else result
-        return encode({"jsonrpc": "2.0", "id": self.id, "result": written})
+        return jsonrpc.framed(id=self.id, result=written)
 
     def error(self, failure: Refusal | ReachError) -> bytes:
         """The mesh's problem is `data` in 0.3. In 1.0 it is an ErrorInfo's metadata, which holds strings."""
@@ -88,18 +82,18 @@ class Responder:
         if self.version == "1.0":
             info = {
                 "@type": "type.googleapis.com/google.rpc.ErrorInfo",
-                "reason": _CODES.get(refusal.code, _CODES[INTERNAL])[0],
+                "reason": _CODES.get(refusal.code, _CODES[jsonrpc.INTERNAL_ERROR])[0],
                 "domain": "a2a-protocol.org",
                 "metadata": {k: v if isinstance(v, str) else encode(v).decode() for k, v in problem.items()},
             }
             error["data"] = [info]
         elif problem:
             error["data"] = problem
-        return encode({"jsonrpc": "2.0", "id": self.id, "error": error})
+        return jsonrpc.framed(id=self.id, error=error)
 
 
 def request_body(version: Version, method: str, params: object) -> bytes:
     """A connection carries one request at a time, so the id need not vary."""
     if version == "0.3":
         method, params = legacy.METHODS[method], legacy.written(params)
-    return encode({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
+    return jsonrpc.framed(id=1, method=method, params=params)

@@ -11,11 +11,12 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Raw
 
+from agent_reach.sidecar.protocols.jsonrpc import ABSENT
+
 Version = Literal["1.0", "0.3"]
 
 # Marks a reply, between sidecars, whose body or events are `Update`s.
 A2A_JSON = b"application/a2a+json"
-ABSENT = Raw()
 CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 
 SEND, STREAM, SUBSCRIBE = "SendMessage", "SendStreamingMessage", "SubscribeToTask"

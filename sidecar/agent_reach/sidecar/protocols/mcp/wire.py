@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import base64
 from importlib import metadata
-from typing import Any
 
 import msgspec
 from msgspec import UNSET, Raw, UnsetType
+
+from agent_reach.sidecar.protocols.jsonrpc import ABSENT, ErrorObject
 
 STATELESS = "2026-07-28"
 HANDSHAKE_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
@@ -16,22 +17,10 @@ VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
 IDENTITY = {"name": "agent-reach", "version": metadata.version("agent-reach-mesh")}
 
-PARSE_ERROR = -32700
-INVALID_REQUEST = -32600
-METHOD_NOT_FOUND = -32601
-INVALID_PARAMS = -32602
-INTERNAL_ERROR = -32603
 HEADER_MISMATCH = -32020
 UNSUPPORTED_VERSION = -32022
 
-NOTHING = Raw()
 encode = msgspec.json.Encoder().encode
-
-
-class Fault(msgspec.Struct, omit_defaults=True):
-    code: int
-    message: str = ""
-    data: Raw = NOTHING
 
 
 class Message(msgspec.Struct):
@@ -41,8 +30,8 @@ class Message(msgspec.Struct):
     id: int | str | UnsetType | None = UNSET
     method: str = ""
     params: Raw = Raw(b"{}")
-    result: Raw = NOTHING
-    error: Fault | None = None
+    result: Raw = ABSENT
+    error: ErrorObject | None = None
 
     def answers(self, request_id: int) -> bool:
         return not self.method and self.id == request_id
@@ -56,10 +45,6 @@ def message_in(text: bytes) -> Message | None:
         return decode(text)
     except (ValueError, RecursionError):
         return None
-
-
-def framed(**members: Any) -> bytes:
-    return encode({"jsonrpc": "2.0", **members})
 
 
 def as_header(value: str) -> bytes:

@@ -1,11 +1,13 @@
 """Waits that give up without raising."""
 
+from __future__ import annotations
+
 import asyncio
 import contextlib
 from collections.abc import Callable
 
 
-async def wait_for_event(event: asyncio.Event, seconds: float) -> bool:
+async def wait_for_event(event: asyncio.Event, seconds: float | None) -> bool:
     """Returns whether it was set in time."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
