@@ -5,7 +5,7 @@ import contextlib
 
 from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.control_plane.registry import distribution
-from agent_reach.control_plane.registry.debounce import Debouncer
+from agent_reach.control_plane.registry.pacing import Debouncer
 from tests.control_plane.parts import document
 from tests.control_plane.replicas import refusal
 

@@ -15,11 +15,10 @@ from functools import cached_property
 
 from agent_reach._servers.daemon.histogram import Histogram
 from agent_reach._servers.model.identity import SidecarIdentity
-from agent_reach.control_plane.registry.debounce import Debouncer
 from agent_reach.control_plane.registry.documents import AgentDocument
 from agent_reach.control_plane.registry.informer import ChangeSet, Informer
+from agent_reach.control_plane.registry.pacing import Debouncer, WriteLimiter
 from agent_reach.control_plane.registry.visibility import Visibility, overlap
-from agent_reach.control_plane.registry.write_limiter import WriteLimiter
 from agent_reach.control_plane.store.epochs import lineage
 from agent_reach.control_plane.store.layout import PolicyRecord
 from agent_reach.v1.registry_pb2 import Instance, Move, PolicyRevision, RouteUpdate

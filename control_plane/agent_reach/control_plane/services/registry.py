@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+from dataclasses import dataclass
 
 import grpc
 
@@ -26,32 +27,26 @@ SILENCE_SECONDS = 15  # three missed heartbeats
 _RECORDING_SECONDS = 2
 
 
+@dataclass(eq=False, repr=False)
 class RegistryService(RegistryServicer):
-    def __init__(
-        self,
-        registrar: Registrar,
-        presence: Presence,
-        distribution: Distribution,
-        certificate: OwnCertificate,
-        policy_copies: PolicyCopies,
-        rebalancer: Rebalancer,
-        *,
-        silence: float = SILENCE_SECONDS,
-    ) -> None:
-        self._registrar, self._presence, self._distribution = registrar, presence, distribution
-        self._certificate, self._silence = certificate, silence
-        self._policy_copies, self._rebalancer = policy_copies, rebalancer
+    registrar: Registrar
+    presence: Presence
+    distribution: Distribution
+    certificate: OwnCertificate
+    policy_copies: PolicyCopies
+    rebalancer: Rebalancer
+    silence: float = SILENCE_SECONDS
 
     async def Register(self, request: pb.RegisterRequest, context: Context) -> pb.RegisterResponse:
-        await self._registrar.register(calling_sidecar(context), request.document, healthy=request.healthy)
+        await self.registrar.register(calling_sidecar(context), request.document, healthy=request.healthy)
         return pb.RegisterResponse()
 
     async def ReportHealth(self, request: pb.HealthReport, context: Context) -> pb.HealthReportResponse:
-        await self._registrar.report_health(calling_sidecar(context).id, request.key, healthy=request.healthy)
+        await self.registrar.report_health(calling_sidecar(context).id, request.key, healthy=request.healthy)
         return pb.HealthReportResponse()
 
     async def Deregister(self, request: pb.DeregisterRequest, context: Context) -> pb.DeregisterResponse:
-        await self._registrar.deregister(calling_sidecar(context).id, request.key)
+        await self.registrar.deregister(calling_sidecar(context).id, request.key)
         return pb.DeregisterResponse()
 
     async def Watch(self, request_iterator: object, context: Context) -> None:  # type: ignore[override]
@@ -60,14 +55,14 @@ class RegistryService(RegistryServicer):
             return
         record, acknowledged = await self._receive(sidecar, message.hello, context), _Acknowledged()
         with (
-            self._registrar.quotas.reserve_sidecar(sidecar),
-            self._presence.track(sidecar.id, record) as stream,
-            self._distribution.subscribe(sidecar) as subscriber,
+            self.registrar.quotas.reserve_sidecar(sidecar),
+            self.presence.track(sidecar.id, record) as stream,
+            self.distribution.subscribe(sidecar) as subscriber,
         ):
             if message.hello.HasField("move"):
                 await _confirm_move(stream)
             subscriber.held = message.hello.held_digests
-            restoring = asyncio.create_task(self._policy_copies.restore_from(message.hello.policy))
+            restoring = asyncio.create_task(self.policy_copies.restore_from(message.hello.policy))
             pushing = asyncio.create_task(self._push(subscriber, stream, restoring, acknowledged, context))
             try:
                 while (message := await self._read(context)) and not pushing.done():
@@ -82,9 +77,9 @@ class RegistryService(RegistryServicer):
         source = source_host(context.peer())
         address = advertised_address(hello, source)
         if hello.HasField("move"):
-            self._rebalancer.admit(hello.move)
-        if not (hello.returning and self._presence.address_of(sidecar.id) == str(address)):
-            await preflight(sidecar.id, address, source, self._certificate.client_context())
+            self.rebalancer.admit(hello.move)
+        if not (hello.returning and self.presence.address_of(sidecar.id) == str(address)):
+            await preflight(sidecar.id, address, source, self.certificate.client_context())
         cert = calling_cert(context)
         return SidecarRecord(
             sidecar.scope,
@@ -97,10 +92,10 @@ class RegistryService(RegistryServicer):
 
     async def _read(self, context: Context) -> pb.WatchRequest | None:
         try:
-            async with asyncio.timeout(self._silence):
+            async with asyncio.timeout(self.silence):
                 message = await context.read()
         except TimeoutError:
-            raise Unavailable(f"No heartbeat came for {self._silence:g} s. Open the stream again.") from None
+            raise Unavailable(f"No heartbeat came for {self.silence:g} s. Open the stream again.") from None
         return message if isinstance(message, pb.WatchRequest) else None
 
     async def _push(
@@ -121,13 +116,13 @@ class RegistryService(RegistryServicer):
                 update = await subscriber.next_update()
                 if update.snapshot:
                     update.own_address = stream.record.address
-                with self._distribution.delivering(subscriber):
+                with self.distribution.delivering(subscriber):
                     await context.write(update)
                     version = update.version
                     del update  # it may be large, and the sidecar slow
                     subscriber.release_slot()
                     await acknowledged.wait_for(version)
-                await self._distribution.debounce()
+                await self.distribution.debounce()
 
 
 async def _confirm_move(stream: SidecarStream) -> None:

@@ -13,11 +13,10 @@ from agent_reach._servers.model.policy import POLICY, Policy
 from agent_reach._servers.model.record import CallRecord
 from agent_reach._servers.rpc.channel import CHANNEL_OPTIONS, fetch_root
 from agent_reach._servers.rpc.checkup import CHECK_SECONDS
-from agent_reach._servers.rpc.instances import listed_agents
 from agent_reach._servers.rpc.status import from_rpc_error
 from agent_reach._servers.rpc.token import Token
 from agent_reach.errors import Forbidden, Unavailable
-from agent_reach.model.agent import ListedAgent
+from agent_reach.model.agent import AGENT, ListedAgent
 from agent_reach.reachctl.clients.written_examples import WrittenExamples
 from agent_reach.reachctl.output import print_note
 from agent_reach.v1 import (
@@ -61,7 +60,15 @@ class ControlClient:
 
     def agents(self, **filters: str) -> list[ListedAgent]:
         reply = self._call(self._admin.ListInstances, admin_pb2.ListInstancesRequest(**filters))
-        return listed_agents(reply.instances)
+        return [
+            ListedAgent.of(
+                AGENT.from_json(instance.document.encode()),
+                healthy=instance.healthy,
+                suspect=instance.suspect,
+                sidecar=instance.sidecar_id,
+            )
+            for instance in reply.instances
+        ]
 
     def written_examples(self, namespace: str, agent: str = "") -> list[WrittenExamples]:
         def fetch(request: examples_pb2.ListExamplesRequest, **options: Any) -> list[WrittenExamples]:

@@ -97,7 +97,6 @@ def _read(file: str, write: bool) -> "Roots":
 
 
 def _write_roots(roots: "Roots", file: str, write: bool) -> None:
-
     if not write:
         print(roots.to_pem().decode(), end="")
     else:
@@ -114,7 +113,6 @@ def _write_roots(roots: "Roots", file: str, write: bool) -> None:
 
 
 def _wait_for_mesh(options: Options, roots: "Roots", seconds: int) -> "ControlClient":
-
     control, deadline = MeshClient(options).control, time.monotonic() + seconds
     if not set(control.roots().tag.split("-")) & set(roots.tag.split("-")):
         raise InvalidRequest("That file has none of this mesh's roots. Give the one that its replicas use.")

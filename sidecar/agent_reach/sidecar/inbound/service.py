@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
+from dataclasses import dataclass
 
 from agent_reach._servers.model.identity import SidecarIdentity
 from agent_reach.errors import Outcome, ReachError
@@ -22,26 +23,22 @@ from agent_reach.sidecar.routing.table import RouteTable
 log = logging.getLogger(__name__)
 
 
+@dataclass(eq=False, repr=False)
 class PeerService:
-    def __init__(
-        self,
-        pipeline: Inbound,
-        hosted: dict[str, HostedAgent],
-        table: RouteTable,
-        ledger: Ledger,
-        deduplicator: Deduplicator,
-        timers: Timers,
-    ) -> None:
-        self._pipeline, self._hosted, self._table = pipeline, hosted, table
-        self._ledger, self._deduplicator, self._timers = ledger, deduplicator, timers
+    pipeline: Inbound
+    hosted: dict[str, HostedAgent]
+    table: RouteTable
+    ledger: Ledger
+    deduplicator: Deduplicator
+    timers: Timers
 
     async def serve(self, peer: SidecarIdentity, call: Call, execution: Execution) -> None:
         """Runs one call from a sidecar that the link has authenticated, and always answers it."""
         arrived = time.monotonic()
         # The caller enforces its own deadline. This one bounds work that goes on without it.
-        self._timers.add(arrived + call.chain_left, execution, Execution.expire)
+        self.timers.add(arrived + call.chain_left, execution, Execution.expire)
         try:
-            reply = await self._pipeline.run(peer, call, execution, arrived)
+            reply = await self.pipeline.run(peer, call, execution, arrived)
         except ReachError as error:
             reply = Reply.of(error)
         except asyncio.CancelledError:
@@ -55,15 +52,15 @@ class PeerService:
                 ReachError("An internal error in the agent's sidecar; see its log.", outcome="unknown")
             )
         finally:
-            self._timers.cancel(execution)
+            self.timers.cancel(execution)
         execution.finish(reply)
 
     async def fetch(self, peer: SidecarIdentity, fetch: Fetch, execution: Execution) -> None:
-        execution.finish(await self._deduplicator.answer(peer, fetch))
+        execution.finish(await self.deduplicator.answer(peer, fetch))
 
     def is_visible(self, peer: SidecarIdentity, key: str) -> bool:
         """Whether any caller behind that sidecar may use the instance, and so may know of it."""
-        agent, policy = self._hosted[key].agent, self._table.policy
+        agent, policy = self.hosted[key].agent, self.table.policy
         return any(
             policy.allows(caller, agent.namespace, capability)
             for caller in policy.callers_within(peer.scope)
@@ -71,4 +68,4 @@ class PeerService:
         )
 
     def answer(self, message: Charge | Settle | AccountQuery) -> Reply | None:
-        return answer_for_account(self._ledger, message)
+        return answer_for_account(self.ledger, message)
