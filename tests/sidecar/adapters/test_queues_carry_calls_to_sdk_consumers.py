@@ -135,8 +135,11 @@ def test_an_acknowledged_call_is_answered_once_after_the_broker_is_killed(
         stack.callback(release["late"].set)
         early, late = threads.submit(call, "early"), threads.submit(call, "late")
         wait_for(lambda: len(runs) == 2)
+        losses = pair.far.log().count("Lost the broker")
         broker.kill()
         try:
+            # Until the sidecar sees the connection close, a call is written to it, and is rightly unknown.
+            wait_for(lambda: pair.far.log().count("Lost the broker") > losses)
             release["early"].set()
             refused = pair.far.send(agent=name, capability="work", payload={"when": "next"}).json()
         finally:

@@ -12,7 +12,7 @@ from agent_reach.model.call import ReachRequest, Usage
 from agent_reach.sidecar.context.caller import Caller, CallOptions
 from agent_reach.sidecar.context.conversation import continued
 from agent_reach.sidecar.context.ledger import Account
-from agent_reach.sidecar.outbound.delivery import Delivery
+from agent_reach.sidecar.outbound.retries import Delivery
 from agent_reach.sidecar.routing.choice import Choice
 from agent_reach.sidecar.routing.target import Target
 

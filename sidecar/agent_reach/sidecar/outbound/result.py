@@ -16,7 +16,7 @@ from agent_reach.model.text import to_text
 from agent_reach.sidecar.context.conversation import conversation_token
 from agent_reach.sidecar.link.messages import Reply
 from agent_reach.sidecar.outbound.call import OutboundCall
-from agent_reach.sidecar.outbound.delivery import Delivery
+from agent_reach.sidecar.outbound.retries import Delivery
 
 _scan = msgspec.json.Decoder(msgspec.Raw).decode
 

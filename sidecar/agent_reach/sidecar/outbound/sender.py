@@ -16,9 +16,9 @@ from agent_reach.sidecar.context.deadline import Deadline
 from agent_reach.sidecar.link.messages import Call, Reply
 from agent_reach.sidecar.link.peers import Peers
 from agent_reach.sidecar.outbound.call import OutboundCall
-from agent_reach.sidecar.outbound.delivery import Delivery
 from agent_reach.sidecar.outbound.resolve import Resolver
 from agent_reach.sidecar.outbound.result import Result
+from agent_reach.sidecar.outbound.retries import Delivery
 from agent_reach.sidecar.routing.instance import Instance
 from agent_reach.sidecar.routing.target import Payload, Target
 
