@@ -7,7 +7,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[3]
 PAGES = sorted(
     str(path.relative_to(ROOT))
-    for pattern in ("README.md", "sdk/README.md", "examples/**/*.md", "docs/**/*.md")
+    for pattern in ("README.md", "CONTRIBUTING.md", "sdk/README.md", "examples/**/*.md", "docs/**/*.md")
     for path in ROOT.glob(pattern)
 )
 
